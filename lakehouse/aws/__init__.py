@@ -1,0 +1,1 @@
+"""The AWS services beside storage: Lake Formation, RAM, Athena and Glue's optimizer."""

@@ -1,0 +1,84 @@
+"""What every section of the configuration shares."""
+
+import difflib
+import os
+import re
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Annotated, Any
+
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, ValidationInfo, model_validator
+
+from lakehouse.errors import ConfigError
+
+ENVIRONMENT_REFERENCE = re.compile(r"\$\{env:(\w+)\}")
+
+
+class Mistake(ValueError):
+    """A wrong value, with the keys that lead to it from the section being checked."""
+
+    def __init__(self, message: str, *keys: str | int) -> None:
+        super().__init__(message)
+        self.keys = keys
+
+
+def suggest(word: str, choices: Iterable[str]) -> str:
+    """The nearest valid value, or all of them when none is near."""
+    valid = list(choices)
+    if near := difflib.get_close_matches(word, valid, n=1):
+        return f"Did you mean `{near[0]}`?"
+    return f"Choose from: {', '.join(valid)}." if valid else "None is declared."
+
+
+def require_among(word: str, choices: Iterable[str], what: str, *keys: str | int) -> None:
+    valid = list(choices)
+    if word not in valid:
+        raise Mistake(f"`{word}` is not {what}. {suggest(word, valid)}", *keys)
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(extra="forbid", use_attribute_docstrings=True)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _refuse_unknown_keys(cls, given: Any) -> Any:
+        if isinstance(given, dict):
+            for key in given:
+                require_among(key, cls.model_fields, "a setting here", key)
+        return given
+
+
+def with_environment(value: str) -> str:
+    """Fill in `${env:NAME}`. This happens at the last moment, so that the model never holds a secret."""
+
+    def lookup(reference: re.Match[str]) -> str:
+        if reference[1] not in os.environ:
+            raise ConfigError(f"lakehouse.yaml refers to the environment variable {reference[1]}. Set it.")
+        return os.environ[reference[1]]
+
+    return ENVIRONMENT_REFERENCE.sub(lookup, value)
+
+
+def _locate(path: str, info: ValidationInfo) -> str:
+    if scheme := re.match(r"(\w+)://", path):
+        if scheme[1] not in ("s3", "s3a"):
+            raise ValueError(f"`{scheme[0]}` is not supported. Use a local folder or s3://bucket/prefix.")
+        return "s3://" + path[scheme.end() :].rstrip("/")
+    return str(Path((info.context or {}).get("root", "."), Path(path).expanduser()).resolve())
+
+
+def _check_name(name: str) -> str:
+    if not re.fullmatch(r"[a-z_][a-z0-9_]*", name):
+        raise ValueError(f"`{name}` is not a valid name. Use lower-case letters, digits and underscores.")
+    return name
+
+
+def _as_text(value: Any) -> Any:
+    if isinstance(value, bool):
+        return str(value).lower()
+    return str(value) if isinstance(value, int | float) else value
+
+
+Location = Annotated[str, AfterValidator(_locate)]
+Name = Annotated[str, AfterValidator(_check_name)]
+Text = Annotated[str, BeforeValidator(_as_text, json_schema_input_type=str | float | bool)]

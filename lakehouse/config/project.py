@@ -1,0 +1,177 @@
+"""The top level of lakehouse.yaml."""
+
+import re
+from datetime import date
+from pathlib import Path
+from typing import Literal, Self
+
+from pydantic import Field, PrivateAttr, model_validator
+
+from lakehouse.config.base import ENVIRONMENT_REFERENCE, Location, Mistake, Name, Section, Text, require_among, suggest
+from lakehouse.config.report import Report
+from lakehouse.config.share import LakeFormation, Share
+from lakehouse.config.table import Table
+from lakehouse.errors import ConfigError
+
+SECRET_KEY = re.compile(r"(?i)(password|secret|secret[.-](access-)?key|token|credential)$")
+
+
+def _refuse_secrets(settings: dict[str, str], *keys: str) -> None:
+    for key, value in settings.items():
+        secret = SECRET_KEY.search(key) or re.search(r"(?i)password=|://[^/@]+:[^/@]+@", value)
+        if secret and not ENVIRONMENT_REFERENCE.search(value):
+            raise Mistake("keep secrets in the environment, and write ${env:NAME} here.", *keys, key)
+
+
+class Catalog(Section):
+    type: Literal["sqlite", "jdbc", "glue", "rest", "hive", "custom"] = "sqlite"
+    name: Name = "lake"
+    uri: str | None = None
+    """The address of a jdbc, rest or hive catalog."""
+    lock_table: str | None = None
+    """A DynamoDB table for Glue to lock with, instead of optimistic locking."""
+    properties: dict[str, Text] = Field(default_factory=dict)
+    """Iceberg catalog properties, passed through."""
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if self.type in ("jdbc", "rest", "hive") and not (self.uri or "uri" in self.properties):
+            raise Mistake(f"a {self.type} catalog needs `uri`.", "type")
+        if self.type == "custom" and not {"type", "catalog-impl"} & set(self.properties):
+            raise Mistake("a custom catalog needs `type` or `catalog-impl` among its properties.", "type")
+        if self.lock_table and self.type != "glue":
+            raise Mistake("only a glue catalog takes a lock table.", "lock_table")
+        _refuse_secrets({"uri": self.uri or ""})
+        _refuse_secrets(self.properties, "properties")
+        return self
+
+
+class Aws(Section):
+    """Each of these defaults to the standard AWS environment variables and files."""
+
+    region: str | None = None
+    profile: str | None = None
+    endpoint_url: str | None = None
+    athena_workgroup: str = "primary"
+
+
+class Backoff(Section):
+    attempts: int = Field(5, ge=1)
+    first_wait_seconds: float = Field(2, ge=0)
+    """Each later wait is twice the one before."""
+    max_wait_seconds: float = Field(60, ge=0)
+    jitter: float = Field(0.25, ge=0)
+    """Up to this share is added to each wait."""
+
+
+class MaintenanceBackoff(Backoff):
+    first_wait_seconds: float = Field(1, ge=0)
+
+
+class CommitRetry(Section):
+    """Iceberg's own `commit.retry.*` table properties."""
+
+    retries: int = Field(10, ge=0)
+    min_wait_ms: int = Field(100, ge=1)
+    max_wait_ms: int = Field(10_000, ge=1)
+    total_timeout_ms: int = Field(1_800_000, ge=1)
+
+
+class Retry(Section):
+    merge: Backoff = Field(default_factory=Backoff)
+    maintenance: MaintenanceBackoff = Field(default_factory=MaintenanceBackoff)
+    commit: CommitRetry = Field(default_factory=CommitRetry)
+
+
+class Automation(Section):
+    sensor_seconds: int = Field(15, ge=1)
+    """The least time between two looks at a landing folder."""
+    first_day: date = date(2025, 1, 1)
+    """The first partition of the daily compaction."""
+    webhook: str | None = None
+    """A URL that is sent a JSON message when a run or a check fails."""
+
+
+class Config(Section):
+    warehouse: Location = Field("warehouse", validate_default=True)
+    """A folder or s3://bucket/prefix."""
+    namespace: Name = "lakehouse"
+    catalog: Catalog = Field(default_factory=Catalog)
+    spark: dict[str, Text] = Field(default_factory=dict)
+    """`master`, `remote` and any Spark settings."""
+    aws: Aws = Field(default_factory=Aws)
+    retry: Retry = Field(default_factory=Retry)
+    automation: Automation = Field(default_factory=Automation)
+    tables: dict[Name, Table] = Field(default_factory=dict)
+    reports: dict[Name, Report] = Field(default_factory=dict)
+    shares: dict[Name, Share] = Field(default_factory=dict)
+    lake_formation: LakeFormation | None = None
+
+    _file: Path = PrivateAttr(Path("lakehouse.yaml"))
+
+    @property
+    def file(self) -> Path:
+        return self._file
+
+    @property
+    def state_folder(self) -> Path:
+        """Logs, checkpoints and Dagster's storage: nothing that the tables depend on."""
+        return self.file.parent / ".lakehouse"
+
+    @property
+    def uses_aws(self) -> bool:
+        sources = [table.source for table in self.tables.values()]
+        places = [self.warehouse, *(path or "" for s in sources for path in (s.path, s.transactions_path))]
+        return self.catalog.type == "glue" or any(place.startswith("s3://") for place in places)
+
+    def table(self, name: str) -> Table:
+        if name not in self.tables:
+            raise ConfigError(f"`{name}` is not a table in {self.file.name}. {suggest(name, self.tables)}")
+        return self.tables[name]
+
+    def select(self, names: tuple[str, ...] | list[str]) -> list[Table]:
+        """The named tables, or all of them."""
+        return [self.table(name) for name in dict.fromkeys(names or self.tables)]
+
+    def reports_on(self, table: Table) -> list[Report]:
+        return [report for report in self.reports.values() if report.table == table.name]
+
+    @model_validator(mode="after")
+    def _check_names(self) -> Self:
+        taken: dict[str, str] = {}
+        for name, table in self.tables.items():
+            table._name = name
+            for derived in (*table.iceberg_tables, f"{name}_compaction", f"{name}_upkeep"):
+                if taken.setdefault(derived, name) != name:
+                    raise Mistake(f"`{derived}` also belongs to `{taken[derived]}`. Rename one.", "tables", name)
+            if f"{self.warehouse}/".startswith(f"{table.source.path}/"):
+                raise Mistake("the warehouse lies inside this folder. Move one.", "tables", name, "source", "path")
+            if table.upkeep.optimizer == "glue" and not (self.catalog.type == "glue" and self.lake_formation):
+                raise Mistake("this needs a glue catalog and `lake_formation.pipeline_role`.", "tables", name, "upkeep")
+        for name, report in self.reports.items():
+            report._name = name
+            require_among(report.table, self.tables, "a table", "reports", name, "table")
+            if name in taken:
+                raise Mistake(f"`{name}` belongs to the table `{taken[name]}`. Rename the report.", "reports", name)
+        return self
+
+    @model_validator(mode="after")
+    def _check_spark(self) -> Self:
+        for key in self.spark:
+            if "." not in key:
+                require_among(key, ("master", "remote"), "a Spark setting", "spark", key)
+        _refuse_secrets(self.spark, "spark")
+        self.spark = {key if key.startswith("spark.") else f"spark.{key}": value for key, value in self.spark.items()}
+        return self
+
+    @model_validator(mode="after")
+    def _check_shares(self) -> Self:
+        if self.shares and not (self.lake_formation and self.catalog.type == "glue"):
+            raise Mistake("sharing needs a glue catalog and `lake_formation.pipeline_role`.", "shares")
+        shareable = {name: list(table.columns) for name, table in self.tables.items()}
+        shareable |= {name: [*report.group_by, *report.measures] for name, report in self.reports.items()}
+        for name, share in self.shares.items():
+            require_among(share.table, shareable, "a table or a report", "shares", name, "table")
+            for index, column in enumerate(share.columns or []):
+                require_among(column, shareable[share.table], "one of its columns", "shares", name, "columns", index)
+        return self

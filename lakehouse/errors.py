@@ -1,0 +1,25 @@
+"""Errors whose message is all a user needs: the command line prints them without a traceback."""
+
+
+class LakehouseError(Exception):
+    """The base of every error that this package raises on purpose."""
+
+
+class ConfigError(LakehouseError):
+    """The configuration or the command's arguments are wrong."""
+
+
+class ConflictError(LakehouseError):
+    """Another writer got there first. Nothing was committed, so the work can be planned again."""
+
+
+class RetriesExhaustedError(LakehouseError):
+    """Every attempt met a conflict. The work is still pending."""
+
+
+class UnreadableFileError(LakehouseError):
+    """A landed file cannot be taken as it is, so it is held whole."""
+
+
+class AuditError(LakehouseError):
+    """A batch broke a rule and was not published."""

@@ -1,0 +1,62 @@
+"""Conditions on a MERGE's target that leave out rows which no source key can match.
+
+Spark plans MERGE as a shuffle of the whole target. Conditions on the target alone are applied before that shuffle.
+Iceberg also uses the ranges to skip files, and to ignore concurrent writes outside them.
+"""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Mapping
+from typing import TYPE_CHECKING
+
+from lakehouse.config.types import family
+from lakehouse.iceberg import sql
+from lakehouse.iceberg.snapshots import StoredTable
+
+if TYPE_CHECKING:
+    from pyspark.sql import DataFrame
+
+WORTH_HASHING_ROWS = 200_000
+MAX_HASHED_KEYS = 1_000_000
+MAX_WORDS = 2**17
+RANGED_TYPES = ("int", "bigint", "decimal", "date", "string")
+
+
+def range_aggregates(base: StoredTable, key: list[str]) -> list[str]:
+    """What to compute over the source, with the caller's own figures, for `conditions`."""
+    return [
+        f"CAST({bound}({sql.name(column)}) AS string) AS {bound}_{index}"
+        for index, column in enumerate(key)
+        if family(base.columns.get(column, "")) in RANGED_TYPES
+        for bound in ("min", "max")
+    ] + ["count(*) AS keys"]
+
+
+def conditions(base: StoredTable, key: list[str], source: DataFrame, figures: Mapping[str, object]) -> list[str]:
+    found = [f"t.{sql.name(column)} = s.{sql.name(column)}" for column in key]
+    for index, column in enumerate(key):
+        if figures.get(f"min_{index}") is not None:
+            low, high = (f"CAST({sql.text(figures[f'{b}_{index}'])} AS {base.columns[column]})" for b in ("min", "max"))
+            found.append(f"t.{sql.name(column)} >= {low} AND t.{sql.name(column)} <= {high}")
+    keys = int(str(figures["keys"]))
+    if base.total("records") > WORTH_HASHING_ROWS and 0 < keys <= min(MAX_HASHED_KEYS, base.total("records") // 4):
+        found.append(_bloom_filter(key, source, words=min(keys // 3 + 1, MAX_WORDS)))
+    return found
+
+
+def _bloom_filter(key: list[str], source: DataFrame, words: int) -> str:
+    """Each key sets three bits of one 64-bit word. Spark's own runtime filter gives up on a guarded source."""
+
+    def word_and_bits(prefix: str) -> tuple[str, str]:
+        digest = f"xxhash64({', '.join(prefix + sql.name(column) for column in key)})"
+        bits = " | ".join(f"shiftleft(1L, CAST(shiftright({digest}, {shift}) & 63 AS int))" for shift in (40, 46, 52))
+        return f"CAST(({digest} & 4294967295L) % {words} AS int)", f"({bits})"
+
+    word, bits = word_and_bits("")
+    filled = [0] * words
+    placed = source.selectExpr(f"{word} AS word", f"{bits} AS bits").toArrow()
+    for index, value in zip(placed["word"].to_pylist(), placed["bits"].to_pylist(), strict=True):
+        filled[index] |= value
+    word, bits = word_and_bits("t.")
+    return f"({bits} & ~from_json('{json.dumps(filled, separators=(',', ':'))}', 'array<bigint>')[{word}]) = 0"

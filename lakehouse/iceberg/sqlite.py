@@ -1,0 +1,37 @@
+"""The embedded catalog: one SQLite file in the layout of Iceberg's JDBC catalog."""
+
+import os
+import sqlite3
+import tempfile
+from contextlib import closing, suppress
+from pathlib import Path
+
+from lakehouse.config import Config
+
+BUSY_SECONDS = 30
+TABLES = """
+PRAGMA journal_mode = WAL;
+CREATE TABLE iceberg_tables (
+    catalog_name VARCHAR(255) NOT NULL, table_namespace VARCHAR(255) NOT NULL, table_name VARCHAR(255) NOT NULL,
+    metadata_location VARCHAR(1000), previous_metadata_location VARCHAR(1000), iceberg_type VARCHAR(5),
+    PRIMARY KEY (catalog_name, table_namespace, table_name));
+CREATE TABLE iceberg_namespace_properties (
+    catalog_name VARCHAR(255) NOT NULL, namespace VARCHAR(255) NOT NULL,
+    property_key VARCHAR(255), property_value VARCHAR(1000),
+    PRIMARY KEY (catalog_name, namespace, property_key));
+"""
+
+
+def catalog_file(config: Config) -> Path:
+    """The catalog's path. It is created whole and then linked into place, so racing first runs agree on one."""
+    folder = config.file.parent if config.warehouse.startswith("s3://") else Path(config.warehouse)
+    file = folder / "catalog.db"
+    if not file.exists():
+        folder.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=folder) as scratch:
+            draft = Path(scratch, file.name)
+            with closing(sqlite3.connect(draft)) as database:
+                database.executescript(TABLES)
+            with suppress(FileExistsError):
+                os.link(draft, file)
+    return file
