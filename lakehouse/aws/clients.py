@@ -66,3 +66,7 @@ def paged(call: Any, items: str, token: str = "NextToken", **request: Any) -> It
         if not page.get(token):
             return
         request[token] = page[token]
+
+
+def account_of(principal: str) -> str:
+    return principal.split(":")[4] if principal.startswith("arn:") else principal

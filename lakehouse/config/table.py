@@ -134,7 +134,9 @@ class Table(Section):
     @property
     def log_only_columns(self) -> dict[str, str]:
         committed = {self.source.timestamp_column: "timestamp"} if self.source.timestamp_column else {}
-        return {name: kind for name, kind in (committed | self.source.extra_columns).items() if name not in self.columns}
+        return {
+            name: kind for name, kind in (committed | self.source.extra_columns).items() if name not in self.columns
+        }
 
     @property
     def partitions(self) -> list[Partition]:
@@ -164,7 +166,11 @@ class Table(Section):
     def _check_references(self) -> Self:
         logged = self.columns | self.log_only_columns
         partitioned = [partition.column for partition in self.partitions]
-        for setting, names in (("key", self.key), ("keep_when_null", self.keep_when_null), ("partition_by", partitioned)):
+        for setting, names in (
+            ("key", self.key),
+            ("keep_when_null", self.keep_when_null),
+            ("partition_by", partitioned),
+        ):
             for index, name in enumerate(names):
                 require_among(name, self.columns, "one of the table's columns", setting, index)
         for old, new in self.renamed.items():

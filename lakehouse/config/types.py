@@ -46,7 +46,9 @@ def canonical_type(spelling: str) -> str:
         return f"decimal({precision},{scale})"
     if name.startswith("decimal(") and not name.endswith(")"):
         raise ValueError('inside {braces}, YAML ends a value at a comma. Quote it: "decimal(10,2)".')
-    raise ValueError(f"`{spelling}` is not a column type. {suggest(name, [*SPARK_TYPES, 'decimal(10,2)', 'fixed(16)'])}")
+    raise ValueError(
+        f"`{spelling}` is not a column type. {suggest(name, [*SPARK_TYPES, 'decimal(10,2)', 'fixed(16)'])}"
+    )
 
 
 def family(column_type: str) -> str:

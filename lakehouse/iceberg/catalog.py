@@ -58,4 +58,6 @@ def _postgres_uri(java: dict[str, str]) -> str:
     if "currentSchema" in options:
         query["options"] = f"-csearch_path={options['currentSchema']}"
     login = options.get("user"), options.get("password")
-    return URL.create("postgresql+psycopg2", *login, url.hostname, url.port, url.path[1:], query).render_as_string(False)
+    return URL.create("postgresql+psycopg2", *login, url.hostname, url.port, url.path[1:], query).render_as_string(
+        False
+    )

@@ -23,8 +23,9 @@ class Wanted:
     dropped: Sequence[str] = ()
 
 
-def ensure(lake: Lake, wanted: Wanted) -> None:
-    statement = _next_statement(lake, wanted)
+def ensure(lake: Lake, wanted: Wanted) -> StoredTable:
+    stored = lake.find(wanted.name)
+    statement = _next_statement(lake, stored, wanted)
     while statement:
         failure = None
         try:
@@ -36,10 +37,21 @@ def ensure(lake: Lake, wanted: Wanted) -> None:
                 raise
             failure = error
         # A racing run may have done the same step first. What counts is that the table moved on.
-        tried, statement = statement, _next_statement(lake, wanted)
+        stored = lake.find(wanted.name)
+        tried, statement = statement, _next_statement(lake, stored, wanted)
         if statement == tried:
             reason = failures.brief(failure) if failure else "the statement had no effect"
             raise LakehouseError(f"Cannot bring {wanted.name} in line with the configuration: {reason}") from failure
+    assert stored
+    return stored
+
+
+def create(lake: Lake, wanted: Wanted) -> StoredTable:
+    """Create the table, unless it exists in whatever form."""
+    try:
+        return lake.find(wanted.name) or ensure(lake, wanted)
+    except ConfigError:  # nested types are spelt differently once stored
+        return lake.table(wanted.name)
 
 
 def check_types(stored: StoredTable, wanted: Wanted) -> None:
@@ -62,8 +74,7 @@ def _create_namespace(lake: Lake) -> None:
         lake.spark.sql(f"CREATE NAMESPACE IF NOT EXISTS {namespace}")
 
 
-def _next_statement(lake: Lake, wanted: Wanted) -> str | None:
-    stored = lake.find(wanted.name)
+def _next_statement(lake: Lake, stored: StoredTable | None, wanted: Wanted) -> str | None:
     properties = _standard_properties(lake) | dict(wanted.properties)
     if stored is None:
         columns = ", ".join(f"{sql.name(name)} {spark_type(kind)}" for name, kind in wanted.columns.items())

@@ -20,7 +20,9 @@ def find_java() -> str:
         raise LakehouseError(f"Spark needs Java, and there is none {f'in {home}' if home else 'on PATH'}. {CURE}")
     version = _major_version(java)
     if version not in SUPPORTED:
-        raise LakehouseError(f"Spark does not run on {java}, which is {f'Java {version}' if version else 'broken'}. {CURE}")
+        raise LakehouseError(
+            f"Spark does not run on {java}, which is {f'Java {version}' if version else 'broken'}. {CURE}"
+        )
     return java
 
 

@@ -29,7 +29,9 @@ def new_session(settings: dict[str, str], log: Path) -> SparkSession:
             _launch(settings, log)
         session = SparkSession(SparkContext.getOrCreate()).newSession()
     if "Iceberg" not in (session.conf.get("spark.sql.extensions", "") or ""):
-        raise LakehouseError("Spark was started without Iceberg. Call lakehouse.spark_session() before other Spark code.")
+        raise LakehouseError(
+            "Spark was started without Iceberg. Call lakehouse.spark_session() before other Spark code."
+        )
     return session
 
 
@@ -40,7 +42,11 @@ def _launch(settings: dict[str, str], log: Path) -> None:
         os.environ.setdefault("SPARK_LOCAL_IP", "127.0.0.1")
     # Launch settings show in the process list. The rest, which may hold secrets, are handed over in memory.
     at_launch = SparkConf(loadDefaults=False).setAll(
-        [(key, value) for key, value in settings.items() if key.startswith(("spark.driver.", "spark.jars", "spark.master"))]
+        [
+            (key, value)
+            for key, value in settings.items()
+            if key.startswith(("spark.driver.", "spark.jars", "spark.master"))
+        ]
     )
     log.parent.mkdir(parents=True, exist_ok=True)
     with log.open("w" if log.exists() and log.stat().st_size > MAX_LOG_BYTES else "a") as output:

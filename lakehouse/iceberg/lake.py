@@ -48,7 +48,9 @@ class Lake:
             return None
         stored = StoredTable(table, iceberg)
         if int(stored.fact("format") or 0) > FORMAT_VERSION:
-            raise LakehouseError(f"{table} was written by a newer Lakehouse, in format {stored.fact('format')}. Upgrade.")
+            raise LakehouseError(
+                f"{table} was written by a newer Lakehouse, in format {stored.fact('format')}. Upgrade."
+            )
         return stored
 
     def table(self, table: str) -> StoredTable:

@@ -21,16 +21,16 @@ CONNECT_PORT = 15002
 _local = threading.local()
 
 
-def open_session(config: Config, use_warm_server: bool = True) -> "SparkSession":
+def open_session(config: Config) -> "SparkSession":
     """One session per thread and configuration, because snapshot properties are set on the whole session."""
     remote = os.environ.get("LAKEHOUSE_SPARK_REMOTE") or with_environment(config.spark.get("spark.remote", ""))
-    remote = remote or (server.address(config) if use_warm_server else None) or ""
+    remote = remote or server.address(config) or ""
     settings = session_settings(config)
     sessions: dict[object, SparkSession] = vars(_local).setdefault("sessions", {})
     key = (remote, *sorted(settings.items()))
     if key not in sessions:
         warnings.filterwarnings("ignore", "PySpark does not yet fully support pandas")
-        session = _connect(remote) if remote else _start(config)
+        session = _connect(remote) if remote else own_session(config)
         configure(session, settings)
         sessions[key] = session
     return sessions[key]
@@ -47,7 +47,7 @@ def configure(session: "SparkSession", settings: dict[str, str]) -> None:
         PySparkLogger.getLogger(name).setLevel(logging.CRITICAL)
 
 
-def _start(config: Config) -> "SparkSession":
+def own_session(config: Config) -> "SparkSession":
     from lakehouse.iceberg import jvm
 
     return jvm.new_session({} if jvm.is_running() else launch_settings(config), config.state_folder / "spark.log")

@@ -43,7 +43,7 @@ def launch_settings(config: Config) -> dict[str, str]:
     """What must be known before the JVM starts."""
     paths = [str(jar) for jar in jars.resolve(jars.coordinates(config))]
     log4j = Path(__file__).with_name("log4j2.properties").as_uri()
-    own = {key: with_environment(value) for key, value in config.spark.items()}
+    own = {key: with_environment(value) for key, value in config.spark.items() if key != "spark.remote"}
     secret_keys = [
         re.escape(key)
         for key, value in (config.spark | config.catalog.properties | {"uri": config.catalog.uri or ""}).items()

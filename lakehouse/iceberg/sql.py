@@ -1,6 +1,7 @@
 """The only way that users' names and values enter SQL text."""
 
-from collections.abc import Iterable
+import json
+from collections.abc import Iterable, Mapping, Sequence
 
 
 def name(identifier: str) -> str:
@@ -36,3 +37,10 @@ def _balanced(conditions: list[str], operator: str) -> str:
         return "".join(f"({condition})" for condition in conditions)
     middle = len(conditions) // 2
     return f"({_balanced(conditions[:middle], operator)} {operator} {_balanced(conditions[middle:], operator)})"
+
+
+def values(columns: Mapping[str, str], rows: Iterable[Sequence[object]]) -> str:
+    """A query for a few rows from the driver. Unlike createDataFrame, it starts no Python workers."""
+    schema = ", ".join(f"{name(column)}: {kind}" for column, kind in columns.items())
+    document = json.dumps([dict(zip(columns, row, strict=True)) for row in rows])
+    return f"SELECT inline(from_json({text(document)}, {text(f'array<struct<{schema}>>')}))"

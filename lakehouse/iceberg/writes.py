@@ -94,8 +94,24 @@ def publish(lake: Lake, table: str, branch: str) -> None:
 
 
 def set_ref(lake: Lake, table: str, kind: str, name: str, snapshot_id: int) -> None:
-    lake.spark.sql(f"ALTER TABLE {lake.id(table)} CREATE OR REPLACE {kind} {sql.name(name)} AS OF VERSION {snapshot_id}")
+    lake.spark.sql(
+        f"ALTER TABLE {lake.id(table)} CREATE OR REPLACE {kind} {sql.name(name)} AS OF VERSION {snapshot_id}"
+    )
 
 
 def drop_ref(lake: Lake, table: str, kind: str, name: str) -> None:
     lake.spark.sql(f"ALTER TABLE {lake.id(table)} DROP {kind} IF EXISTS {sql.name(name)}")
+
+
+def replace_keys(lake: Lake, base: StoredTable, keys: DataFrame, rows: DataFrame | None, facts: Facts) -> Snapshot:
+    """In one commit, delete every row that matches one of `keys`, and add `rows`."""
+    source = keys.distinct().selectExpr("*", "true AS _cdc_stale")
+    clauses = ["WHEN MATCHED THEN DELETE"]
+    if rows is not None:
+        source = source.unionByName(rows.selectExpr("*", "false AS _cdc_stale"), allowMissingColumns=True)
+        values = ", ".join(f"s.{sql.name(column)}" for column in rows.columns)
+        clauses.append(
+            f"WHEN NOT MATCHED AND NOT s._cdc_stale THEN INSERT ({sql.names(rows.columns)}) VALUES ({values})"
+        )
+    on = [f"t.{sql.name(column)} <=> s.{sql.name(column)}" for column in keys.columns]
+    return merge(lake, base, source.localCheckpoint(), [*on, "s._cdc_stale"], clauses, facts)

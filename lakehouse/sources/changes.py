@@ -19,7 +19,9 @@ MOMENTS = ("timestamp", "timestamptz")
 def typed(fields: Fields, shape: Shape, careful: bool) -> DataFrame:
     """The records' `_cdc_` columns, and every column of the shape in its own type."""
     table = shape.table
-    present = [(index, name, kind) for index, (name, kind) in enumerate(shape.columns.items()) if name in fields.columns]
+    present = [
+        (index, name, kind) for index, (name, kind) in enumerate(shape.columns.items()) if name in fields.columns
+    ]
     spelt = [(index, name, kind) for index, name, kind in present if not _needs_no_parsing(fields.columns[name], kind)]
     ops = OPS | ({"T": "T"} if table.source.format == "debezium" else {})
     rows = fields.records.selectExpr(
@@ -28,7 +30,7 @@ def typed(fields: Fields, shape: Shape, careful: bool) -> DataFrame:
         "_raw AS _cdc_raw",
         f"CAST({fields.position} AS string) AS _cdc_position",
         f"CAST({fields.committed_at} AS timestamp_ntz) AS _cdc_committed_at",
-        f"CAST({fields.unchanged} AS array<string>) AS _cdc_unchanged",
+        f"CAST({fields.unchanged} AS string) AS _cdc_unchanged",
         f"coalesce(_fault, {fields.fault}) AS _fault",
         f"{fields.op} AS _op",
         *(f"{_as_given(fields.columns[name], kind)} AS _given{index}" for index, name, kind in present),

@@ -33,7 +33,7 @@ class Sample(NamedTuple):
     rows: list[Row]
 
 
-def samples(text: str, form: TextForm, delimiter: str | None) -> list[Sample]:
+def samples(text: str, form: TextForm, delimiter: str | None, limit: int = SAMPLE_ROWS) -> list[Sample]:
     """The first rows under each delimiter that the file may use, likeliest first."""
     hint = re.match(r'(?i)"?sep=(.)"?\r?(?=[\r\n])', text)  # as Excel writes
     found = []
@@ -43,8 +43,8 @@ def samples(text: str, form: TextForm, delimiter: str | None) -> list[Sample]:
         padded = followers.count(" ") > max(1, 0.9 * len([c for c in followers if c != candidate]))
         lines = (line.rstrip("\r\n").replace("\r", " ") + "\n" for line in io.StringIO(text, newline=form.line_end))
         reader = csv.reader(lines, delimiter=candidate, skipinitialspace=padded)
-        rows = (Row(reader.line_num, cells) for cells in reader if "".join(cells).strip(" \t\x1a"))  # noqa: B023
-        found.append(Sample(Dialect(candidate, padded), list(islice(rows, SAMPLE_ROWS))))
+        rows = (Row(reader.line_num, cells) for cells in reader if "".join(cells).strip(" \t\x1a"))
+        found.append(Sample(Dialect(candidate, padded), list(islice(rows, limit))))
     return sorted(found, key=lambda sample: -usual_width(sample.rows))
 
 
@@ -90,7 +90,9 @@ def _named(form: TextForm, sample: Sample, shape: Shape) -> CsvLayout | None:
                 return None
             op_at = shape.op_position(cells, mostly_ops(sample.rows[index + 1 :]))
             slots = shape.match(cells, op_at)
-            needed = [i for i, slot in enumerate(slots) if i == op_at or (slot and slot not in shape.table.log_only_columns)]
+            needed = [
+                i for i, slot in enumerate(slots) if i == op_at or (slot and slot not in shape.table.log_only_columns)
+            ]
             spare = max(0, usual_width(sample.rows[index + 1 :]) - len(slots))
             trailing = (None,) * spare if _end_blank(sample.rows[index + 1 :], len(slots)) else ()
             return CsvLayout(form, sample.dialect, slots + trailing, op_at, max(needed) + 1, line)

@@ -81,7 +81,7 @@ class DebeziumLayout(Layout):
             fault=f"coalesce({', '.join([envelope, *faults])})",
             position=POSITION,
             committed_at="timestamp_millis(nullif(try_cast(_source.ts_ms AS bigint), 0) % 253402300800000)",
-            unchanged=f"nullif(array_compact(array({', '.join(unchanged)})), array())",
+            unchanged=f"nullif(to_json(array_compact(array({', '.join(unchanged)}))), '[]')",
         )
 
     def _survey(self, events: DataFrame, shape: Shape) -> list[tuple[str, str, str]]:
@@ -99,7 +99,9 @@ class DebeziumLayout(Layout):
 
 
 def _events(records: DataFrame, shape: Shape) -> DataFrame:
-    parsed = records.selectExpr("*", f"from_json(_raw, '{EVENT}', map('columnNameOfCorruptRecord', '_malformed')) AS _e")
+    parsed = records.selectExpr(
+        "*", f"from_json(_raw, '{EVENT}', map('columnNameOfCorruptRecord', '_malformed')) AS _e"
+    )
 
     def part(name: str) -> str:
         return f"IF(_e._malformed IS NULL, coalesce(_e.payload.{name}, _e.{name}), NULL)"

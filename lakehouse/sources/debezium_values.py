@@ -61,14 +61,20 @@ def decode(value: str, schema: str, column: str, shape: Shape) -> tuple[str, str
     if family(kind) == "decimal" and source.decimals != "text":
         quoted = f"contains(_raw, '\"' || {value} || '\"')"
         bare = quoted if source.decimals else f"NOT {value} RLIKE {NUMBER}"
-        described, scale = f"coalesce({described}, {schema} IS NULL AND {bare})", f"coalesce({scale}, {parameters(kind)[1]})"
+        described, scale = (
+            f"coalesce({described}, {schema} IS NULL AND {bare})",
+            f"coalesce({scale}, {parameters(kind)[1]})",
+        )
         if not source.decimals:
             unclear = f"{value} RLIKE {NUMBER} AND {value} RLIKE {BASE64} AND {quoted}"
     variable = f"{schema}.name LIKE '%.VariableScaleDecimal'"
     if family(kind) == "decimal":
         variable = f"startswith({value}, '{{')"
     parts = f"get_json_object({value}, '$.value')", f"try_cast(get_json_object({value}, '$.scale') AS int)"
-    decoded = _decimal(f"CASE WHEN {variable} THEN {parts[0]} WHEN {described} THEN {value} END", f"IF({variable}, {parts[1]}, {scale})")
+    decoded = _decimal(
+        f"CASE WHEN {variable} THEN {parts[0]} WHEN {described} THEN {value} END",
+        f"IF({variable}, {parts[1]}, {scale})",
+    )
     return f"coalesce({decoded}, {value})", doubt(unclear, "decimals")
 
 

@@ -71,5 +71,7 @@ class CsvLayout(Layout):
     def _is_for(self, source_table: str) -> str:
         schema, _, table = source_table.lower().rpartition(".")
         wanted = {1: table, 2: schema} if schema else {1: table}
-        named = (f"lower({self.dialect.unquote(f'get(_fields, {i})', None)}) = {sql.text(v)}" for i, v in wanted.items())
+        named = (
+            f"lower({self.dialect.unquote(f'get(_fields, {i})', None)}) = {sql.text(v)}" for i, v in wanted.items()
+        )
         return f"coalesce({sql.all_of(named)}, true)"  # a row too broken to name its table is quarantined

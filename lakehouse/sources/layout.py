@@ -50,6 +50,11 @@ class Shape:
     """Every source column of the raw log, with its type."""
     layouts: Sequence[Sequence[str]]
     """The orders in which files without names may give the table's columns, newest first."""
+    log_only: frozenset[str] = frozenset()
+
+    @property
+    def table_columns(self) -> list[str]:
+        return [name for name in self.columns if name not in self.log_only]
 
     @cached_property
     def _names(self) -> dict[str, str]:
@@ -105,7 +110,7 @@ class Fields(NamedTuple):
     """The place in the source's log, as text that sorts."""
     committed_at: str = "NULL"
     unchanged: str = "NULL"
-    """The names of the columns that keep their previous value."""
+    """A JSON array of the columns that keep their previous value."""
     point_is_ambiguous: bool = False
     """Whether 1.234 might be a thousand and more."""
 
@@ -146,7 +151,9 @@ def spark_url(file: LandedFile) -> str:
 
 def load(reader: DataFrameReader, files: Sequence[LandedFile]) -> DataFrame:
     """Read exactly these files: a name is no pattern, and a folder such as `a=b` is no column."""
-    return reader.option("__globPaths__", "false").option("recursiveFileLookup", "true").load(list(map(spark_url, files)))
+    return (
+        reader.option("__globPaths__", "false").option("recursiveFileLookup", "true").load(list(map(spark_url, files)))
+    )
 
 
 def url_of_record(files: Sequence[LandedFile]) -> str:

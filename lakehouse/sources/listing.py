@@ -45,6 +45,12 @@ def file_order(path: str) -> tuple[bool, str, str]:
     return not FULL_LOAD.search(path), path.rpartition("/")[2], path
 
 
+def waited_seconds(files: Iterable[LandedFile]) -> float:
+    """The age of the oldest."""
+    now = time.time()
+    return round(max(0.0, now - min((file.modified for file in files), default=now)), 1)
+
+
 class Landing:
     def __init__(self, config: Config, source: Source, s3: Any = None) -> None:
         self._config = config

@@ -32,7 +32,14 @@ def steps(column_type: str, source: Source, point_is_ambiguous: bool) -> list[St
     if kind in NUMBERS:
         return [*common, _plain_signs, lambda text: _plain_marks(text, kind, source, point_is_ambiguous)]
     if kind in DAYS:
-        return [*common, _day_before_month_name, _month_number, lambda t: _year_first(t, source), _full_clock, _hours_24]
+        return [
+            *common,
+            _day_before_month_name,
+            _month_number,
+            lambda t: _year_first(t, source),
+            _full_clock,
+            _hours_24,
+        ]
     if kind == "time":
         return [*common, _full_clock, _hours_24]
     if kind == "boolean":

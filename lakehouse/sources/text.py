@@ -94,7 +94,9 @@ def _head(file: LandedFile, stream: IO[bytes]) -> tuple[bytes, bool]:
     zipped = stream.read(2) == b"\x1f\x8b"
     stream.seek(0)
     if file.size and zipped != file.path.endswith(".gz"):  # Spark goes by the name
-        raise UnreadableFileError("it is gzipped, so end its name in .gz" if zipped else "it is named .gz but is not gzip")
+        raise UnreadableFileError(
+            "it is gzipped, so end its name in .gz" if zipped else "it is named .gz but is not gzip"
+        )
     source = gzip.GzipFile(fileobj=stream) if zipped else stream
     head = b""
     try:

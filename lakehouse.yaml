@@ -1,0 +1,1 @@
+lakehouse/examples/lakehouse.yaml

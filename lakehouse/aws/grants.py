@@ -1,0 +1,97 @@
+"""The pieces of Lake Formation's state that sharing deals in, and which of them a configuration asks for."""
+
+from collections.abc import Mapping
+from typing import Literal, NamedTuple
+
+from lakehouse.aws.clients import account_of
+from lakehouse.config import Config
+
+EVERYONE = "IAM_ALLOWED_PRINCIPALS"
+TAG_VALUE = "shared"
+
+
+class Piece(NamedTuple):
+    kind: Literal["location", "tag", "tagging", "grant"]
+    on: Literal["location", "database", "table", "tag"]
+    name: str
+    """The location's ARN, or the name of the database, table or tag."""
+    columns: tuple[str, ...] = ()
+    """None of them means all, present and future."""
+    to: str = ""
+    """The principal of a grant, or the tag of a tagging."""
+    permission: str = ""
+    grantable: bool = False
+
+    def __str__(self) -> str:
+        what = f"{self.on} {self.name}" + (f" ({', '.join(self.columns)})" if self.columns else "")
+        if self.kind == "grant":
+            return f"{self.permission} on {what} for {self.to}" + (", grantable" if self.grantable else "")
+        return f"tag {self.to} on {what}" if self.kind == "tagging" else what
+
+
+def foundation(config: Config, locations: Mapping[str, str]) -> list[Piece]:
+    """What the pipeline needs in order to go on writing the shared tables. It is never taken back."""
+    assert config.lake_formation
+    role = config.lake_formation.pipeline_role
+    pieces = []
+    for table, location in locations.items():
+        arn = f"arn:{role.split(':')[1]}:s3:::{location.removeprefix('s3://')}"
+        pieces += [
+            Piece("location", "location", arn),
+            Piece("grant", "location", arn, to=role, permission="DATA_LOCATION_ACCESS"),
+            Piece("grant", "database", config.namespace, to=role, permission="ALL"),
+            Piece("grant", "table", table, to=role, permission="ALL"),
+        ]
+    return list(dict.fromkeys(pieces))
+
+
+def shared(config: Config) -> list[Piece]:
+    """What the shares ask for. The database is never tagged: its raw logs would inherit the tag."""
+    assert config.lake_formation
+    own_account = account_of(config.lake_formation.pipeline_role)
+    pieces: list[Piece] = []
+    readable: dict[tuple[str, str, bool], list[list[str] | None]] = {}
+    for name, share in config.shares.items():
+        tag = f"lakehouse_{config.namespace}_{name}"
+        if share.method == "tags":
+            pieces += [
+                Piece("tag", "tag", tag),
+                Piece("tagging", "table", share.table, tuple(sorted(share.columns or ())), tag),
+            ]
+        for to in share.principals:
+            # Another account's administrator passes a grant on to that account's users.
+            grantable = to != own_account and ":iam:" not in to
+            pieces.append(Piece("grant", "database", config.namespace, (), to, "DESCRIBE", grantable))
+            if share.method == "tags":
+                pieces += [
+                    Piece("grant", "tag", tag, (), to, permission, grantable) for permission in _reading(share.columns)
+                ]
+            else:
+                readable.setdefault((share.table, to, grantable), []).append(share.columns)
+    for (table, to, grantable), lists in readable.items():
+        columns = [] if None in lists else sorted({column for listed in lists for column in listed or ()})
+        pieces += [
+            Piece("grant", "table", table, tuple(columns), to, permission, grantable)
+            for permission in _reading(columns)
+        ]
+    return list(dict.fromkeys(pieces))
+
+
+def _reading(columns: list[str] | None) -> list[str]:
+    # Lake Formation refuses DESCRIBE beside a SELECT on some columns, since it would show them all.
+    return ["SELECT"] if columns else ["SELECT", "DESCRIBE"]
+
+
+def overlapping(piece: Piece, state: set[Piece]) -> list[Piece]:
+    """The state's pieces that give some of this one. Lake Formation may list columns in any grouping."""
+    return [
+        found
+        for found in state
+        if found._replace(columns=piece.columns, grantable=piece.grantable) == piece
+        and (set(found.columns) & set(piece.columns) or not (found.columns or piece.columns))
+    ]
+
+
+def is_met(piece: Piece, state: set[Piece]) -> bool:
+    giving = [found for found in overlapping(piece, state) if found.grantable >= piece.grantable]
+    return bool(giving) and set(piece.columns) <= {column for found in giving for column in found.columns}

@@ -1,0 +1,138 @@
+"""Read and change Lake Formation's state, one `Piece` at a time."""
+
+import json
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+from lakehouse.aws.clients import AwsError, client, paged
+from lakehouse.aws.grants import TAG_VALUE, Piece
+from lakehouse.config import Config
+
+# Lake Formation does not say who made a grant, so ours are listed in a parameter of the Glue database.
+OWNED = "lakehouse.shares"
+DATABASE_FIELDS = ("Name", "Description", "LocationUri", "Parameters", "CreateTableDefaultPermissions")
+
+
+class LakeFormation:
+    def __init__(self, config: Config) -> None:
+        self._config = config
+        self._database = config.namespace
+        self._api = client(config, "lakeformation")
+        self._glue = client(config, "glue")
+
+    def location_of(self, table: str) -> str:
+        return str(
+            self._glue.get_table(DatabaseName=self._database, Name=table)["Table"]["StorageDescriptor"]["Location"]
+        )
+
+    def owned(self) -> list[Piece]:
+        parameters = self._glue.get_database(Name=self._database)["Database"].get("Parameters") or {}
+        pieces = (Piece(*fields) for fields in json.loads(parameters.get(OWNED, "[]")))
+        return [piece._replace(columns=tuple(piece.columns)) for piece in pieces]
+
+    def record_owned(self, pieces: Iterable[Piece]) -> None:
+        database = self._glue.get_database(Name=self._database)["Database"]
+        kept = {field: database[field] for field in DATABASE_FIELDS if database.get(field) is not None}
+        kept["Parameters"] = kept.get("Parameters", {}) | {OWNED: json.dumps(list(dict.fromkeys(pieces)))}
+        self._glue.update_database(Name=self._database, DatabaseInput=kept)
+
+    def state(self, tagged_tables: Iterable[str]) -> set[Piece]:
+        state = {
+            Piece("location", "location", r["ResourceArn"]) for r in paged(self._api.list_resources, "ResourceInfoList")
+        }
+        state |= {Piece("tag", "tag", tag["TagKey"]) for tag in paged(self._api.list_lf_tags, "LFTags")}
+        for entry in paged(self._api.list_permissions, "PrincipalResourcePermissions"):
+            state.update(self._grants(entry))
+        for table in tagged_tables:
+            state.update(self._taggings(table))
+        return state
+
+    def add(self, piece: Piece) -> None:
+        assert self._config.lake_formation
+        match piece.kind:
+            case "location":
+                role = self._config.lake_formation.location_role
+                access = {"RoleArn": role} if role else {"UseServiceLinkedRole": True}
+                self._api.register_resource(ResourceArn=piece.name, **access)
+            case "tag":
+                self._api.create_lf_tag(TagKey=piece.name, TagValues=[TAG_VALUE])
+            case "tagging":
+                self._tag(self._api.add_lf_tags_to_resource, piece)
+            case "grant":
+                self._api.grant_permissions(**self._grant(piece))
+
+    def remove(self, piece: Piece) -> None:
+        match piece.kind:
+            case "tag":
+                self._api.delete_lf_tag(TagKey=piece.name)
+            case "tagging":
+                self._tag(self._api.remove_lf_tags_from_resource, piece)
+            case "grant":
+                self._api.revoke_permissions(**self._grant(piece))
+
+    def _tag(self, call: Any, piece: Piece) -> None:
+        answer = call(Resource=self._resource(piece), LFTags=[{"TagKey": piece.to, "TagValues": [TAG_VALUE]}])
+        if answer.get("Failures"):  # these calls succeed even when they did nothing
+            raise AwsError(f"Changing the {piece} failed: {answer['Failures'][0].get('Error')}")
+
+    def _grant(self, piece: Piece) -> dict[str, Any]:
+        return {
+            "Principal": {"DataLakePrincipalIdentifier": piece.to},
+            "Resource": self._resource(piece),
+            "Permissions": [piece.permission],
+            "PermissionsWithGrantOption": [piece.permission] if piece.grantable else [],
+        }
+
+    def _resource(self, piece: Piece) -> dict[str, Any]:
+        table = {"DatabaseName": self._database, "Name": piece.name}
+        match piece.on:
+            case "location":
+                return {"DataLocation": {"ResourceArn": piece.name}}
+            case "database":
+                return {"Database": {"Name": piece.name}}
+            case "tag":
+                return {
+                    "LFTagPolicy": {
+                        "ResourceType": "TABLE",
+                        "Expression": [{"TagKey": piece.name, "TagValues": [TAG_VALUE]}],
+                    }
+                }
+        return {"TableWithColumns": table | {"ColumnNames": list(piece.columns)}} if piece.columns else {"Table": table}
+
+    def _grants(self, entry: Any) -> Iterator[Piece]:
+        resource = entry["Resource"]
+        table = resource.get("TableWithColumns") or resource.get("Table") or {}
+        expression = resource.get("LFTagPolicy", {}).get("Expression", [])
+        if table.get("DatabaseName") == self._database:
+            # A SELECT on the whole table is listed as one on a wildcard of columns.
+            name = "*" if "TableWildcard" in table else table["Name"]
+            piece = Piece("grant", "table", name, tuple(sorted(table.get("ColumnNames") or ())))
+        elif resource.get("Database", {}).get("Name") == self._database:
+            piece = Piece("grant", "database", self._database)
+        elif "DataLocation" in resource:
+            piece = Piece("grant", "location", resource["DataLocation"]["ResourceArn"])
+        elif len(expression) == 1 and resource["LFTagPolicy"]["ResourceType"] == "TABLE":
+            piece = Piece("grant", "tag", expression[0]["TagKey"])
+        else:
+            return
+        to, grantable = entry["Principal"]["DataLakePrincipalIdentifier"], entry.get("PermissionsWithGrantOption") or []
+        for permission in entry["Permissions"]:
+            yield piece._replace(to=to, permission=permission, grantable=permission in grantable)
+
+    def _taggings(self, table: str) -> Iterator[Piece]:
+        try:
+            columns = self._glue.get_table(DatabaseName=self._database, Name=table)["Table"]["StorageDescriptor"][
+                "Columns"
+            ]
+        except self._glue.exceptions.EntityNotFoundException:
+            return
+        whole = Piece("tagging", "table", table)
+        found = self._api.get_resource_lf_tags(Resource=self._resource(whole), ShowAssignedLFTags=True)
+        on_table = {tag["TagKey"] for tag in found.get("LFTagsOnTable") or []}
+        yield from (whole._replace(to=tag) for tag in on_table)
+        each = self._resource(whole._replace(columns=tuple(column["Name"] for column in columns)))
+        for column in (
+            self._api.get_resource_lf_tags(Resource=each, ShowAssignedLFTags=True).get("LFTagsOnColumns") or []
+        ):
+            tags = {tag["TagKey"] for tag in column["LFTags"]} - on_table
+            yield from (whole._replace(columns=(column["Name"],), to=tag) for tag in tags)

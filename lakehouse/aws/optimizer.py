@@ -1,0 +1,28 @@
+"""Hand a table's compaction to Glue's own table optimizer."""
+
+from lakehouse.aws.clients import AwsError, account_of, aws_errors, client
+from lakehouse.config import Config, Table
+
+
+def enable(config: Config, table: Table) -> None:
+    assert config.lake_formation
+    role = config.lake_formation.pipeline_role
+    glue = client(config, "glue")
+    which = {
+        "CatalogId": account_of(role),
+        "DatabaseName": config.namespace,
+        "TableName": table.name,
+        "Type": "compaction",
+    }
+    wanted = {"roleArn": role, "enabled": True}
+    try:
+        with aws_errors(f"Reading the optimizer of {table.name}"):
+            current = glue.get_table_optimizer(**which)["TableOptimizer"].get("configuration", {})
+    except AwsError as error:
+        if error.code != "EntityNotFoundException":
+            raise
+        current = None
+    if current is None or not wanted.items() <= current.items():
+        with aws_errors(f"Enabling the optimizer of {table.name}"):
+            change = glue.create_table_optimizer if current is None else glue.update_table_optimizer
+            change(**which, TableOptimizerConfiguration=wanted)

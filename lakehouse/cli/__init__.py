@@ -1,0 +1,56 @@
+"""The `lakehouse` command: parse, call, print. Commands import what they need, so that `--help` is instant."""
+
+import logging
+import os
+import sys
+import warnings
+
+import click
+
+from lakehouse.cli import looking, mending, projects, running, sharing
+from lakehouse.errors import ConfigError, LakehouseError
+from lakehouse.iceberg import failures
+
+FAILED, BAD_USAGE = 1, 2
+
+
+class Commands(click.Group):
+    def invoke(self, context: click.Context) -> object:
+        try:
+            return super().invoke(context)
+        except Exception as error:
+            expected = isinstance(error, LakehouseError | OSError) or failures.is_from_spark(error)
+            if not expected or isinstance(error, BrokenPipeError) or os.environ.get("LAKEHOUSE_DEBUG"):
+                raise
+            click.echo(f"Error: {failures.brief(error) if failures.is_from_spark(error) else error}", err=True)
+            context.exit(BAD_USAGE if isinstance(error, ConfigError) else FAILED)
+
+
+@click.group(cls=Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
+@click.option("--config", metavar="FILE", help="Default: $LAKEHOUSE_CONFIG, then ./lakehouse.yaml.")
+@click.version_option(package_name="lakehouse")
+@click.pass_context
+def lakehouse(context: click.Context, config: str | None) -> None:
+    """Keep Iceberg tables equal to a database's change files, and reports equal to the tables.
+
+    Exit status: 0 done, 1 failed, 2 bad usage or configuration, 3 done but rows were quarantined or a file is held.
+
+    Example: lakehouse demo
+    """
+    context.obj = config
+
+
+for module in (projects, running, looking, mending, sharing):
+    for command in module.COMMANDS:
+        lakehouse.add_command(command)
+
+
+def main() -> None:
+    os.environ.setdefault("DAGSTER_DISABLE_TELEMETRY", "1")
+    os.environ.setdefault("GRPC_VERBOSITY", "NONE")
+    warnings.simplefilter("ignore")
+    progress = logging.getLogger("lakehouse")
+    progress.addHandler(logging.StreamHandler(sys.stderr))
+    progress.setLevel(logging.INFO)
+    progress.propagate = False
+    lakehouse(prog_name="lakehouse")

@@ -1,0 +1,43 @@
+"""What several commands share: the project, the usual options, and asking before harm."""
+
+from __future__ import annotations
+
+import sys
+from typing import TYPE_CHECKING
+
+import click
+
+from lakehouse.errors import ConfigError
+
+if TYPE_CHECKING:
+    from lakehouse.config import Config
+    from lakehouse.iceberg.lake import Lake
+
+tables_argument = click.argument("tables", nargs=-1, metavar="[TABLE]...")
+yes_option = click.option("--yes", "-y", is_flag=True, help="Do not ask.")
+format_option = click.option("--format", "style", type=click.Choice(["table", "json", "csv"]), default="table")
+key_option = click.option("--key", multiple=True, help="A key value. Give it once for each key column, in order.")
+
+
+def load() -> Config:
+    from lakehouse.config import load_config
+
+    return load_config(click.get_current_context().obj)
+
+
+def open_lake() -> Lake:
+    from lakehouse.iceberg.lake import Lake
+
+    return Lake(load())
+
+
+def confirm(plan: list[str], yes: bool) -> None:
+    click.echo("\n".join(plan), err=True)
+    if yes:
+        return
+    try:
+        click.confirm("Go ahead?", abort=True, err=True)
+    except click.Abort:
+        if sys.stdin.isatty():
+            raise
+        raise ConfigError("Nothing was changed. Pass --yes to go ahead without being asked.") from None

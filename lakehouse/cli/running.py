@@ -1,0 +1,156 @@
+"""Commands that run the pipeline: sync, stream and dev."""
+
+from __future__ import annotations
+
+import os
+import signal
+import subprocess
+import sys
+import threading
+from collections.abc import Collection, Sequence
+from contextlib import nullcontext, suppress
+from typing import TYPE_CHECKING
+
+import click
+
+from lakehouse.cli.common import load, tables_argument
+from lakehouse.cli.output import printable
+
+if TYPE_CHECKING:
+    from lakehouse.config import Config, Table
+
+DEAD_RUN_SECONDS = 15
+
+
+def run_assets(config: Config, tables: Sequence[Table], only: Collection[str] | None = None) -> int:
+    """Materialize, say what happened, and return the exit status."""
+    from lakehouse.defs import local
+
+    outcome = local.sync(config, tables, only)
+    quarantined = 0
+    for table in tables:
+        log, merged = outcome.materialized.get(table.raw_log), outcome.materialized.get(table.name)
+        bad = outcome.materialized.get(table.quarantine, {}).get("rows_inserted", 0)
+        quarantined += bad
+        if log and merged:
+            counts = ", ".join(
+                f"{merged[f'rows_{verb}']} {verb}" for verb in ("inserted", "updated", "deleted", "superseded")
+            )
+            trouble = f"; {bad} quarantined, {log['files_held']} files held" if bad or log["files_held"] else ""
+            click.echo(f"{table.name}: {log['files_taken']} files taken; {counts}{trouble}")
+    for check in outcome.failed_checks:
+        click.echo(f"Check failed: {printable(check)}", err=True)
+    for error in dict.fromkeys(outcome.errors):
+        click.echo(f"Error: {error}", err=True)
+    if not outcome.succeeded:
+        return 2 if outcome.is_misconfigured else 1
+    return 3 if quarantined or any(facts.get("files_held") for facts in outcome.materialized.values()) else 0
+
+
+@click.command()
+@tables_argument
+def sync(tables: tuple[str, ...]) -> None:
+    """Take new files, merge them, check the tables and refresh the reports.
+
+    Example: lakehouse sync products
+    """
+    config = load()
+    sys.exit(run_assets(config, config.select(tables)))
+
+
+@click.command()
+@tables_argument
+@click.option("--trigger", type=click.FloatRange(0.1), default=20, show_default=True, help="Seconds between batches.")
+@click.option("--checkpoint", metavar="DIR", help="Default: under .lakehouse. Losing it loses nothing.")
+def stream(tables: tuple[str, ...], trigger: float, checkpoint: str | None) -> None:
+    """Merge continuously. Ctrl-C finishes the batch under way, then stops.
+
+    Example: lakehouse stream products --trigger 5
+    """
+    from lakehouse.defs import local, sensors
+    from lakehouse.errors import LakehouseError
+    from lakehouse.iceberg.lake import Lake
+    from lakehouse.iceberg.session import own_session
+    from lakehouse.pipeline import streaming
+    from lakehouse.sources.listing import Landing
+
+    config = load()
+    chosen = config.select(tables)
+    local.open_instance(config).dispose()  # so that each batch is recorded as a run
+    stopping, busy = threading.Event(), threading.Lock()
+
+    def has_work(table: Table) -> bool:
+        try:
+            return bool(sensors.waiting_work(Lake(config), table, Landing(config, table.source)))
+        except LakehouseError as error:  # the other tables go on, and the next trigger tries again
+            click.echo(f"Error: {error}", err=True)
+            return False
+
+    def batch() -> None:
+        with busy:
+            if not stopping.is_set() and (due := list(filter(has_work, chosen))):
+                run_assets(config, due)
+
+    def stop(*_: object) -> None:
+        stopping.set()
+        signal.signal(signal.SIGINT, signal.SIG_DFL)  # a second Ctrl-C does not wait
+
+    folder = os.path.abspath(checkpoint or config.state_folder / "checkpoints" / ("-".join(sorted(tables)) or "all"))
+    query = streaming.every_trigger(own_session(config), batch, folder, trigger)
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, stop)
+    click.echo(f"Streaming every {trigger:g} s. Press Ctrl-C to stop.", err=True)
+    while not stopping.is_set() and not query.awaitTermination(1):
+        pass
+    with busy:
+        query.stop()
+
+
+@click.command()
+@click.option("--port", default=3000, show_default=True)
+@click.option("--warm/--no-warm", default=True, help="Keep a Spark Connect server for runs and commands.")
+def dev(port: int, warm: bool) -> None:
+    """Open the Dagster UI on loopback, with sensors and schedules on.
+
+    Example: lakehouse dev --port 3000
+    """
+    from lakehouse.defs import local
+    from lakehouse.iceberg import jars, java, server
+
+    config = load()
+    warm = warm and "spark.remote" not in config.spark
+    if "spark.remote" not in config.spark:
+        java.find_java()
+        jars.resolve(jars.coordinates(config))
+    environment = os.environ | {"LAKEHOUSE_CONFIG": str(config.file), "DAGSTER_HOME": str(local.home(config))}
+    command = [
+        sys.executable,
+        "-m",
+        "dagster",
+        "dev",
+        "-m",
+        "lakehouse.definitions",
+        "-h",
+        "127.0.0.1",
+        "-p",
+        str(port),
+    ]
+    with (
+        local.open_instance(config) as instance,
+        server.kept_warm(config) if warm else nullcontext(),
+        subprocess.Popen(
+            [*command, "--log-level", "warning"], env=environment, stdout=sys.stderr, cwd=config.file.parent
+        ) as ui,
+    ):
+        click.echo(f"Dagster is starting at http://127.0.0.1:{port}. Press Ctrl-C to stop.", err=True)
+        for number in (signal.SIGINT, signal.SIGTERM):
+            signal.signal(number, lambda *_: ui.terminate())
+        while ui.poll() is None:
+            if "DAGSTER_HOME" not in os.environ:  # a shared instance has runs on other machines
+                local.fail_dead_runs(instance)
+            with suppress(subprocess.TimeoutExpired):
+                ui.wait(DEAD_RUN_SECONDS)
+    sys.exit(max(0, ui.returncode))
+
+
+COMMANDS = [sync, stream, dev]

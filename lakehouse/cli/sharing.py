@@ -1,0 +1,76 @@
+"""The `share` commands."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+import click
+
+from lakehouse.cli.common import confirm, load, yes_option
+
+if TYPE_CHECKING:
+    from lakehouse.aws.sharing import Plan
+
+
+@click.group()
+def share() -> None:
+    """Share tables through Lake Formation.
+
+    Example: lakehouse share plan
+    """
+
+
+@share.command()
+def plan() -> None:
+    """Show how Lake Formation differs from `shares:`.
+
+    Example: lakehouse share plan
+    """
+    from lakehouse.aws import sharing
+
+    click.echo("\n".join(_lines(sharing.plan(load()))))
+
+
+@share.command()
+@yes_option
+def apply(yes: bool) -> None:
+    """Make Lake Formation follow `shares:`. Grants that others made are left alone.
+
+    Example: lakehouse share apply --yes
+    """
+    from lakehouse.aws import sharing
+
+    config = load()
+    planned = sharing.plan(config)
+    confirm(_lines(planned), yes or not planned.changes)
+    sharing.apply(config, planned)
+    click.echo(f"{len(planned.changes)} changes made")
+
+
+@share.command()
+@click.option("--from", "producer", required=True, metavar="ACCOUNT", help="The id of the account that shares.")
+@click.option("--database", default="lakehouse", show_default=True, help="Its namespace.")
+@click.option("--link", help="The name to give it in this account. Default: DATABASE_shared.")
+@click.pass_obj
+def accept(path: str | None, producer: str, database: str, link: str | None) -> None:
+    """As the consumer, accept the invitation and create a resource link. No lakehouse.yaml is needed.
+
+    Example: lakehouse share accept --from 111122223333
+    """
+    from lakehouse.aws import consumer
+    from lakehouse.config import Config
+
+    done = consumer.accept(
+        load() if path else Config.model_validate({}), producer, database, link or f"{database}_shared"
+    )
+    click.echo("\n".join(done) or "Nothing to do.")
+
+
+def _lines(planned: Plan) -> list[str]:
+    return [
+        *(planned.changes or ["No changes."]),
+        *(f"! not ours, and wider than its share: {piece}" for piece in planned.wider),
+    ]
+
+
+COMMANDS = [share]

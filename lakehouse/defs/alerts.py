@@ -1,0 +1,48 @@
+"""Tell a webhook when a run fails, or a check newly does."""
+
+import json
+import urllib.request
+
+import dagster as dg
+
+from lakehouse.config.base import with_environment
+from lakehouse.defs.outcome import failure_message
+
+TIMEOUT_SECONDS = 10
+
+
+def alert_sensors(webhook: str) -> list[dg.SensorDefinition]:
+    def alert(context: dg.RunStatusSensorContext) -> None:
+        run = context.dagster_run
+        if problems := _problems(context.instance, run):
+            message = {
+                "text": "\n".join([f"Lakehouse, {run.job_name}:", *problems]),
+                "job": run.job_name,
+                "run_id": run.run_id,
+            }
+            headers = {"Content-Type": "application/json"}
+            request = urllib.request.Request(with_environment(webhook), json.dumps(message).encode(), headers)
+            urllib.request.urlopen(request, timeout=TIMEOUT_SECONDS).close()
+
+    return [
+        dg.run_status_sensor(status, name=name, default_status=dg.DefaultSensorStatus.RUNNING)(alert)
+        for name, status in (
+            ("lakehouse_failure_alert", dg.DagsterRunStatus.FAILURE),
+            ("lakehouse_check_alert", dg.DagsterRunStatus.SUCCESS),  # a held file fails a check, and not the run
+        )
+    ]
+
+
+def _problems(instance: dg.DagsterInstance, run: dg.DagsterRun) -> list[str]:
+    problems = []
+    kinds = {dg.DagsterEventType.STEP_FAILURE, dg.DagsterEventType.ASSET_CHECK_EVALUATION}
+    for entry in instance.all_logs(run.run_id, of_type=kinds):
+        event = entry.get_dagster_event()
+        if event.is_step_failure:
+            problems.append(failure_message(event) or f"{event.step_key} was stopped by a check.")
+        elif not (check := event.asset_check_evaluation_data).passed:
+            history = instance.event_log_storage.get_asset_check_execution_history(check.asset_check_key, limit=20)
+            before = next((r.evaluation for r in history if r.run_id != run.run_id and r.evaluation), None)
+            if getattr(before, "description", None) != check.description:
+                problems.append(f"{check.asset_key.to_user_string()}, {check.check_name}: {check.description}")
+    return problems or (["The run failed before any step did."] if run.is_failure else [])

@@ -1,0 +1,25 @@
+telemetry:
+  enabled: false
+
+concurrency:
+  runs:
+    max_concurrent_runs: 4
+  pools:
+    # One run at a time writes a table. Held by runs, a slot cannot outlive its run.
+    default_limit: 1
+    granularity: run
+
+run_coordinator:
+  module: dagster.core.run_coordinator
+  class: QueuedRunCoordinator
+  config:
+    dequeue_interval_seconds: 1
+
+run_monitoring:
+  enabled: true
+  max_runtime_seconds: 43200
+
+retention:
+  sensor:
+    purge_after_days:
+      skipped: 1

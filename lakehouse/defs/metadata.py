@@ -1,0 +1,88 @@
+"""What the UI shows about an asset. Data goes into tables and escaped SVG, never into Markdown."""
+
+import base64
+from collections.abc import Mapping, Sequence
+from html import escape
+from typing import Any
+
+import dagster as dg
+
+from lakehouse.config import Config
+from lakehouse.iceberg import sql
+from lakehouse.iceberg.lake import Lake
+from lakehouse.iceberg.snapshots import StoredTable
+
+PREVIEW_ROWS, PREVIEW_CHARACTERS = 10, 200
+REPORT_ROWS = 50
+Rows = Sequence[Mapping[str, str | None]]
+
+
+def declared(
+    config: Config, name: str, columns: Mapping[str, str], sources: Mapping[str, list[tuple[str, str]]]
+) -> dict[str, Any]:
+    """What is known before any run: the table's name, its columns, and where each comes from."""
+    lineage = {
+        column: [dg.TableColumnDep(dg.AssetKey(asset), origin) for asset, origin in origins]
+        for column, origins in sources.items()
+    }
+    return {
+        "dagster/table_name": f"{config.catalog.name}.{config.namespace}.{name}",
+        "dagster/column_schema": _schema(columns),
+        "dagster/column_lineage": dg.TableColumnLineage(lineage),
+    }
+
+
+def materialized(stored: StoredTable, rows: int | None, **more: Any) -> dg.MaterializeResult[None]:
+    facts = {
+        "snapshot_id": str(stored.current_id or ""),  # as text: JavaScript would round it
+        "dagster/column_schema": _schema(stored.columns),
+        "dagster/row_count": rows,
+        "data_files": stored.total("data-files"),
+        "delete_files": stored.total("delete-files"),
+        **more,
+    }
+    return dg.MaterializeResult(
+        asset_key=stored.name,
+        metadata={key: value for key, value in facts.items() if value is not None},
+        data_version=dg.DataVersion(str(stored.current_id)),
+    )
+
+
+def first_rows(lake: Lake, stored: StoredTable, limit: int = PREVIEW_ROWS) -> Rows:
+    shown = (f"left(string({sql.name(c)}), {PREVIEW_CHARACTERS}) AS {sql.name(c)}" for c in stored.columns)
+    query = f"SELECT {', '.join(shown)} FROM {lake.id(stored.name)} LIMIT {limit}"
+    return [row.asDict() for row in lake.spark.sql(query).collect()]
+
+
+def preview(stored: StoredTable, rows: Rows) -> dg.TableMetadataValue:
+    return dg.MetadataValue.table(
+        [dg.TableRecord(dict(row)) for row in rows], _schema(dict.fromkeys(stored.columns, "string"))
+    )
+
+
+def chart(rows: Rows, labels: Sequence[str], measure: str) -> dg.MarkdownMetadataValue | None:
+    """A bar for each row, if the measure is a number."""
+    try:
+        bars = [(" / ".join(str(row[label]) for label in labels), float(row[measure] or 0)) for row in rows]
+    except ValueError:
+        return None
+    bars = sorted((bar for bar in bars if abs(bar[1]) < float("inf")), key=lambda bar: -bar[1])
+    longest = max((abs(value) for _, value in bars), default=0) or 1
+    shapes = [f'<text x="10" y="20" font-weight="bold">{escape(measure)}</text>']
+    for index, (label, value) in enumerate(bars):
+        top, width = 32 + 26 * index, round(360 * abs(value) / longest)
+        printable = "".join(filter(str.isprintable, label))[:24]
+        shapes.append(
+            f'<text x="190" y="{top + 15}" text-anchor="end">{escape(printable)}</text>'
+            f'<rect x="200" y="{top}" width="{width}" height="20" fill="#4f43dd"/>'
+            f'<text x="{206 + width}" y="{top + 15}">{value:,.10g}</text>'
+        )
+    svg = (
+        f'<svg xmlns="http://www.w3.org/2000/svg" width="680" height="{40 + 26 * len(bars)}" font-family="sans-serif" '
+        f'font-size="13"><rect width="100%" height="100%" fill="white"/>{"".join(shapes)}</svg>'
+    )
+    return dg.MetadataValue.md(f"![chart](data:image/svg+xml;base64,{base64.b64encode(svg.encode()).decode()})")
+
+
+def _schema(columns: Mapping[str, str]) -> dg.TableSchema:
+    return dg.TableSchema([dg.TableColumn(name, kind) for name, kind in columns.items()])

@@ -1,0 +1,69 @@
+"""The sensor that wakes a table's sync. It never starts Spark, and the run itself decides what is new."""
+
+import hashlib
+import time
+from typing import Any
+
+import dagster as dg
+from pydantic import BaseModel
+
+from lakehouse.config import Config, Table
+from lakehouse.defs.resources import landing_of, resource_keys, spark_of
+from lakehouse.iceberg import catalog
+from lakehouse.iceberg.lake import Lake
+from lakehouse.pipeline import status
+from lakehouse.sources.listing import Landing
+
+FIRST_WAIT_SECONDS, MAX_WAIT_SECONDS = 30, 900
+Status = dg.DagsterRunStatus
+UNFINISHED = [Status.NOT_STARTED, Status.QUEUED, Status.STARTING, Status.STARTED, Status.CANCELING]
+
+
+class Asked(BaseModel):
+    """The sensor's cursor: only what paces it. Losing it loses nothing."""
+
+    work: str = ""
+    times: int = 0
+    at: float = 0
+
+
+def table_sensor(config: Config, table: Table, job: Any) -> dg.SensorDefinition:
+    @dg.sensor(
+        name=f"{table.name}_sensor",
+        job=job,
+        minimum_interval_seconds=config.automation.sensor_seconds,
+        default_status=dg.DefaultSensorStatus.RUNNING,
+        required_resource_keys=resource_keys(config),
+        description="Requests one sync for whatever is new: landed files, or someone else's write to the table.",
+    )
+    def sensor(context: dg.SensorEvaluationContext) -> dg.RunRequest | dg.SkipReason:
+        if context.instance.get_run_records(dg.RunsFilter(job_name=job.name, statuses=UNFINISHED), limit=1):
+            return dg.SkipReason("A sync is under way.")
+        work = waiting_work(spark_of(context).lake, table, landing_of(context, table))
+        if not work:
+            return dg.SkipReason("Nothing is new.")
+        asked = Asked.model_validate_json(context.cursor or "{}")
+        asked = asked if asked.work == work else Asked(work=work)
+        if asked.times:
+            last = context.instance.get_run_records(dg.RunsFilter(job_name=job.name), limit=1)
+            if last and last[0].dagster_run.is_success and not catalog.reads_without_spark(config):
+                return dg.SkipReason("Nothing is new.")
+            ended = max(asked.at, (last[0].end_time or 0) if last else 0)
+            wait = ended + min(FIRST_WAIT_SECONDS * 2 ** (asked.times - 1), MAX_WAIT_SECONDS) - time.time()
+            if wait > 0:
+                return dg.SkipReason(f"The last sync left this work undone. Asking again in {wait:.0f} s.")
+        context.update_cursor(Asked(work=work, times=asked.times + 1, at=time.time()).model_dump_json())
+        return dg.RunRequest(run_key=f"{work}-{time.time_ns()}")
+
+    return sensor
+
+
+def waiting_work(lake: Lake, table: Table, landing: Landing) -> str | None:
+    """A fingerprint of what a sync would do, or None. Where only Spark reads the catalog, it is of the whole listing."""
+    if catalog.reads_without_spark(lake.config):
+        files, behind = status.intake(lake, table, landing).pending, status.behind(lake, table)
+        behind += [str(lake.table(table.name).current_id)] if behind else []
+    else:
+        files, behind = landing.files(), []
+    work = sorted((file.path, file.stamp) for file in landing.settled(files, wait=False))
+    return hashlib.sha256(repr((work, behind)).encode()).hexdigest()[:16] if work or behind else None

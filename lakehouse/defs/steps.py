@@ -1,0 +1,55 @@
+"""How every asset here is declared, so that each can be read as its few lines of the story."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import dagster as dg
+
+from lakehouse.config import Config
+from lakehouse.defs.resources import resource_keys, spark_of
+from lakehouse.errors import LakehouseError
+from lakehouse.iceberg.lake import Lake
+
+KINDS = {"spark", "iceberg"}
+Events = Iterator[Any]
+Body = Callable[[dg.AssetExecutionContext, Lake], Events]
+
+
+def step(
+    config: Config, specs: Sequence[dg.AssetSpec], checks: Sequence[dg.AssetCheckSpec] = (), **options: Any
+) -> Callable[[Body], dg.AssetsDefinition]:
+    """An asset with its checks in one step. Run without the asset, the checks are a full audit."""
+
+    def declare(body: Body) -> dg.AssetsDefinition:
+        @dg.multi_asset(
+            name=specs[0].key.to_python_identifier(),
+            specs=specs,
+            check_specs=checks,
+            can_subset=True,
+            required_resource_keys=resource_keys(config),
+            **options,
+        )
+        def assets(context: dg.AssetExecutionContext) -> Events:
+            with plain_failures():
+                for event in body(context, spark_of(context).lake):
+                    if not isinstance(event, dg.MaterializeResult) or event.asset_key in context.selected_asset_keys:
+                        yield event
+
+        return assets
+
+    return declare
+
+
+def pool(table: str) -> str:
+    """One pool per table keeps our own writers from fighting. Correctness never depends on it."""
+    return f"lakehouse_{table}"
+
+
+@contextmanager
+def plain_failures() -> Iterator[None]:
+    """Our errors say what to do, so the UI shows their message and no traceback."""
+    try:
+        yield
+    except LakehouseError as error:
+        raise dg.Failure(str(error), metadata={"error": type(error).__name__}) from None

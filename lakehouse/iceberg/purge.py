@@ -1,0 +1,76 @@
+"""Physically remove what a table no longer shows: deleted rows, old snapshots, old metadata and stray files."""
+
+import os
+from collections.abc import Callable
+from datetime import UTC, datetime
+from typing import Any
+
+from lakehouse.iceberg import maintenance, sql, writes
+from lakehouse.iceberg.lake import Lake
+from lakehouse.iceberg.retry import retrying
+from lakehouse.iceberg.snapshots import StoredTable
+
+
+def purge(lake: Lake, table: str, facts: dict[str, object], holds_values: Callable[[Any], bool]) -> None:
+    """Leave one snapshot, whose files hold live rows alone.
+
+    A data file that no snapshot refers to may belong to a write in flight, so it goes only if `holds_values`, given
+    its rows as an Arrow batch, says so.
+    """
+    started = datetime.now(UTC)
+    stored = lake.table(table)
+    for kind in ("tag", "branch"):
+        for name in stored.refs(kind):
+            writes.drop_ref(lake, table, kind, name)
+    if stored.current:
+        _merge_manifests(lake, table, False)  # so that rewrite_manifests, which skips a lone manifest, always runs
+        try:
+            if stored.total("delete-files"):
+                maintenance.rewrite_files(lake, table, maintenance.EVERY_FILE_WITH_DELETES)
+                maintenance.rewrite_deletes(lake, table)
+            maintenance.rewrite_manifests(lake, table)  # entries of deleted files keep each column's bounds
+            retrying(lake, table, lambda: writes.stamp(lake, table, facts))
+        finally:
+            _merge_manifests(lake, table, True)
+    maintenance.expire_snapshots(lake, table, datetime.now(UTC))
+    _remove_strays(lake.table(table), started, holds_values)
+
+
+def _merge_manifests(lake: Lake, table: str, enabled: bool) -> None:
+    setting = f"'commit.manifest-merge.enabled' = {sql.text(str(enabled).lower())}"
+    lake.spark.sql(f"ALTER TABLE {lake.id(table)} SET TBLPROPERTIES ({setting})")
+
+
+def _remove_strays(stored: StoredTable, started: datetime, holds_values: Callable[[Any], bool]) -> None:
+    from pyarrow import ArrowException, fs, parquet
+
+    io: Any = stored.iceberg.io
+
+    def path_of(location: str) -> str:
+        return str(io.parse_location(location, io.properties)[2])
+
+    referenced = set()
+    for snapshot in stored.iceberg.snapshots():
+        referenced.add(path_of(snapshot.manifest_list))
+        for manifest in snapshot.manifests(io):
+            referenced.add(path_of(manifest.manifest_path))
+            referenced.update(path_of(entry.data_file.file_path) for entry in manifest.fetch_manifest_entry(io))
+
+    def must_go(file: Any) -> bool:
+        if file.extension != "parquet":
+            return file.extension == "avro" and bool(file.mtime < started)
+        try:
+            with files.open_input_file(file.path) as stream:
+                return any(map(holds_values, parquet.ParquetFile(stream).iter_batches()))
+        except (ArrowException, OSError):  # half written
+            return bool(file.mtime < started)
+
+    scheme, host, root = io.parse_location(stored.iceberg.location(), io.properties)
+    files = io.fs_by_scheme(scheme, host)
+    for file in files.get_file_info(fs.FileSelector(root, recursive=True)):
+        if file.is_file and file.path not in referenced and must_go(file):
+            files.delete_file(file.path)
+    if scheme == "file":  # a partition's folder is named after a value
+        for folder, _, _ in os.walk(os.path.join(root, "data"), topdown=False):
+            if all(name.endswith(".crc") for name in os.listdir(folder)):
+                files.delete_dir(folder)

@@ -1,0 +1,146 @@
+"""Write to a table, in one commit, what takes it from one set of the raw log's batches to another.
+
+Winners are always decided from the raw log, never from the table's rows. So a late file, a delete or a repeated run
+cannot take a key backwards, and the table needs no bookkeeping columns.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from lakehouse.config import Table
+from lakehouse.config.types import spark_type
+from lakehouse.iceberg import narrowing, sql, writes
+from lakehouse.iceberg.lake import Lake
+from lakehouse.iceberg.snapshots import Snapshot, StoredTable
+from lakehouse.pipeline import ordering, versions
+from lakehouse.pipeline.progress import Batches, Progress
+from lakehouse.sources.layout import Shape
+
+if TYPE_CHECKING:
+    from pyspark.sql import DataFrame
+
+MAX_BROADCAST_KEYS = 1_000_000
+
+
+@dataclass(frozen=True)
+class Step:
+    shape: Shape
+    base: StoredTable
+    done: Progress
+    goal: Progress
+    starts_over: bool
+    """Whether the table's present rows have no part in the result."""
+
+    @property
+    def new(self) -> Batches:
+        return self.goal.live - self.done.live
+
+    def facts(self, action: str) -> dict[str, object]:
+        return {"action": action, "progress": self.goal, "previous": self.done, "base": self.base.current_id or ""}
+
+
+def apply(lake: Lake, step: Step, branch: str | None = None) -> Snapshot:
+    table = step.shape.table
+    log = lake.read(table.raw_log)
+    if step.starts_over:
+        return _rebuild(lake, step, log.where(step.goal.live.sql), branch)
+    sequence = ordering.sequence(table)
+    batch = (
+        log.where(step.new.sql)
+        .selectExpr(
+            "count(*) AS changes",
+            f"count({sequence}) AS sequenced",
+            f"string(min({sequence})) AS first_sequence",
+            "min(_cdc_name) AS first_name",
+            "bool_or(_cdc_load) AS has_load",
+            "bool_or(_cdc_op = 'T') AS truncates",
+        )
+        .collect()[0]
+    )
+    if batch.truncates:
+        return _rebuild(lake, step, log.where(step.goal.live.sql), branch)
+    keys = keys_of(log, table, step.new)
+    keys = keys.hint("broadcast") if batch.changes <= MAX_BROADCAST_KEYS else keys
+    rivals = log.where(f"{step.goal.live.sql} AND {_could_win(step.shape, batch)}")
+    return _merge(lake, step, versions.winners(rivals, step.shape, keys), batch.changes, branch)
+
+
+def keys_of(log: DataFrame, table: Table, batches: Batches) -> DataFrame:
+    return ordering.per_key(log.where(batches.sql), table).selectExpr(*map(sql.name, table.key))
+
+
+def _could_win(shape: Shape, batch: Any) -> str:
+    """The log rows that can matter against this batch. Iceberg skips the files that hold none."""
+    table = shape.table
+    if batch.has_load or versions.omissions(shape):
+        return "true"
+    sequence = ordering.sequence(table)
+    if batch.sequenced == batch.changes and batch.changes:
+        kind = spark_type(shape.columns[table.sequence_by]) if table.sequence_by else "string"
+        if kind not in ("binary", "float", "double"):
+            first = f"CAST({sql.text(batch.first_sequence)} AS {kind})"
+            return f"_cdc_load = false AND ({sequence} >= {first} OR {sequence} IS NULL)"
+    if not batch.sequenced and not table.sequence_by:
+        return f"_cdc_load = false AND (_cdc_name >= {sql.text(batch.first_name)} OR {sequence} IS NOT NULL)"
+    return "_cdc_load = false"
+
+
+def _merge(lake: Lake, step: Step, winners: DataFrame, changes: int, branch: str | None) -> Snapshot:
+    shape, base, key = step.shape, step.base, step.shape.table.key
+    flags = {column: versions.unknown_flag(shape, column) for column in versions.omissions(shape)}
+    stored_types = {name.lower(): spark_type(kind) for name, kind in base.columns.items()}
+    source = winners.selectExpr(
+        *(f"CAST({sql.name(c)} AS {stored_types[c.lower()]}) AS {sql.name(c)}" for c in shape.table_columns),
+        *flags.values(),
+        "_cdc_delete",
+        f"{step.new.sql} AS _cdc_new",
+        "_cdc_moved AND _cdc_op = 'D' AS _cdc_half",
+    ).localCheckpoint(eager=False)
+    figures = source.selectExpr(
+        *narrowing.range_aggregates(base, key),
+        "count_if(_cdc_new AND NOT _cdc_half) AS won",
+        "count_if(NOT _cdc_delete) AS upserts",
+        "count_if(NOT _cdc_new AND NOT _cdc_delete) AS standing",
+    ).collect()[0]
+
+    values = {sql.name(column): f"s.{sql.name(column)}" for column in shape.table_columns}
+    updates = values | {sql.name(c): f"IF(s.{flag}, t.{sql.name(c)}, s.{sql.name(c)})" for c, flag in flags.items()}
+    # Where an earlier change still wins, the row is rewritten only if someone else has edited it. Comparing reads
+    # every column of the target, so it is left out when there is no such key.
+    differs = sql.any_of(f"NOT t.{column} <=> {value}" for column, value in updates.items())
+    clauses = [
+        "WHEN MATCHED AND s._cdc_delete THEN DELETE",
+        f"WHEN MATCHED {f'AND (s._cdc_new OR {differs})' if figures.standing else ''} "
+        f"THEN UPDATE SET {', '.join(f't.{column} = {value}' for column, value in updates.items())}",
+        f"WHEN NOT MATCHED AND NOT s._cdc_delete THEN INSERT ({', '.join(values)}) VALUES ({', '.join(values.values())})",
+    ]
+    counts = {"superseded": changes - figures.won, "upserts": figures.upserts, "standing": figures.standing}
+    on = narrowing.conditions(base, key, source, figures.asDict())
+    return writes.merge(lake, base, source, on, clauses, step.facts("merge") | counts, branch)
+
+
+def _rebuild(lake: Lake, step: Step, log: DataFrame, branch: str | None) -> Snapshot:
+    """Write the table afresh, without a join. A plain full load is not even sorted by key."""
+    shape, base, table = step.shape, step.base, step.shape.table
+    changes, keys, plain = log.selectExpr(
+        "count_if(_cdc_op != 'T')",
+        f"count(DISTINCT {sql.names(table.key)})",
+        "bool_and(_cdc_op = 'I' AND _cdc_unchanged IS NULL)",
+    ).collect()[0]
+    rows = log if plain and changes == keys else versions.winners(log, shape).where("NOT _cdc_delete")
+    counts = {
+        "superseded": changes - keys,
+        "upserts": keys,
+        "replaced": lake.read(table.name, base.current_id).count() if base.total("records") else 0,
+    }
+    return writes.replace(lake, base, as_table_rows(rows, shape, base), step.facts("load") | counts, branch=branch)
+
+
+def as_table_rows(rows: DataFrame, shape: Shape, stored: StoredTable) -> DataFrame:
+    """An adopted table may have columns that the source lacks."""
+    ours = {column.lower() for column in shape.table_columns}
+    return rows.selectExpr(
+        *(f"{sql.name(c) if c.lower() in ours else 'NULL'} AS {sql.name(c)}" for c in stored.columns)
+    )

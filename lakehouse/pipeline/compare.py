@@ -1,0 +1,48 @@
+"""The differences between the rows there should be and the rows there are."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING
+
+from lakehouse.iceberg import sql
+
+if TYPE_CHECKING:
+    from pyspark.sql import DataFrame
+
+
+def differences(
+    expected: DataFrame,
+    actual: DataFrame,
+    key: Sequence[str],
+    columns: Sequence[str],
+    tolerance: float = 0,
+    excused: Mapping[str, str] | None = None,
+) -> DataFrame:
+    """Each key that is `missing`, `extra`, `repeated` or `different`, with both rows as JSON.
+
+    `tolerance` is relative, for floating-point columns. `excused` names, per column, a flag of `expected` that says
+    its value is not known.
+    """
+    from pyspark.sql.functions import expr
+
+    row = f"to_json(struct({sql.names([*key, *columns])}), map('ignoreNullFields', 'false'))"
+    partition = f"PARTITION BY {sql.names(key)}" if key else "PARTITION BY 0"
+    left = expected.selectExpr("*", "true AS _cdc_there", f"{row} AS _cdc_row").alias("e")
+    right = actual.selectExpr("*", f"count(*) OVER ({partition}) AS _cdc_copies", f"{row} AS _cdc_row").alias("a")
+    floats = {name for name, kind in expected.dtypes if kind in ("float", "double")} if tolerance else set()
+
+    def same(column: str) -> str:
+        e, a = f"e.{sql.name(column)}", f"a.{sql.name(column)}"
+        close = [f"coalesce(abs({e} - {a}) <= {tolerance} * greatest(abs({e}), 1), false)"] if column in floats else []
+        flag = [f"e.{excused[column]}"] if excused and column in excused else []
+        return sql.any_of([f"{e} <=> {a}", *close, *flag])
+
+    joined = left.join(right, expr(sql.all_of(f"e.{sql.name(c)} <=> a.{sql.name(c)}" for c in key)), "full")
+    return joined.selectExpr(
+        *(f"coalesce(e.{sql.name(c)}, a.{sql.name(c)}) AS {sql.name(c)}" for c in key),
+        "CASE WHEN a._cdc_copies IS NULL THEN 'missing' WHEN e._cdc_there IS NULL THEN 'extra' "
+        f"WHEN a._cdc_copies > 1 THEN 'repeated' WHEN NOT {sql.all_of(map(same, columns))} THEN 'different' END AS _cdc_kind",
+        "e._cdc_row AS _cdc_expected",
+        "a._cdc_row AS _cdc_actual",
+    ).where("_cdc_kind IS NOT NULL")

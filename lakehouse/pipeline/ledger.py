@@ -1,0 +1,149 @@
+"""Which files the raw log has taken, and which are held.
+
+The raw log is the truth: each row names its file, digest and batch. The ledger is a quick way to it without Spark.
+A batch's entries ride in its snapshot's summary, and move to the `<table>_files` index from time to time. If snapshots
+expire before that, `recover` finds the entries again in the log's rows.
+"""
+
+import json
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+from lakehouse.config import Table
+from lakehouse.iceberg import sql, writes
+from lakehouse.iceberg.lake import Lake
+from lakehouse.iceberg.retry import retrying
+from lakehouse.iceberg.snapshots import Snapshot, StoredTable
+from lakehouse.pipeline.schema import INDEX_COLUMNS
+from lakehouse.sources.listing import LandedFile
+
+MAX_ENTRIES_IN_SUMMARY = 50
+MAX_UNINDEXED = 100
+
+
+class Entry(NamedTuple):
+    file: str
+    stamp: str
+    digest: str
+    batch: int = 0
+    """The batch that holds its rows; 0 if it brought none."""
+    generation: int = 0
+    """The batch of the latest reload; 0 before the first."""
+    held_because: str | None = None
+
+
+@dataclass(frozen=True)
+class Ledger:
+    log: StoredTable
+    indexed: Sequence[Entry]
+    unindexed: Sequence[Entry]
+    is_complete: bool
+
+    @property
+    def entries(self) -> list[Entry]:
+        return [*self.indexed, *self.unindexed]
+
+    @cached_property
+    def last_batch(self) -> int:
+        return max((entry.batch for entry in self.entries), default=0)
+
+    @cached_property
+    def generation(self) -> int:
+        return max((entry.generation for entry in self.entries), default=0)
+
+    @cached_property
+    def taken(self) -> dict[str, list[Entry]]:
+        """This generation's files. One has several entries once it has been touched or replayed."""
+        taken: dict[str, list[Entry]] = {}
+        for entry in self.entries:
+            if entry.generation == self.generation and not entry.held_because:
+                taken.setdefault(entry.file, []).append(entry)
+        return taken
+
+    @cached_property
+    def _reasons(self) -> dict[tuple[str, str], str]:
+        return {(entry.file, entry.stamp): entry.held_because for entry in self.entries if entry.held_because}
+
+    def has_content(self, path: str, digest: str) -> bool:
+        return any(entry.digest == digest for entry in self.taken.get(path, ()))
+
+    def pending(self, files: Iterable[LandedFile]) -> list[LandedFile]:
+        return [file for file in self._untaken(files) if (file.path, file.stamp) not in self._reasons]
+
+    def held(self, files: Iterable[LandedFile]) -> dict[str, str]:
+        """The reason for each of these files that is held."""
+        return {f.path: reason for f in self._untaken(files) if (reason := self._reasons.get((f.path, f.stamp)))}
+
+    def _untaken(self, files: Iterable[LandedFile]) -> list[LandedFile]:
+        return [file for file in files if all(entry.stamp != file.stamp for entry in self.taken.get(file.path, ()))]
+
+
+def load(lake: Lake, table: Table) -> Ledger:
+    """The ledger as far as metadata tells."""
+    log = lake.table(table.raw_log)  # first: a commit is checked against it, so it must not be the newer of the two
+    indexed = _read_index(lake.table(table.file_index))
+    covered = max((entry.batch for entry in indexed), default=0)
+    recent: list[Entry] = []
+    newest = None
+    for snapshot in log.lineage():
+        batch = int(snapshot.fact("batch") or 0)
+        if batch and snapshot.count("added-records") and newest is None:
+            newest = batch
+        if 0 < batch <= covered and snapshot.count("added-records"):
+            break
+        recent += entries_of(snapshot)
+    if newest is None:  # its snapshots have expired, but the files' statistics still tell
+        is_complete = not list(log.iceberg.scan(row_filter=f"_cdc_batch > {covered}").plan_files())
+    else:
+        is_complete = {entry.batch for entry in recent} >= set(range(covered + 1, newest + 1))
+    known = set(indexed) if any(not entry.batch for entry in recent) else set()
+    return Ledger(log, indexed, [entry for entry in reversed(recent) if entry not in known], is_complete)
+
+
+def recover(lake: Lake, table: Table) -> Ledger:
+    """The whole ledger, at the price of a Spark query in the rare case that metadata does not tell."""
+    ledger = load(lake, table)
+    if ledger.is_complete:
+        return ledger
+    covered = max((entry.batch for entry in ledger.indexed), default=0)
+    rows = lake.read(table.raw_log, ledger.log.current_id).where(f"_cdc_batch > {covered}")
+    found = rows.selectExpr("_cdc_file", "''", "_cdc_digest", "_cdc_batch", "_cdc_generation").distinct().collect()
+    index(lake, ledger, table, [Entry(*row) for row in found])
+    return recover(lake, table)
+
+
+def summary(entries: Sequence[Entry]) -> dict[str, str]:
+    """The facts with which a batch's commit carries its entries, if they are few enough."""
+    return {"files": json.dumps(entries)} if len(entries) <= MAX_ENTRIES_IN_SUMMARY else {}
+
+
+def entries_of(snapshot: Snapshot) -> list[Entry]:
+    return numbered([Entry(*fields) for fields in json.loads(snapshot.fact("files") or "[]")], snapshot)
+
+
+def numbered(entries: Sequence[Entry], snapshot: Snapshot) -> list[Entry]:
+    """A commit without rows conflicts with nothing, so it cannot claim a batch number."""
+    return list(entries) if snapshot.count("added-records") else [entry._replace(batch=0) for entry in entries]
+
+
+def index(lake: Lake, ledger: Ledger, table: Table, more: Sequence[Entry] = ()) -> None:
+    """Write the unindexed entries, and `more`, to the index. An entry that racing runs both write is harmless."""
+    if entries := [*ledger.unindexed, *more]:
+        rows = lake.spark.sql(sql.values(INDEX_COLUMNS, entries))
+        retrying(lake, table.file_index, lambda: writes.append(lake, table.file_index, rows, {"action": "index"}))
+
+
+_indexes: dict[str, tuple[int | None, list[Entry]]] = {}
+
+
+def _read_index(stored: StoredTable) -> list[Entry]:
+    if stored.current_id is None:
+        return []
+    location = stored.iceberg.location()
+    if _indexes.get(location, (None,))[0] != stored.current_id:
+        rows = stored.iceberg.scan().to_arrow()
+        columns = (rows[column].to_pylist() for column in Entry._fields)
+        _indexes[location] = stored.current_id, list(map(Entry._make, zip(*columns, strict=True)))
+    return _indexes[location][1]
