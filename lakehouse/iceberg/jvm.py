@@ -15,6 +15,7 @@ from lakehouse.iceberg.java import find_java
 
 logger = logging.getLogger(__name__)
 MAX_LOG_BYTES = 10 * 2**20
+AT_LAUNCH = ("spark.driver.", "spark.jars", "spark.master", "spark.hadoop.fs.file.")
 _starting = threading.Lock()
 
 
@@ -42,11 +43,7 @@ def _launch(settings: dict[str, str], log: Path) -> None:
         os.environ.setdefault("SPARK_LOCAL_IP", "127.0.0.1")
     # Launch settings show in the process list. The rest, which may hold secrets, are handed over in memory.
     at_launch = SparkConf(loadDefaults=False).setAll(
-        [
-            (key, value)
-            for key, value in settings.items()
-            if key.startswith(("spark.driver.", "spark.jars", "spark.master"))
-        ]
+        [(key, value) for key, value in settings.items() if key.startswith(AT_LAUNCH)]
     )
     log.parent.mkdir(parents=True, exist_ok=True)
     with log.open("w" if log.exists() and log.stat().st_size > MAX_LOG_BYTES else "a") as output:

@@ -27,7 +27,14 @@ REQUIRED = {
     "spark.sql.files.maxPartitionBytes": ONE_TERABYTE,
     "spark.sql.files.openCostInBytes": ONE_TERABYTE,
 }
+LOCAL = {
+    "spark.driver.host": "127.0.0.1",
+    "spark.driver.bindAddress": "127.0.0.1",
+    "spark.hadoop.fs.file.impl": "com.globalmentor.apache.hadoop.fs.BareLocalFileSystem",
+}
 TUNING = {
+    # A small batch is slow by its number of files and not its bytes, so every core should write some.
+    "spark.sql.adaptive.coalescePartitions.minPartitionSize": "8k",
     "spark.sql.constraintPropagation.enabled": "false",
     "spark.sql.ui.explainMode": "simple",
     "spark.sql.maxPlanStringLength": "4096",
@@ -61,7 +68,7 @@ def launch_settings(config: Config) -> dict[str, str]:
         "spark.sql.catalogImplementation": "in-memory",
         "spark.sql.warehouse.dir": str(config.state_folder / "spark-warehouse"),
         "spark.redaction.regex": "|".join(["(?i)secret|password|token|access[.-]?key|credential", *secret_keys]),
-        **({"spark.driver.host": "127.0.0.1", "spark.driver.bindAddress": "127.0.0.1"} if is_local(config) else {}),
+        **(LOCAL if is_local(config) else {}),
         **own,
     }
     additions = {
@@ -120,9 +127,6 @@ def catalog_properties(config: Config) -> dict[str, str]:
         properties["io-impl"] = "org.apache.iceberg.aws.s3.S3FileIO"
     else:
         properties["io-impl"] = "org.apache.iceberg.hadoop.HadoopFileIO"
-        if is_local(config):
-            properties["hadoop.fs.file.impl"] = "com.globalmentor.apache.hadoop.fs.BareLocalFileSystem"
-            properties["hadoop.fs.file.impl.disable.cache"] = "true"
     return {key: with_environment(value) for key, value in (properties | catalog.properties).items()}
 
 

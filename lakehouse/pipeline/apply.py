@@ -15,8 +15,10 @@ from lakehouse.iceberg import narrowing, sql, writes
 from lakehouse.iceberg.lake import Lake
 from lakehouse.iceberg.snapshots import Snapshot, StoredTable
 from lakehouse.pipeline import ordering, versions
+from lakehouse.pipeline.ledger import Ledger
 from lakehouse.pipeline.progress import Batches, Progress
 from lakehouse.sources.layout import Shape
+from lakehouse.sources.listing import file_order
 
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame
@@ -28,6 +30,7 @@ MAX_BROADCAST_KEYS = 1_000_000
 class Step:
     shape: Shape
     base: StoredTable
+    ledger: Ledger
     done: Progress
     goal: Progress
     starts_over: bool
@@ -53,7 +56,6 @@ def apply(lake: Lake, step: Step, branch: str | None = None) -> Snapshot:
             "count(*) AS changes",
             f"count({sequence}) AS sequenced",
             f"string(min({sequence})) AS first_sequence",
-            "min(_cdc_name) AS first_name",
             "bool_or(_cdc_load) AS has_load",
             "bool_or(_cdc_op = 'T') AS truncates",
         )
@@ -63,7 +65,7 @@ def apply(lake: Lake, step: Step, branch: str | None = None) -> Snapshot:
         return _rebuild(lake, step, log.where(step.goal.live.sql), branch)
     keys = keys_of(log, table, step.new)
     keys = keys.hint("broadcast") if batch.changes <= MAX_BROADCAST_KEYS else keys
-    rivals = log.where(f"{step.goal.live.sql} AND {_could_win(step.shape, batch)}")
+    rivals = log.where(f"{step.goal.live.sql} AND {_could_win(step, batch)}")
     return _merge(lake, step, versions.winners(rivals, step.shape, keys), batch.changes, branch)
 
 
@@ -71,20 +73,28 @@ def keys_of(log: DataFrame, table: Table, batches: Batches) -> DataFrame:
     return ordering.per_key(log.where(batches.sql), table).selectExpr(*map(sql.name, table.key))
 
 
-def _could_win(shape: Shape, batch: Any) -> str:
+def _could_win(step: Step, batch: Any) -> str:
     """The log rows that can matter against this batch. Iceberg skips the files that hold none."""
-    table = shape.table
-    if batch.has_load or versions.omissions(shape):
+    table = step.shape.table
+    if batch.has_load or versions.omissions(step.shape):
         return "true"
     sequence = ordering.sequence(table)
-    if batch.sequenced == batch.changes and batch.changes:
-        kind = spark_type(shape.columns[table.sequence_by]) if table.sequence_by else "string"
-        if kind not in ("binary", "float", "double"):
-            first = f"CAST({sql.text(batch.first_sequence)} AS {kind})"
-            return f"_cdc_load = false AND ({sequence} >= {first} OR {sequence} IS NULL)"
-    if not batch.sequenced and not table.sequence_by:
-        return f"_cdc_load = false AND (_cdc_name >= {sql.text(batch.first_name)} OR {sequence} IS NOT NULL)"
-    return "_cdc_load = false"
+    kind = spark_type(step.shape.columns[table.sequence_by]) if table.sequence_by else "string"
+    # A change without a sequence value beats all that precede it in file order, but may lose to any that follow.
+    if kind in ("binary", "float", "double") or (batch.sequenced < batch.changes and _is_late(step)):
+        return "_cdc_load = false"
+    if not batch.sequenced:
+        return step.new.sql
+    first = f"CAST({sql.text(batch.first_sequence)} AS {kind})"
+    return f"_cdc_load = false AND ({sequence} >= {first} OR {sequence} IS NULL)"
+
+
+def _is_late(step: Step) -> bool:
+    """Whether a new file comes before, or is, one that was merged already."""
+    new = step.new
+    first = min((file_order(entry.file) for entry in step.ledger.entries if entry.batch in new), default=None)
+    merged = (entry.file for entry in step.ledger.entries if entry.batch in step.done.live)
+    return first is None or any(file_order(path) >= first for path in merged)
 
 
 def _merge(lake: Lake, step: Step, winners: DataFrame, changes: int, branch: str | None) -> Snapshot:
@@ -124,21 +134,36 @@ def _merge(lake: Lake, step: Step, winners: DataFrame, changes: int, branch: str
 def _rebuild(lake: Lake, step: Step, log: DataFrame, branch: str | None) -> Snapshot:
     """Write the table afresh, without a join. A plain full load is not even sorted by key."""
     shape, base, table = step.shape, step.base, step.shape.table
-    changes, keys, plain = log.selectExpr(
+    first = sql.name(table.key[0])
+    is_whole_number = len(table.key) == 1 and shape.columns[table.key[0]] in ("int", "bigint")
+    changes, plain, span = log.selectExpr(
         "count_if(_cdc_op != 'T')",
-        f"count(DISTINCT {sql.names(table.key)})",
         "bool_and(_cdc_op = 'I' AND _cdc_unchanged IS NULL)",
+        f"double(max({first})) - min({first})" if is_whole_number else "NULL",
     ).collect()[0]
+    keys = _distinct_keys(log, table, is_dense=span is not None and span < 16 * changes)
     rows = log if plain and changes == keys else versions.winners(log, shape).where("NOT _cdc_delete")
     counts = {
         "superseded": changes - keys,
         "upserts": keys,
         "replaced": lake.read(table.name, base.current_id).count() if base.total("records") else 0,
     }
-    return writes.replace(lake, base, as_table_rows(rows, shape, base), step.facts("load") | counts, branch=branch)
+    return writes.replace(lake, base, _as_table_rows(rows, shape, base), step.facts("load") | counts, branch=branch)
 
 
-def as_table_rows(rows: DataFrame, shape: Shape, stored: StoredTable) -> DataFrame:
+def _distinct_keys(log: DataFrame, table: Table, is_dense: bool) -> int:
+    """Serial ids are counted as bits, several times faster than in a hash table."""
+    from pyspark.sql.functions import expr
+
+    key = sql.names(table.key)
+    if not is_dense:
+        return int(log.selectExpr(f"count(DISTINCT {key})").collect()[0][0])
+    bits = log.selectExpr(f"shiftright({key}, 6) AS word", f"shiftleft(1L, int({key} & 63)) AS bit")
+    words = bits.groupBy("word").agg(expr("bit_or(bit) AS bits"))
+    return int(words.selectExpr("sum(bit_count(bits))").collect()[0][0])
+
+
+def _as_table_rows(rows: DataFrame, shape: Shape, stored: StoredTable) -> DataFrame:
     """An adopted table may have columns that the source lacks."""
     ours = {column.lower() for column in shape.table_columns}
     return rows.selectExpr(

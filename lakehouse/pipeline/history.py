@@ -93,7 +93,7 @@ def is_fresh(lake: Lake, table: Table) -> bool:
 def _intervals(log: DataFrame, shape: Shape, keys: DataFrame | None) -> DataFrame:
     table = shape.table
     own = [c for c in (table.source.timestamp_column, table.sequence_by) if c and shape.columns[c] in TIME_TYPES]
-    flushed = "try_to_timestamp(regexp_extract(_cdc_name, '([0-9]{8}-[0-9]{6})'), 'yyyyMMdd-HHmmss')"
+    flushed = "try_to_timestamp(regexp_extract(_cdc_file, '([0-9]{8}-[0-9]{6})[^/]*$'), 'yyyyMMdd-HHmmss')"
     clocks = ["_cdc_committed_at", *map(sql.name, own), flushed, "_cdc_ingested_at"]
     moment = f"coalesce({', '.join(f'CAST({clock} AS timestamp_ntz)' for clock in clocks)})"
     window = ordering.by_key(table)

@@ -60,7 +60,9 @@ def plan(lake: Lake, table: Table, restore_undone: bool = False) -> Step:
     if restore_undone:
         goal = Progress(goal.through, Batches.between(max(1, ledger.generation), goal.through))
     is_new = not done.through and not base.total("records")
-    return Step(shape, base, done, goal, is_new or ledger.generation > done.through or bool(done.live - goal.live))
+    return Step(
+        shape, base, ledger, done, goal, is_new or ledger.generation > done.through or bool(done.live - goal.live)
+    )
 
 
 def _raced_a_merge(lake: Lake, step: Step, snapshot: Snapshot) -> bool:

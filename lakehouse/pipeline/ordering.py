@@ -15,7 +15,7 @@ from lakehouse.iceberg import sql
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame
 
-FILE_ORDER = ("_cdc_name", "_cdc_file", "_cdc_line")
+FILE_ORDER = ("substring_index(_cdc_file, '/', -1)", "_cdc_file", "_cdc_line")
 IS_DELETE = "_cdc_op IN ('D', 'T', 'E')"
 
 

@@ -79,14 +79,13 @@ def marker(lake: Lake, shape: Shape, op: str, key: Sequence[str] = ()) -> tuple[
     """A change that comes from a command and not from a file. It sorts as a full load does, before all others."""
     path = f"_commands/{datetime.now(UTC):%Y%m%d-%H%M%S%f}"
     keyed = [f"{value} AS {sql.name(name)}" for name, value in zip(shape.table.key, key, strict=False)]
-    columns = [*file_columns(path, "")[:2], "true AS _cdc_load", f"'{op}' AS _cdc_op", "1L AS _cdc_line", *keyed]
+    columns = [*file_columns(path, ""), f"'{op}' AS _cdc_op", "1L AS _cdc_line", *keyed]
     return lake.spark.sql(f"SELECT {', '.join(columns)}, CAST(NULL AS string) AS _cdc_fault"), Entry(path, "", "")
 
 
 def _as_log_rows(rows: DataFrame, shape: Shape, number: int, generation: int) -> DataFrame:
     now = datetime.now(UTC)
     values = {name: sql.name(name) for name in rows.columns} | {
-        "_cdc_name": "substring_index(_cdc_file, '/', -1)",
         "_cdc_batch": str(number),
         "_cdc_generation": str(generation),
         "_cdc_ingested_at": f"'{now:%F %T.%f}'",

@@ -18,7 +18,6 @@ LOG_COLUMNS = {
     "_cdc_op": "string",  # I, U, D, T (truncate) or E (erased)
     "_cdc_file": "string",
     "_cdc_line": "bigint",
-    "_cdc_name": "string",  # the file's base name
     "_cdc_load": "boolean",
     "_cdc_position": "string",
     "_cdc_committed_at": "timestamp",
@@ -63,7 +62,11 @@ def prepare(lake: Lake, table: Table, found: Mapping[str, str] | None = None) ->
         table.raw_log,
         columns | LOG_COLUMNS,
         [Partition("_cdc_day")],
-        {f"{PREFIX}definition": definition.model_dump_json(), "write.distribution-mode": "none"},
+        {
+            f"{PREFIX}definition": definition.model_dump_json(),
+            "write.distribution-mode": "none",
+            **_plain_encoding(table, "_cdc_line"),
+        },
         table.renamed,
     )
     shown = {name: kind for name, kind in columns.items() if name not in hidden}
@@ -100,7 +103,14 @@ def _write_properties(table: Table) -> dict[str, str]:
     properties = {"write.delete.granularity": "file", "commit.manifest.min-count-to-merge": "16"}
     for command in ("merge", "update", "delete"):
         properties |= {f"write.{command}.mode": table.write_mode, f"write.{command}.isolation-level": table.isolation}
-    return properties | table.properties
+    return properties | _plain_encoding(table) | table.properties
+
+
+def _plain_encoding(table: Table, *more: str) -> dict[str, str]:
+    """A dictionary of values that never repeat only slows writing and reading."""
+    distinct = [*(table.key if len(table.key) == 1 else []), *more]
+    properties = {f"write.parquet.dict-encoding-enabled.column.{column}": "false" for column in distinct}
+    return properties | {"write.parquet.dict-size-bytes": str(128 * 1024), "write.parquet.compression-level": "1"}
 
 
 def _definition(log: StoredTable | None) -> Definition | None:

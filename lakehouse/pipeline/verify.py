@@ -59,6 +59,6 @@ def _export(lake: Lake, shape: Shape, path: str) -> DataFrame:
         raise LakehouseError(f"Cannot use the export in {path}: {min(held)}: {held[min(held)]}.")
     if not batch.parts:
         raise LakehouseError(f"There are no rows in {path}. Give the folder or prefix of a full export.")
-    rows = batch.rows.selectExpr("*", "substring_index(_cdc_file, '/', -1) AS _cdc_name", "0L AS _cdc_batch")
+    rows = batch.rows.selectExpr("*", "0L AS _cdc_batch")
     erased = lake.read(shape.table.raw_log).where("_cdc_op = 'E'")
     return rows.join(erased, shape.table.key, "anti")

@@ -115,7 +115,7 @@ def _positional(file: LandedFile, form: TextForm, sample: Sample, shape: Shape) 
     options = list(_arrangements(file, rows, shape, shared))
     committed = shape.table.source.timestamp_column
 
-    def fit(option: tuple[tuple[str | None, ...], int | None, int]) -> tuple[int, int]:
+    def fit(option: tuple[tuple[str | None, ...], int | None, int]) -> tuple[int, bool, int]:
         slots, op_at, min_width = option
         timed = slots.index(committed) if committed and committed in slots else None
         widths = [
@@ -125,7 +125,7 @@ def _positional(file: LandedFile, form: TextForm, sample: Sample, shape: Shape) 
             and (op_at is None or is_op(cells[op_at]) or (not cells[op_at] and FULL_LOAD.search(file.path)))
             and (timed is None or LOOKS_LIKE_TIME.fullmatch(cells[timed]))
         ]
-        return len(widths), sum(width in (min_width, len(slots)) for width in widths)
+        return len(widths), timed is not None, sum(width in (min_width, len(slots)) for width in widths)
 
     best = max(options, key=fit)
     if not fit(best)[0] and rows:  # perhaps each row ends in spare delimiters

@@ -21,7 +21,7 @@ IGNORED_FILE = re.compile(
     r"|(\.(tmp|temp|part|partial|filepart|crdownload|inprogress|swp|bak|crc|done|ok|lock|marker)|~|_\$folder\$"
     r"|\._copying_|\.(csv|gz|parquet|json)\.[0-9a-f]{8})$"
 )
-FULL_LOAD = re.compile(r"(?i)(^|/)(segment\d+_)?load[0-9a-f]*\b[^/]*$")
+FULL_LOAD = re.compile(r"(?i)(^|/)(segment\d+_)?load[0-9a-f]*\b[^/]*$|^_commands/")
 TRANSACTIONS = re.compile(r"(?i)(^|/)cdc_txn[^/]*$")
 # Listings skip folders that start with an underscore, so no other file can have this path.
 TRANSACTIONS_PREFIX = "_transactions/"

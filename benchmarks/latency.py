@@ -1,0 +1,91 @@
+"""Whole commands, timed from outside: freshness under `lakehouse dev`, and a folder with very many files."""
+
+import socket
+import subprocess
+import sys
+import time
+from collections.abc import Iterator
+from pathlib import Path
+
+from benchmarks.data import Source
+from benchmarks.merges import RUNS, Sample
+from benchmarks.systems import BUCKETED, Lakehouse
+from benchmarks.worker import Worker
+
+COLD_RECIPE = "import sys, pathlib; from benchmarks.systems import *; Recipe(pathlib.Path(sys.argv[1]), BUCKETED).take(sys.argv[2:])"
+
+
+def _timed(*command) -> float:
+    start = time.perf_counter()
+    subprocess.run([sys.executable, *map(str, command)], check=True, capture_output=True)
+    return time.perf_counter() - start
+
+
+def _until(condition, seconds=300):
+    deadline = time.time() + seconds
+    while not (found := condition()):
+        if time.time() > deadline:
+            raise TimeoutError
+        time.sleep(0.25)
+    return found
+
+
+def freshness(folder: Path, rows: int) -> Iterator[Sample]:
+    """From the start of the sensor tick that sees the file to the report's commit, against the recipe as a cold job."""
+    import dagster as dg
+
+    source = Source(folder / "fresh-source", rows)
+    files = [source.batch(1000) for _ in range(2 + RUNS)]
+    for system in ("recipe", "lakehouse"):
+        with Worker(system) as worker:
+            worker.call("open", folder / f"fresh-{system}", BUCKETED)
+            worker.call("take", source.load)
+    for file in files[:RUNS]:
+        yield "freshness", "recipe", _timed("-c", COLD_RECIPE, folder / "fresh-recipe", file), None
+
+    project = Lakehouse(folder / "fresh-lakehouse", BUCKETED)
+    config = project.lake.config
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        port = str(probe.getsockname()[1])
+    command = [sys.executable, "-m", "lakehouse", "--config", str(config.file), "dev", "--port", port]
+    with subprocess.Popen(command, stderr=subprocess.DEVNULL) as dev:
+        try:
+            _until((config.state_folder / "spark-server.json").exists)
+            instance = dg.DagsterInstance.from_config(str(config.state_folder / "dagster"))
+            for number, file in enumerate(files, 1):
+                project.land([file])
+                _until(lambda: instance.get_runs_count(dg.RunsFilter(statuses=[dg.DagsterRunStatus.SUCCESS])) == number)  # noqa: B023
+                tick = instance.get_tick(int(instance.get_runs(limit=1)[0].tags["dagster/tick"]))
+                committed = project.lake.table("inventory_report").current.committed_at.timestamp()
+                if number > len(files) - RUNS:
+                    yield "freshness", "lakehouse", committed - tick.timestamp, None
+        finally:
+            dev.terminate()
+
+
+def many_files(folder: Path, count: int) -> Iterator[Sample]:
+    """A sensor tick and an empty sync, on a table that has taken one file and on one that has taken very many."""
+    import dagster as dg
+
+    from lakehouse import build_definitions
+    from lakehouse.pipeline import ledger
+
+    for name, files in (("new", 1), ("many-files", count)):
+        project = Lakehouse(folder / name, BUCKETED)
+        # Most are empty, which makes the set-up quick and costs a tick or a sync just the same.
+        for number in range(files):
+            day = project.landing / f"{number // 1000:03}"
+            day.mkdir(exist_ok=True)
+            row = "" if number % 1000 else f"I,{number},Toys,Kite,1,2024-06-01 00:00:00\n"
+            (day / f"20240601-{number:09}.csv").write_text(row)
+        sync = ("-m", "lakehouse", "--config", project.lake.config.file, "sync")
+        _timed(*sync)
+        assert len(ledger.load(project.lake, project.lake.config.table("products")).taken) == files
+        yield from ((f"empty-sync-{name}", "lakehouse", _timed(*sync), 0) for _ in range(RUNS))
+        definitions = build_definitions(project.lake.config)
+        for _ in range(RUNS):
+            ledger._indexes.clear()
+            start = time.perf_counter()
+            with dg.build_sensor_context(instance=dg.DagsterInstance.ephemeral(), definitions=definitions) as context:
+                assert isinstance(definitions.resolve_sensor_def("products_sensor")(context), dg.SkipReason)
+            yield f"sensor-tick-{name}", "lakehouse", time.perf_counter() - start, 0

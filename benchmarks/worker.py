@@ -1,0 +1,74 @@
+"""One system in a process of its own, so that its JVM stays warm and shares nothing with another's."""
+
+import multiprocessing
+import os
+import shutil
+import time
+from pathlib import Path
+
+from benchmarks import data
+from benchmarks.systems import SYSTEMS
+
+
+def stored_files(folder: Path) -> dict[str, int]:
+    return {f"{root}/{name}": os.stat(f"{root}/{name}").st_size for root, _, names in os.walk(folder) for name in names}
+
+
+class Session:
+    """What runs inside the worker."""
+
+    def __init__(self, name: str):
+        self.name, self.system = name, None
+
+    def open(self, folder: Path, partitions) -> None:
+        shutil.rmtree(folder, ignore_errors=True)
+        self.system = SYSTEMS[self.name](folder, partitions)
+
+    def take(self, files) -> tuple[float, int]:
+        """Seconds and bytes written."""
+        time.sleep(max(0, max(file.stat().st_mtime for file in files) + 1 - time.time()))  # let the files settle
+        before, start = stored_files(self.system.storage), time.perf_counter()
+        self.system.take(files)
+        seconds = time.perf_counter() - start
+        return seconds, sum(size for path, size in stored_files(self.system.storage).items() if path not in before)
+
+    def query(self) -> tuple[float, int]:
+        start = time.perf_counter()
+        self.system.query()
+        return time.perf_counter() - start, 0
+
+    def compact(self) -> None:
+        from lakehouse.pipeline import upkeep
+
+        upkeep.keep_up(self.system.lake, self.system.lake.config.table("products"), force=True)
+
+    def checksum(self) -> str:
+        return data.checksum(self.system.rows())
+
+
+def _serve(name: str, pipe) -> None:
+    session = Session(name)
+    while True:
+        method, arguments = pipe.recv()
+        pipe.send(getattr(session, method)(*arguments))
+
+
+class Worker:
+    def __init__(self, name: str):
+        context = multiprocessing.get_context("spawn")
+        self.pipe, theirs = context.Pipe()
+        self.process = context.Process(target=_serve, args=(name, theirs))
+        self.process.start()
+        theirs.close()
+
+    def call(self, method: str, *arguments, limit: float | None = None):
+        self.pipe.send((method, arguments))
+        if not self.pipe.poll(limit):
+            raise TimeoutError
+        return self.pipe.recv()
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self.process.kill()
