@@ -33,6 +33,7 @@ def open_catalog(config: Config) -> Catalog:
         case "sqlite":
             uri = f"sqlite:///file:{sqlite.catalog_file(config).as_uri()[7:]}?uri=true&timeout={sqlite.BUSY_SECONDS}"
             properties |= {"type": "sql", "uri": uri.replace("%", "%25"), "init_catalog_tables": "false"}
+            properties["file-id"] = java["file-id"]
         case "jdbc":
             properties |= {"type": "sql", "uri": _postgres_uri(java), "pool_pre_ping": "true"}
             properties["init_catalog_tables"] = "false"

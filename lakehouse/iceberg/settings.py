@@ -112,7 +112,9 @@ def catalog_properties(config: Config) -> dict[str, str]:
     if catalog.type in ("sqlite", "jdbc"):
         properties["jdbc.schema-version"] = "V1"
     if catalog.type == "sqlite":
-        properties["uri"] = f"jdbc:sqlite:{sqlite.catalog_file(config).as_uri()}"
+        file = sqlite.catalog_file(config)
+        properties["uri"] = f"jdbc:sqlite:{file.as_uri()}"
+        properties["file-id"] = str(file.stat().st_ino)  # so that no connection is kept to a warehouse that was deleted
         properties |= {"jdbc.init-catalog-tables": "false", "jdbc.busy_timeout": str(sqlite.BUSY_SECONDS * 1000)}
     if catalog.lock_table:
         properties["lock-impl"] = "org.apache.iceberg.aws.dynamodb.DynamoDbLockManager"

@@ -93,7 +93,7 @@ def _rewrite(lake: Lake, table: Table, stored: StoredTable, force: bool) -> int:
     size = stored.total("files-size")
     thorough = force or size < SMALL_TABLE_BYTES
     typical = size // max(1, _settled(stored)[0])
-    options: dict[str, object] = {"min-file-size-bytes": min(max(typical // 4, MIB // 8), 64 * MIB)}
+    options: dict[str, object] = {"min-file-size-bytes": min(max(typical // 4, MIB // 64), 64 * MIB)}
     options["delete-ratio-threshold"] = table.upkeep.max_deleted_share
     rewritten = maintenance.rewrite_files(
         lake, stored.name, maintenance.EVERY_FILE_WITH_DELETES if thorough else options

@@ -1,0 +1,49 @@
+PYTHON ?= python3
+BIN := .venv/bin
+INSTALL := $(BIN)/python -m uv pip install --quiet --python $(BIN)/python --constraint constraints.txt
+export DAGSTER_DISABLE_TELEMETRY := 1
+
+.PHONY: help install demo dev test test-system lint soak bench pin
+
+help: ## List the targets
+	@grep -E '^[a-z-]+:.*## ' Makefile | sed -E 's/:.*## /\t/' | expand -t 14
+
+install: .venv/installed ## Create .venv, with the lakehouse command
+
+.venv/installed: pyproject.toml constraints.txt
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Python 3.11 or later is needed. Try: make PYTHON=python3.11")'
+	@echo "Installing into .venv"
+	@$(PYTHON) -m venv .venv
+	@$(BIN)/pip install --quiet --disable-pip-version-check --constraint constraints.txt uv
+	@$(INSTALL) --editable '.[dev]'
+	@touch $@
+
+demo: install ## Watch change files become tables and reports
+	@$(BIN)/lakehouse demo build/demo
+
+dev: install ## Open the examples in the Dagster UI
+	@$(BIN)/lakehouse init .
+	@$(BIN)/lakehouse dev
+
+test: install ## Run the tests, on real Spark and Iceberg
+	$(BIN)/pytest --numprocesses 2 --dist loadfile
+
+test-system: install ## Run the tests that need SeaweedFS, PostgreSQL and Chromium on PATH
+	$(BIN)/pytest -m system
+
+lint: install ## Check style, types, the direction of imports and the CloudFormation template
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+	$(BIN)/cfn-lint deploy/cloudformation.yaml
+
+soak: install ## Race writers through 100 kills and 100 conflicts; SEED=n repeats a run's choices
+	$(BIN)/python -m lakehouse_tests.soak $(if $(SEED),--seed $(SEED))
+
+bench: install ## Measure against the recipe, delta-rs and PyIceberg
+	@$(INSTALL) --editable '.[bench]'
+	$(BIN)/python -m benchmarks
+
+pin: install ## Write the versions in .venv to constraints.txt
+	$(BIN)/python -m uv pip freeze --quiet --exclude-editable --python $(BIN)/python > constraints.txt

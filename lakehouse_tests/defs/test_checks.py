@@ -1,0 +1,113 @@
+"""Each check, failing."""
+
+import json
+import threading
+from http.server import BaseHTTPRequestHandler, HTTPServer
+from pathlib import Path
+
+import dagster as dg
+import pytest
+
+from lakehouse.iceberg import writes
+from lakehouse.pipeline import integrity
+from lakehouse_tests.support.project import FIRST, PRODUCTS, SECOND, THIRD, THREE_ROWS, change
+from lakehouse_tests.support.stories import Daemon
+
+
+def failed(result):
+    return {check.check_name for check in result.get_asset_check_evaluations() if not check.passed}
+
+
+@pytest.fixture
+def synced(project):
+    project.sync(THREE_ROWS)
+    return project
+
+
+@pytest.mark.parametrize("key", ["1", "NULL"])
+def test_a_repeated_or_null_key_blocks_the_report(synced, key, monkeypatch):
+    monkeypatch.setattr(integrity, "ALWAYS_SCANNED_ROWS", 0)  # as for a large table
+    report = synced.snapshot("inventory_report")
+    synced.sql(f"INSERT INTO products VALUES ({key}, 'Toys', 'Twin', 1, NULL)")
+    for files in ({}, {FIRST: change("U", 2, 21, 1)}):  # a later sound merge does not hide it
+        synced.land(files)
+        result = Daemon(synced).run()
+        assert failed(result) == {"keys_unique"} and not result.success
+    assert synced.snapshot("inventory_report") == report
+
+
+def test_a_large_table_is_proven_by_its_merges_unless_their_counts_disagree(synced, monkeypatch):
+    monkeypatch.setattr(integrity, "ALWAYS_SCANNED_ROWS", 0)
+    synced.merge({FIRST: change("U", 1, 11, 1) + "D,2,,,,\n" + change("I", 4, 40, 1)})
+    synced.merge({SECOND: change("U", 1, 12, 2)})
+    lake = synced.lake
+    assert all(finding.passed for finding in integrity.check(lake, synced.table)) and lake._spark is None
+    assert integrity.row_count(lake.table("products")) == 3
+    stray = lake.spark.sql("SELECT 9L, 'Toys', 'Uncounted', 1L, CAST(NULL AS timestamp_ntz)").toDF(*PRODUCTS["columns"])
+    writes.append(lake, "products", stray, {"action": "merge", "base": synced.snapshot()})
+    assert failed(Daemon(synced).run()) == {"row_count"}
+
+
+def test_main_moved_away_from_the_last_merge(synced):
+    loaded = synced.snapshot()
+    synced.sync({FIRST: change("U", 1, 11, 1)})
+    synced.lake.call("rollback_to_snapshot", "products", snapshot_id=loaded)
+    assert "snapshot_lineage" in failed(Daemon(synced).run("lakehouse_audit"))
+    synced.sync()
+    assert synced.quantities()[1] == 11
+
+
+def test_unreadable_metadata(synced):
+    stored = synced.lake.table("products").iceberg
+    Path(stored.current_snapshot().manifests(stored.io)[0].manifest_path).unlink()
+    assert "snapshot_lineage" in failed(Daemon(synced).run())
+
+
+def test_the_audit_finds_a_report_that_differs_from_its_query(synced):
+    assert Daemon(synced).run("lakehouse_audit").success
+    lake, stored = synced.lake, synced.lake.table("inventory_report")
+    facts = {key: stored.current.fact(key) for key in ("source-snapshot", "query")}
+    writes.replace(lake, stored, lake.read("inventory_report").limit(1), facts)
+    assert failed(Daemon(synced).run("lakehouse_audit")) == {"matches_table"}
+    synced.sql("DELETE FROM inventory_report")
+    synced.sync()
+    assert len(synced.rows("inventory_report")) == 2
+
+
+def test_piled_up_files(make_project):
+    project = make_project(PRODUCTS | {"upkeep": {"max_new_files": 1}})
+    project.sync(THREE_ROWS)
+    project.merge({FIRST: "".join(change("I", key, 1, category=f"c{key}") for key in range(4, 8))})
+    assert failed(Daemon(project).run("lakehouse_audit")) == {"file_health"}
+
+
+def test_held_files_and_quarantine_fail_checks_and_alert_once(make_project):
+    received = []
+
+    class Hook(BaseHTTPRequestHandler):
+        def do_POST(self):
+            received.append(json.loads(self.rfile.read(int(self.headers["Content-Length"])))["text"])
+            self.send_response(204)
+            self.end_headers()
+
+    def alert(result, sensor):
+        event = result.get_run_success_event() if result.success else result.get_run_failure_event()
+        run = daemon.instance.get_run_by_id(result.run_id)
+        daemon.definitions.resolve_sensor_def(sensor)(
+            dg.build_run_status_sensor_context(sensor, event, daemon.instance, run)
+        )
+
+    with HTTPServer(("127.0.0.1", 0), Hook) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        project = make_project(automation={"webhook": f"http://127.0.0.1:{server.server_port}"})
+        project.land(THREE_ROWS | {FIRST: "nonsense\n", THIRD: change("U", 1, 11) + change("U", 2, "x")})
+        daemon = Daemon(project)
+        for _ in range(2):
+            result = daemon.run()
+            assert failed(result) == {"no_held_files", "is_empty"} and result.success
+            alert(result, "lakehouse_check_alert")
+        project.sql("INSERT INTO products SELECT * FROM products")
+        alert(daemon.run(), "lakehouse_failure_alert")
+        server.shutdown()
+    assert len(received) == 2 and FIRST in received[0] and "lakehouse replay" in received[0]
+    assert "keys_unique: 3 rows repeat a key" in received[1]

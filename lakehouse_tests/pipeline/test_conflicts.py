@@ -1,0 +1,182 @@
+"""Real conflicts: each is Iceberg's own verdict on two real commits."""
+
+import sqlite3
+import threading
+from datetime import UTC, date, datetime
+from pathlib import Path
+
+import pytest
+
+from lakehouse.errors import RetriesExhaustedError
+from lakehouse.iceberg import maintenance, writes
+from lakehouse.iceberg.retry import retrying
+from lakehouse.pipeline import raw_log, upkeep
+from lakehouse_tests.support.environment import until
+from lakehouse_tests.support.project import FIRST, LOAD, PRODUCTS, SECOND, THREE_ROWS, change
+from lakehouse_tests.support.races import at_once, before_first, race, race_merge
+
+UNPARTITIONED = PRODUCTS | {"partition_by": []}
+
+
+def compact(project):
+    return maintenance.rewrite_files(project.lake, "products", {"rewrite-all": "true"})
+
+
+def test_a_merge_that_loses_to_a_compaction_is_retried(project, caplog):
+    project.merge(THREE_ROWS)
+    project.land({FIRST: change("U", 1, 11, 1) + "D,2,,,,\n"})
+    assert race_merge(project, lambda: compact(project)).retries == 1
+    assert "ValidationException: Cannot commit, missing data files" in caplog.text
+    assert project.quantities() == {1: 11, 3: 30}
+
+
+def test_an_update_against_a_delete_on_overlapping_partitions(project):
+    project.merge(THREE_ROWS)
+
+    def update(gate):
+        statement = f"UPDATE products SET quantity_available = 0 WHERE category = 'Toys' AND {gate('product_id')}"
+        return retrying(project.lake, "products", lambda: project.sql(statement))[1]
+
+    assert race(project, update, lambda: project.sql("DELETE FROM products WHERE product_id = 2")) == 1
+    assert project.quantities() == {1: 0, 3: 30}
+
+
+def test_two_merges_on_the_same_keys_cannot_go_backwards(project):
+    project.merge(THREE_ROWS)
+    project.land({FIRST: change("U", 1, 11, 1) + change("I", 4, 40, 1)})
+    assert race_merge(project, lambda: project.merge({SECOND: change("U", 1, 12, 2) + "D,4,,,,\n"})).retries == 1
+    assert project.quantities() == {1: 12, 2: 20, 3: 30}
+
+
+def test_a_merge_planned_before_a_rival_finished_never_resurrects_a_row(project):
+    project.merge(THREE_ROWS)
+    with before_first(writes, "merge", lambda: project.merge({SECOND: "D,4,,,,\n"})):
+        merged = project.merge({FIRST: change("I", 4, 40, 1)})
+    assert (merged.retries, merged.snapshot) == (1, None)
+    assert all(snapshot.count("total-records") == 3 for snapshot in project.lake.table("products").snapshots.values())
+
+
+def test_two_first_loads_into_an_empty_table(project):
+    project.ingest(THREE_ROWS)
+    with before_first(writes, "replace", lambda: project.merge({FIRST: change("U", 1, 11, 1)})):
+        assert project.merge().retries == 1
+    assert project.quantities() == {1: 11, 2: 20, 3: 30}
+
+
+def test_two_runs_that_take_the_same_file_log_and_quarantine_it_once(project):
+    project.land({LOAD: THREE_ROWS[LOAD] + change("I", 4, "many")})
+    with before_first(writes, "replace_keys", project.ingest):
+        taken = project.ingest()
+    assert taken.retries and not taken.rows
+    assert (len(project.rows("products_raw_cdc")), len(project.quarantine())) == (3, 1)
+    with before_first(raw_log, "write_batch", project.ingest):
+        assert project.ingest({FIRST: change("U", 1, 11, 1)}).retries == 1
+    assert len(project.rows("products_raw_cdc")) == 4
+
+
+def test_iceberg_itself_retries_a_commit_conflict_between_appends(project):
+    project.merge(THREE_ROWS)
+    stored = project.lake.table("products")
+    assert stored.properties["commit.retry.num-retries"] == "10"
+    metadata = Path(stored.iceberg.location(), "metadata")
+    before = len(list(metadata.glob("*.json")))
+    catalog = sqlite3.connect(project.root / "warehouse/catalog.db", check_same_thread=False)
+    catalog.execute("BEGIN IMMEDIATE")  # both appends get as far as swapping the same metadata file
+
+    def release():
+        until(lambda: len(list(metadata.glob("*.json"))) == before + 2)
+        catalog.rollback()
+
+    inserts = [f"INSERT INTO products VALUES ({key}, 'Toys', 'New', 0, NULL)" for key in (4, 5)]
+    at_once(release, *(lambda insert=insert: project.sql(insert) for insert in inserts))
+    newest = project.lake.table("products").iceberg.current_snapshot()
+    assert f"snap-{newest.snapshot_id}-2-" in newest.manifest_list  # its second attempt
+    assert project.quantities() == {1: 10, 2: 20, 3: 30, 4: 0, 5: 0}
+
+
+@pytest.mark.parametrize(("isolation", "retries", "copies"), [("serializable", 1, 1), ("snapshot", 0, 2)])
+def test_only_snapshot_isolation_lets_an_outside_insert_of_the_same_key_through(
+    make_project, isolation, retries, copies
+):
+    project = make_project(UNPARTITIONED | {"isolation": isolation})
+    project.merge(THREE_ROWS)
+    project.land({FIRST: change("I", 4, 40, 1)})
+    merged = race_merge(project, lambda: project.sql("INSERT INTO products VALUES (4, 'Toys', 'Outside', 0, NULL)"))
+    assert (merged.retries, len(project.sql("SELECT * FROM products WHERE product_id = 4"))) == (retries, copies)
+    project.sync(status=copies - 1)  # the key check notices
+
+
+def test_our_own_racing_inserts_are_mended_under_snapshot_isolation(make_project):
+    project = make_project(UNPARTITIONED | {"isolation": "snapshot"})
+    project.merge(THREE_ROWS)
+    project.land({FIRST: change("I", 4, 40, 1)})
+    assert race_merge(project, project.merge).retries == 0
+    assert project.quantities() == {1: 10, 2: 20, 3: 30, 4: 40}
+
+
+def test_a_write_outside_the_batch_s_key_range_is_no_conflict(project):
+    project.merge(THREE_ROWS)
+    project.land({FIRST: change("U", 1, 11, 1)})
+    assert (
+        race_merge(project, lambda: project.sql("INSERT INTO products VALUES (9, 'Toys', 'Far', 0, NULL)")).retries == 0
+    )
+    assert project.quantities() == {1: 11, 2: 20, 3: 30, 9: 0}
+
+
+def test_compacting_past_dates_spares_today_s_writer_and_the_whole_table_does_not(make_project):
+    project, today = make_project(PRODUCTS | {"partition_by": ["day(last_update_time)"]}), datetime.now(UTC).date()
+    project.merge({LOAD: change("I", 1, 10) + change("I", 3, 30, day=today)})
+    project.merge({FIRST: change("I", 2, 20)})
+
+    def compact_the_past():
+        assert upkeep.compact_days(project.lake, project.table, date(2024, 6, 12), date(2024, 6, 12))["products"] == 2
+
+    project.land({SECOND: change("U", 3, 31, 1, day=today)})
+    assert race_merge(project, compact_the_past).retries == 0
+    project.land({"20240613-000000000.csv": change("U", 3, 32, 2, day=today)})
+    assert race_merge(project, lambda: compact(project)).retries == 1
+    assert project.quantities() == {1: 10, 2: 20, 3: 32}
+
+
+def test_exhausted_retries_name_the_rival_and_leave_the_batch_pending(make_project):
+    project = make_project(retry={"merge": {"attempts": 1}})
+    project.merge(THREE_ROWS)
+    project.land({FIRST: change("U", 1, 11, 1)})
+    with pytest.raises(RetriesExhaustedError) as raised:
+        race_merge(project, lambda: compact(project))
+    assert f"products: gave up after 1 attempts, the last against snapshot {project.snapshot()} (replace" in str(
+        raised.value
+    )
+    assert project.merge().counts.updated == 1
+
+
+@pytest.mark.parametrize(("lands", "retries"), [(True, 0), (False, 1)])
+def test_an_unknown_outcome_is_looked_up_before_anything_is_repeated(project, monkeypatch, lands, retries):
+    project.merge(THREE_ROWS)
+    project.ingest({FIRST: change("I", 4, 40, 1)})
+    spark, once = project.lake.spark, threading.Lock()
+    run = spark.sql
+
+    def lose_the_answer(statement):
+        if not (statement.startswith("MERGE") and once.acquire(blocking=False)):
+            return run(statement)
+        if lands:
+            run(statement)
+        raise RuntimeError("org.apache.iceberg.exceptions.CommitStateUnknownException: timed out")
+
+    monkeypatch.setattr(spark, "sql", lose_the_answer)
+    merged = project.merge()
+    assert (merged.retries, merged.counts.inserted, len(project.lake.table("products").snapshots)) == (retries, 1, 2)
+
+
+def test_any_other_error_is_raised_at_once(project):
+    project.merge(THREE_ROWS)
+    attempts = []
+
+    def mistake():
+        attempts.append(1)
+        project.sql("ALTER TABLE products DROP COLUMN category")
+
+    with pytest.raises(Exception, match=r"(?s)ValidationException|Cannot find source column|Unsupported table change"):
+        retrying(project.lake, "products", mistake)
+    assert attempts == [1]

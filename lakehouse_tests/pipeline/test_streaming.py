@@ -1,0 +1,73 @@
+import json
+import shutil
+
+from lakehouse import stream_changes
+from lakehouse.iceberg import maintenance
+from lakehouse_tests.support.environment import until
+from lakehouse_tests.support.project import NOTES, PRODUCTS
+
+
+def test_a_replayed_batch_and_a_lost_checkpoint_repeat_nothing(make_project):
+    project = make_project(NOTES)
+    topic, checkpoint = project.root / "topic", project.root / "checkpoint"
+    topic.mkdir()
+
+    def deliver(*events):
+        if events:
+            lines = [json.dumps(dict(zip(("offset", "op", "id", "note"), event, strict=True))) for event in events]
+            (topic / f"{events[0][0]}.json").write_text("\n".join(lines))
+        changes = project.lake.spark.readStream.schema("offset long, op string, id int, note string").json(str(topic))
+        query = stream_changes(
+            changes, "products", checkpoint=str(checkpoint), offset="offset", trigger_seconds=0.1, config=project.file
+        )
+        query.processAllAvailable()
+        query.stop()
+        return project.rows(), len(project.rows("products_raw_cdc"))
+
+    assert deliver((10, "U", 1, "b"), (9, "I", 1, "a"), (11, "I", 2, "a"), (12, "X", 3, "bad")) == (
+        [(1, "b"), (2, "a")],
+        3,
+    )
+    before = project.commits()
+    shutil.rmtree(checkpoint / "commits")
+    deliver()
+    assert project.commits() == before
+    shutil.rmtree(checkpoint)
+    assert deliver((13, "D", 2, None)) == ([(1, "b")], 4)
+
+
+def test_compaction_against_a_rate_source_folded_onto_20_keys(make_project, caplog):
+    project = make_project(
+        PRODUCTS | {"partition_by": []},
+        retry={
+            "merge": {"attempts": 50, "first_wait_seconds": 0},
+            "maintenance": {"attempts": 50, "first_wait_seconds": 0},
+        },
+    )
+    project.ingest()
+    changes = project.lake.spark.readStream.format("rate").option("rowsPerSecond", 50).load()
+    columns = [
+        "value % 20 AS product_id",
+        "'Toys' AS category",
+        "'Kite' AS product_name",
+        "value AS quantity_available",
+    ]
+    changes = changes.selectExpr(*columns, "timestamp AS last_update_time")
+    query = stream_changes(
+        changes, "products", checkpoint=str(project.root / "ck"), trigger_seconds=0.1, config=project.file
+    )
+
+    def compact_until_two_conflicts():
+        assert query.isActive, query.exception()
+        maintenance.rewrite_files(project.lake, "products", {"rewrite-all": "true"})
+        return caplog.text.count("ValidationException") >= 2
+
+    until(compact_until_two_conflicts)
+    seen = project.snapshot()
+    until(lambda: project.snapshot() != seen or not query.isActive)
+    query.stop()
+    project.sync()
+    logged = project.sql("SELECT quantity_available FROM products_raw_cdc ORDER BY 1")
+    assert logged == [(value,) for value in range(len(logged))]
+    assert project.quantities() == {value % 20: value for (value,) in logged}
+    assert project.rows("inventory_report") == [("Toys", 20, sum(project.quantities().values()))]

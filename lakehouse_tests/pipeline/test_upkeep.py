@@ -1,0 +1,59 @@
+import os
+import time
+from datetime import UTC, datetime
+from pathlib import Path
+
+import pytest
+
+from lakehouse.errors import ConfigError
+from lakehouse.pipeline import upkeep
+from lakehouse_tests.support.project import FIRST, PRODUCTS, SECOND, THIRD, THREE_ROWS, change
+
+
+def test_files_are_rewritten_once_they_pass_the_threshold(make_project):
+    project = make_project(PRODUCTS | {"partition_by": ["category"], "upkeep": {"max_new_files": 1}})
+    project.sync(THREE_ROWS)
+    project.sync({FIRST: change("U", 1, 11, 1)})
+    assert project.lake.table("products").total("delete-files") == 1
+    project.sync({SECOND: change("U", 1, 12, 2)})
+    stored = project.lake.table("products")
+    assert (stored.total("data-files"), stored.total("delete-files")) == (2, 0)
+    assert project.quantities() == {1: 12, 2: 20, 3: 30}
+
+
+def test_expiry_spares_tags_and_orphan_removal_spares_young_files(make_project):
+    project = make_project(PRODUCTS | {"partition_by": []})
+    project.merge(THREE_ROWS)
+    project.run("tag", "products", "opening")
+    project.merge({FIRST: change("U", 1, 11, 1)})
+    merged = project.snapshot()
+    old, young = (
+        Path(project.lake.table("products").iceberg.location(), "data", f"{n}.parquet") for n in ("old", "young")
+    )
+    old.touch(), young.touch()
+    os.utime(old, (time.time() - 4 * 86400,) * 2)
+    project.run("compact")
+    assert merged in project.lake.table("products").snapshots and young.exists() and not old.exists()
+    project.edit(upkeep={"snapshot_days": 0})
+    project.run("compact")
+    assert len(project.lake.table("products").snapshots) == 2
+    assert len(project.rows("products VERSION AS OF 'opening'")) == 3
+    assert project.merge({SECOND: change("U", 2, 21, 1)}).counts.updated == 1
+
+
+def test_retention_keeps_what_late_files_and_verify_need(make_project):
+    project = make_project(PRODUCTS | {"partition_by": [], "upkeep": {"raw_log_days": 30}})
+    project.merge(THREE_ROWS | {SECOND: change("U", 1, 11, 5) + change("U", 1, 12, 6) + change("D", 2, 20, 5)})
+    project.sql("UPDATE products_raw_cdc SET _cdc_day = date_sub(_cdc_day, 40)")
+    project.merge({THIRD: change("U", 3, 31, 7)})
+    project.run("compact")
+    assert project.sql("SELECT quantity_available FROM products_raw_cdc ORDER BY 1") == [(12,), (20,), (30,), (31,)]
+    project.merge({FIRST: change("U", 1, 0, 1) + change("U", 2, 0, 1)})
+    assert project.quantities() == {1: 12, 3: 31}
+    project.run("verify")
+
+
+def test_today_is_never_compacted(project):
+    today = datetime.now(UTC).date()
+    with pytest.raises(ConfigError, match="not over yet"):
+        upkeep.compact_days(project.lake, project.table, today, today)

@@ -1,0 +1,45 @@
+"""Keep tests on this machine, and wait for things that happen elsewhere."""
+
+import os
+import socket
+import sys
+import time
+
+LAKEHOUSE = [sys.executable, "-m", "lakehouse"]
+
+
+def isolate():
+    for name in list(os.environ):
+        if name.startswith("AWS_") or name in ("DAGSTER_HOME", "LAKEHOUSE_CONFIG"):
+            del os.environ[name]
+    os.environ.update(
+        AWS_ACCESS_KEY_ID="testing",
+        AWS_SECRET_ACCESS_KEY="testing",
+        AWS_REGION="us-east-1",
+        AWS_DEFAULT_REGION="us-east-1",
+        AWS_EC2_METADATA_DISABLED="true",
+        AWS_CONFIG_FILE=os.devnull,
+        AWS_SHARED_CREDENTIALS_FILE=os.devnull,
+        AWS_ENDPOINT_URL="http://127.0.0.1:1",  # a call that names no test server goes nowhere
+        DAGSTER_DISABLE_TELEMETRY="1",
+        GRPC_VERBOSITY="NONE",
+        PYSPARK_PYTHON=sys.executable,
+    )
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return probe.getsockname()[1]
+
+
+def is_listening(port):
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", port)) == 0
+
+
+def until(condition, seconds=180):
+    deadline = time.time() + seconds
+    while not (found := condition()):
+        assert time.time() < deadline, "timed out"
+        time.sleep(0.1)
+    return found

@@ -1,0 +1,65 @@
+"""Real servers on loopback. `weed`, `initdb`, `postgres` and `chromium` must be on PATH."""
+
+import os
+import shutil
+import subprocess
+import tempfile
+from contextlib import contextmanager, suppress
+
+import psutil
+import pytest
+
+from lakehouse_tests.support.environment import free_port, is_listening, until
+
+
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if item.path.parent.name == "system":
+            item.add_marker(pytest.mark.system)
+
+
+@contextmanager
+def running(command, *ports, **options):
+    with tempfile.TemporaryFile("w+") as log:
+        process = psutil.Popen(list(map(str, command)), stdout=log, stderr=log, **options)
+        try:
+            until(lambda: process.poll() is not None or all(map(is_listening, ports)))
+            assert process.poll() is None, (log.seek(0), log.read()[-3000:])
+            yield process
+        finally:
+            with suppress(psutil.NoSuchProcess):
+                for member in [*process.children(recursive=True), process]:
+                    with suppress(psutil.NoSuchProcess):
+                        member.kill()
+            process.wait()
+            log.seek(0)
+            print(log.read()[-3000:])
+
+
+@pytest.fixture(scope="session")
+def seaweed(tmp_path_factory):
+    """The URLs of its S3 service and of its Iceberg REST catalog."""
+    ports = {f"{part}.port{kind}": free_port() for part in ("master", "volume", "filer", "s3") for kind in ("", ".grpc")}
+    ports["s3.port.iceberg"] = free_port()
+    options = ["-ip=127.0.0.1", "-ip.bind=127.0.0.1", "-s3", "-master.telemetry=false", "-volume.max=200"]
+    options += ["-master.volumeSizeLimitMB=64", f"-dir={tmp_path_factory.mktemp('seaweed')}"]
+    with running(["weed", "server", *options, *(f"-{name}={port}" for name, port in ports.items())], ports["s3.port"]):
+        yield f"http://127.0.0.1:{ports['s3.port']}", f"http://127.0.0.1:{ports['s3.port.iceberg']}"
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    """A `catalog:` section. The server refuses to run as root."""
+    port, user = free_port(), {"user": "nobody"} if os.geteuid() == 0 else {}
+    os.environ["CATALOG_PASSWORD"] = "p@ss/word"
+    with tempfile.TemporaryDirectory() as folder:
+        with open(f"{folder}/password", "w") as file:
+            file.write(os.environ["CATALOG_PASSWORD"])
+        if user:
+            shutil.chown(folder, "nobody")
+        create = ["initdb", "-U", "lake", "-A", "scram-sha-256", "--pwfile=password", "data"]
+        subprocess.run(create, check=True, capture_output=True, cwd=folder, **user)
+        with running(["postgres", "-D", "data", "-h", "127.0.0.1", "-p", port, "-k", folder], port, cwd=folder, **user):
+            until(lambda: subprocess.run(["pg_isready", "-q", "-h", "127.0.0.1", "-p", str(port)]).returncode == 0)
+            login = {"jdbc.user": "lake", "jdbc.password": "${env:CATALOG_PASSWORD}"}
+            yield {"type": "jdbc", "uri": f"jdbc:postgresql://127.0.0.1:{port}/postgres", "properties": login}

@@ -1,0 +1,93 @@
+"""Separate processes, each with a JVM of its own."""
+
+import json
+import os
+import signal
+import subprocess
+import sys
+
+import dagster as dg
+import psutil
+import pytest
+
+from lakehouse.defs import local
+from lakehouse.iceberg import server
+from lakehouse_tests.support.environment import LAKEHOUSE, until
+from lakehouse_tests.support.project import FIRST, SECOND, THIRD, THREE_ROWS, Project, change
+
+QUICK_START = {"spark.driver.extraJavaOptions": "-XX:TieredStopAtLevel=1"}
+
+
+def start(project, *arguments):
+    command = [*LAKEHOUSE, "--config", project.file, *arguments]
+    return psutil.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, start_new_session=True)
+
+
+def finish(process):
+    output = process.communicate(timeout=400)[0]
+    assert process.returncode == 0, output
+    return output
+
+
+def units(project):
+    report = project.lake.find("inventory_report")
+    return report and sum(report.iceberg.scan().to_arrow()["units_available"].to_pylist())
+
+
+def logged(project):
+    return project.lake.table("products_raw_cdc").total("records")
+
+
+def test_four_syncs_at_once_on_a_new_warehouse(tmp_path):
+    project = Project(tmp_path, spark=QUICK_START, retry={})
+    project.land(THREE_ROWS | {FIRST: change("U", 1, 11, 1)})
+    for process in [start(project, "sync") for _ in range(4)]:
+        finish(process)
+    assert (logged(project), units(project)) == (4, 61)
+
+
+def test_stream_and_sync_take_turns_and_a_kill_leaves_no_jvm(tmp_path):
+    project = Project(tmp_path, spark=QUICK_START)
+    project.land(THREE_ROWS)
+    stream = start(project, "stream", "--trigger", "1")
+    until(lambda: units(project) == 60)
+    project.land({SECOND: change("U", 1, 12, 2)})
+    until(lambda: logged(project) == 4)
+    os.killpg(stream.pid, signal.SIGINT)  # as a terminal does, in the middle of a batch
+    assert "Traceback" not in finish(stream) and units(project) == 62
+    with local.open_instance(project.config) as instance:
+        assert instance.get_runs_count(dg.RunsFilter(statuses=[dg.DagsterRunStatus.SUCCESS])) == 2
+
+    project.land({FIRST: change("U", 2, 21, 1)})
+    finish(start(project, "sync"))
+    project.land({THIRD: change("U", 3, 33, 3)})
+    stream = start(project, "stream", "--trigger", "1", "--checkpoint", str(tmp_path / "another"))
+    until(lambda: units(project) == 66)
+    jvms = stream.children(recursive=True)
+    stream.kill()
+    assert jvms and logged(project) == 6
+    until(lambda: not any(jvm.is_running() and jvm.status() != psutil.STATUS_ZOMBIE for jvm in jvms), 30)
+
+
+def test_commands_use_the_warm_server_which_is_restarted_when_it_dies(tmp_path):
+    project = Project(tmp_path, spark=QUICK_START)
+    record = tmp_path / ".lakehouse/spark-server.json"
+    with server.kept_warm(project.config):
+        first = until(lambda: server.address(project.config))
+        psutil.Process(json.loads(record.read_text())["pid"]).children()[0].kill()
+        until(lambda: server.address(project.config) not in (None, first))
+        assert "Starting Spark" not in finish(start(project, "sql", "SELECT 1"))
+    assert server.address(project.config) is None
+
+
+@pytest.mark.parametrize(
+    ("options", "verdict"),
+    [
+        (["--kills", "10", "--conflicts", "10"], "no row was lost"),
+        (["--without", "position-guard"], "is not whole"),
+        (["--without", "exactly-once"], "repeats Counter({"),
+    ],
+)
+def test_a_short_soak_passes_and_fails_without_either_protection(options, verdict):
+    done = subprocess.run([sys.executable, "-m", "lakehouse_tests.soak", "--seed", "1", *options], capture_output=True, text=True)
+    assert verdict in done.stdout + done.stderr and bool(done.returncode) == ("--without" in options), done
