@@ -12,7 +12,11 @@ from benchmarks.merges import RUNS, Sample
 from benchmarks.systems import BUCKETED, Lakehouse
 from benchmarks.worker import Worker
 
-COLD_RECIPE = "import sys, pathlib; from benchmarks.systems import *; Recipe(pathlib.Path(sys.argv[1]), BUCKETED).take(sys.argv[2:])"
+COLD_RECIPE = """
+import pathlib, sys
+from benchmarks.systems import BUCKETED, Recipe
+Recipe(pathlib.Path(sys.argv[1]), BUCKETED).take(sys.argv[2:])
+"""
 
 
 def _timed(*command) -> float:
@@ -86,6 +90,8 @@ def many_files(folder: Path, count: int) -> Iterator[Sample]:
         for _ in range(RUNS):
             ledger._indexes.clear()
             start = time.perf_counter()
-            with dg.build_sensor_context(instance=dg.DagsterInstance.ephemeral(), definitions=definitions) as context:
+            with dg.build_sensor_context(
+                instance=dg.DagsterInstance.ephemeral(), resources=definitions.resources, definitions=definitions
+            ) as context:
                 assert isinstance(definitions.resolve_sensor_def("products_sensor")(context), dg.SkipReason)
             yield f"sensor-tick-{name}", "lakehouse", time.perf_counter() - start, 0

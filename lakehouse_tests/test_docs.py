@@ -40,7 +40,12 @@ def test_every_setting_command_and_public_name_is_documented():
         words = set(re.findall(r"[\w-]+", (ROOT / "docs" / page).read_text()))
         return sorted(set(names) - words)
 
-    models = [found for module in (project, report, share, table) for found in vars(module).values() if isinstance(found, type)]
+    models = [
+        found
+        for module in (project, report, share, table)
+        for found in vars(module).values()
+        if isinstance(found, type)
+    ]
     settings = [name for model in models if issubclass(model, BaseModel) for name in model.model_fields]
     assert missing("configuration.md", settings) == missing("commands.md", cli.commands) == []
     assert missing("python.md", lakehouse.__all__) == []

@@ -1,7 +1,8 @@
-"""Read and change Lake Formation's state, one `Piece` at a time."""
+"""Read and change Lake Formation's state."""
 
 import json
 from collections.abc import Iterable, Iterator
+from itertools import groupby
 from typing import Any
 
 from lakehouse.aws.clients import AwsError, client, paged
@@ -36,51 +37,53 @@ class LakeFormation:
         kept["Parameters"] = kept.get("Parameters", {}) | {OWNED: json.dumps(list(dict.fromkeys(pieces)))}
         self._glue.update_database(Name=self._database, DatabaseInput=kept)
 
-    def state(self, tagged_tables: Iterable[str]) -> set[Piece]:
+    def state(self, owned: Iterable[Piece]) -> set[Piece]:
         state = {
             Piece("location", "location", r["ResourceArn"]) for r in paged(self._api.list_resources, "ResourceInfoList")
         }
         state |= {Piece("tag", "tag", tag["TagKey"]) for tag in paged(self._api.list_lf_tags, "LFTags")}
         for entry in paged(self._api.list_permissions, "PrincipalResourcePermissions"):
             state.update(self._grants(entry))
-        for table in tagged_tables:
-            state.update(self._taggings(table))
+        for tagging in (piece for piece in owned if piece.kind == "tagging"):
+            state.update(self._taggings(tagging))
         return state
 
-    def add(self, piece: Piece) -> None:
+    def add(self, pieces: Iterable[Piece]) -> None:
         assert self._config.lake_formation
-        match piece.kind:
-            case "location":
-                role = self._config.lake_formation.location_role
-                access = {"RoleArn": role} if role else {"UseServiceLinkedRole": True}
-                self._api.register_resource(ResourceArn=piece.name, **access)
-            case "tag":
-                self._api.create_lf_tag(TagKey=piece.name, TagValues=[TAG_VALUE])
-            case "tagging":
-                self._tag(self._api.add_lf_tags_to_resource, piece)
-            case "grant":
-                self._api.grant_permissions(**self._grant(piece))
+        for piece, permissions in _by_request(pieces):
+            match piece.kind:
+                case "location":
+                    role = self._config.lake_formation.location_role
+                    access = {"RoleArn": role} if role else {"UseServiceLinkedRole": True}
+                    self._api.register_resource(ResourceArn=piece.name, **access)
+                case "tag":
+                    self._api.create_lf_tag(TagKey=piece.name, TagValues=[TAG_VALUE])
+                case "tagging":
+                    self._tag(self._api.add_lf_tags_to_resource, piece)
+                case "grant":
+                    self._api.grant_permissions(**self._grant(piece, permissions))
 
-    def remove(self, piece: Piece) -> None:
-        match piece.kind:
-            case "tag":
-                self._api.delete_lf_tag(TagKey=piece.name)
-            case "tagging":
-                self._tag(self._api.remove_lf_tags_from_resource, piece)
-            case "grant":
-                self._api.revoke_permissions(**self._grant(piece))
+    def remove(self, pieces: Iterable[Piece]) -> None:
+        for piece, permissions in _by_request(pieces):
+            match piece.kind:
+                case "tag":
+                    self._api.delete_lf_tag(TagKey=piece.name)
+                case "tagging":
+                    self._tag(self._api.remove_lf_tags_from_resource, piece)
+                case "grant":
+                    self._api.revoke_permissions(**self._grant(piece, permissions))
 
     def _tag(self, call: Any, piece: Piece) -> None:
         answer = call(Resource=self._resource(piece), LFTags=[{"TagKey": piece.to, "TagValues": [TAG_VALUE]}])
         if answer.get("Failures"):  # these calls succeed even when they did nothing
             raise AwsError(f"Changing the {piece} failed: {answer['Failures'][0].get('Error')}")
 
-    def _grant(self, piece: Piece) -> dict[str, Any]:
+    def _grant(self, piece: Piece, permissions: list[str]) -> dict[str, Any]:
         return {
             "Principal": {"DataLakePrincipalIdentifier": piece.to},
             "Resource": self._resource(piece),
-            "Permissions": [piece.permission],
-            "PermissionsWithGrantOption": [piece.permission] if piece.grantable else [],
+            "Permissions": permissions,
+            "PermissionsWithGrantOption": permissions if piece.grantable else [],
         }
 
     def _resource(self, piece: Piece) -> dict[str, Any]:
@@ -119,20 +122,19 @@ class LakeFormation:
         for permission in entry["Permissions"]:
             yield piece._replace(to=to, permission=permission, grantable=permission in grantable)
 
-    def _taggings(self, table: str) -> Iterator[Piece]:
+    def _taggings(self, tagging: Piece) -> Iterator[Piece]:
         try:
-            columns = self._glue.get_table(DatabaseName=self._database, Name=table)["Table"]["StorageDescriptor"][
-                "Columns"
-            ]
-        except self._glue.exceptions.EntityNotFoundException:
+            found = self._api.get_resource_lf_tags(Resource=self._resource(tagging), ShowAssignedLFTags=True)
+        except self._api.exceptions.EntityNotFoundException:  # the table was dropped
             return
-        whole = Piece("tagging", "table", table)
-        found = self._api.get_resource_lf_tags(Resource=self._resource(whole), ShowAssignedLFTags=True)
-        on_table = {tag["TagKey"] for tag in found.get("LFTagsOnTable") or []}
-        yield from (whole._replace(to=tag) for tag in on_table)
-        each = self._resource(whole._replace(columns=tuple(column["Name"] for column in columns)))
-        for column in (
-            self._api.get_resource_lf_tags(Resource=each, ShowAssignedLFTags=True).get("LFTagsOnColumns") or []
-        ):
-            tags = {tag["TagKey"] for tag in column["LFTags"]} - on_table
-            yield from (whole._replace(columns=(column["Name"],), to=tag) for tag in tags)
+        if not tagging.columns:
+            yield from (tagging._replace(to=tag["TagKey"]) for tag in found.get("LFTagsOnTable") or [])
+            return
+        for column in found.get("LFTagsOnColumns") or []:
+            yield from (tagging._replace(columns=(column["Name"],), to=tag["TagKey"]) for tag in column["LFTags"])
+
+
+def _by_request(pieces: Iterable[Piece]) -> Iterator[tuple[Piece, list[str]]]:
+    """One principal's permissions on one resource change together."""
+    for piece, group in groupby(pieces, lambda piece: piece._replace(permission="")):
+        yield piece, [one.permission for one in group]

@@ -35,7 +35,7 @@ def plan(config: Config) -> Plan:
         api = LakeFormation(config)
         locations = {share.table: api.location_of(share.table) for share in config.shares.values()}
         wanted, owned = grants.shared(config), api.owned()
-        state = api.state({piece.name for piece in [*wanted, *owned] if piece.kind == "tagging"})
+        state = api.state(owned)
 
     # A location is covered by any registered prefix of it.
     registered = tuple(f"{piece.name.rstrip('/')}/" for piece in state if piece.kind == "location")
@@ -69,12 +69,9 @@ def apply(config: Config, plan: Plan) -> None:
         owned = api.owned()
         if plan.add:  # recorded first, so that a crash cannot leave a grant that nobody owns
             api.record_owned([*owned, *plan.add])
-        for piece in plan.prepare:
-            api.add(piece)
-        for piece in plan.remove:
-            api.remove(piece)
-        for piece in plan.add:
-            api.add(piece)
+        api.add(plan.prepare)
+        api.remove(plan.remove)
+        api.add(plan.add)
         if plan.add or owned != plan.owned:
             api.record_owned(plan.owned)
 

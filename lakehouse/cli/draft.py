@@ -11,7 +11,7 @@ from lakehouse.sources.discovery import FoundTable
 
 def draft(tables: Sequence[FoundTable], folder: Path) -> str:
     lines = [
-        "# Inferred from the first rows of some files. Check each GUESS before the first sync: a key cannot change later.",
+        "# Inferred from samples of the files. Check each GUESS before the first sync: a key cannot change later.",
         "warehouse: warehouse  # or s3://bucket/prefix",
         "",
         "tables:",

@@ -40,12 +40,12 @@ def verify(tables: tuple[str, ...], against: str | None, repair: bool, style: st
     chosen = lake.config.select(tables)
     if against and len(chosen) != 1:
         raise ConfigError("Name the one table that the export belongs to.")
-    listed, wrong = None, {}
+    listed, wrong = None, []
     for table in chosen:
         found = verify.verify(lake, table, against).differences
         counts = [f"{count} {kind}" for kind, count in sorted(found.groupBy("_cdc_kind").count().collect())]
         click.echo(f"{table.name}: {', '.join(counts) or 'no differences'}", err=True)
-        wrong |= {table.name: counts} if counts else {}
+        wrong += [table.name] if counts else []
         rows = found.selectExpr(
             f"{sql.text(table.name)} AS `table`",
             "_cdc_kind AS kind",
@@ -58,10 +58,10 @@ def verify(tables: tuple[str, ...], against: str | None, repair: bool, style: st
     if not (wrong and repair):
         sys.exit(1 if wrong else 0)
     confirm([f"This rewrites those rows of {', '.join(wrong)}, outside edits among them."], yes)
-    for table in lake.config.select(list(wrong)):
+    for table in lake.config.select(wrong):
         verify.repair(lake, table, against)
         click.echo(f"{table.name}: repaired", err=True)
-    sys.exit(max(refresh_downstream(lake.config, table) for table in lake.config.select(list(wrong))))
+    sys.exit(max(refresh_downstream(lake.config, table) for table in lake.config.select(wrong)))
 
 
 @click.command()
@@ -82,7 +82,8 @@ def rollback(table: str, reference: str, yes: bool) -> None:
     undone = {s.id for s in stored.lineage() if not s.keeps_rows} - {s.id for s in stored.lineage(target.id)}
     confirm(
         [
-            f"This restores {table} to snapshot {target.id} of {target.committed_at:%F %T} UTC, and undoes {len(undone)} commits."
+            f"This restores {table} to snapshot {target.id} of {target.committed_at:%F %T} UTC, "
+            f"and undoes {len(undone)} commits."
         ],
         yes,
     )
@@ -187,7 +188,8 @@ def reload(table: str, yes: bool) -> None:
     landing = Landing(lake.config, declared.source)
     confirm(
         [
-            f"This replaces every row of {table} with what the {len(landing.files())} files in {declared.source.path} give."
+            f"This replaces every row of {table} with what the {len(landing.files())} files "
+            f"in {declared.source.path} give."
         ],
         yes,
     )

@@ -56,25 +56,25 @@ class Aws(Section):
 
 
 class Backoff(Section):
-    attempts: int = Field(5, ge=1)
-    first_wait_seconds: float = Field(2, ge=0)
+    attempts: int = Field(default=5, ge=1)
+    first_wait_seconds: float = Field(default=2, ge=0)
     """Each later wait is twice the one before."""
-    max_wait_seconds: float = Field(60, ge=0)
-    jitter: float = Field(0.25, ge=0)
+    max_wait_seconds: float = Field(default=60, ge=0)
+    jitter: float = Field(default=0.25, ge=0)
     """Up to this share is added to each wait."""
 
 
 class MaintenanceBackoff(Backoff):
-    first_wait_seconds: float = Field(1, ge=0)
+    first_wait_seconds: float = Field(default=1, ge=0)
 
 
 class CommitRetry(Section):
     """Iceberg's own `commit.retry.*` table properties."""
 
-    retries: int = Field(10, ge=0)
-    min_wait_ms: int = Field(100, ge=1)
-    max_wait_ms: int = Field(10_000, ge=1)
-    total_timeout_ms: int = Field(1_800_000, ge=1)
+    retries: int = Field(default=10, ge=0)
+    min_wait_ms: int = Field(default=100, ge=1)
+    max_wait_ms: int = Field(default=10_000, ge=1)
+    total_timeout_ms: int = Field(default=1_800_000, ge=1)
 
 
 class Retry(Section):
@@ -84,7 +84,7 @@ class Retry(Section):
 
 
 class Automation(Section):
-    sensor_seconds: int = Field(15, ge=1)
+    sensor_seconds: int = Field(default=15, ge=1)
     """The least time between two looks at a landing folder."""
     first_day: date = date(2025, 1, 1)
     """The first partition of the daily compaction."""
@@ -93,7 +93,7 @@ class Automation(Section):
 
 
 class Config(Section):
-    warehouse: Location = Field("warehouse", validate_default=True)
+    warehouse: Location = Field(default="warehouse", validate_default=True)
     """A folder or s3://bucket/prefix."""
     namespace: Name = "lakehouse"
     catalog: Catalog = Field(default_factory=Catalog)

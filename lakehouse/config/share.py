@@ -13,7 +13,7 @@ class Share(Section):
     """A table or a report."""
     principals: list[Text] = Field(min_length=1)
     """Account ids, or ARNs of roles, users and organizations."""
-    columns: list[str] | None = Field(None, min_length=1)
+    columns: list[str] | None = Field(default=None, min_length=1)
     """By default, all of them."""
     method: Literal["named", "tags"] = "named"
     """Grant on the named resource, or through an LF-tag."""

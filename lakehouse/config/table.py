@@ -29,7 +29,7 @@ class Source(Section):
     """Where DMS writes CDC_TXN files under PreserveTransactions."""
     older_layouts: list[list[str]] = Field(default_factory=list)
     """Column orders of files from before the first sync."""
-    delimiter: str | None = Field(None, min_length=1, max_length=1)
+    delimiter: str | None = Field(default=None, min_length=1, max_length=1)
     encoding: str | None = None
     null_value: Text | None = None
     """The text that stands for null in CSV. By default, an empty field."""
@@ -41,7 +41,7 @@ class Source(Section):
     """The unit of Debezium's numeric times in events without a schema."""
     decimals: Literal["base64", "text"] | None = None
     """How Debezium's decimals are written in events without a schema."""
-    settle_seconds: float = Field(1, ge=0)
+    settle_seconds: float = Field(default=1, ge=0)
     """How long a local file must be left alone before it is taken."""
 
     @field_validator("encoding")
@@ -56,7 +56,7 @@ class Source(Section):
 class Audit(Section):
     rules: dict[str, str] = Field(default_factory=dict)
     """Named SQL predicates that no row written by a batch may make false."""
-    max_delete_share: float | None = Field(None, ge=0, le=1)
+    max_delete_share: float | None = Field(default=None, ge=0, le=1)
     """The greatest share of the table's rows that one batch may delete."""
 
 
@@ -65,15 +65,15 @@ class Upkeep(Section):
     """Who compacts the table's files."""
     date_column: str | None = None
     """The column that scopes daily compaction. By default `sequence_by`, if that is a date or timestamp."""
-    max_new_files: int | None = Field(None, ge=1)
+    max_new_files: int | None = Field(default=None, ge=1)
     """How many data files, or delete files, may pile up before a rewrite. By default it follows the table's size."""
-    max_deleted_share: float = Field(0.1, gt=0, le=1)
+    max_deleted_share: float = Field(default=0.1, gt=0, le=1)
     """The share of deleted rows at which files are rewritten."""
-    snapshot_days: float = Field(7, ge=0)
+    snapshot_days: float = Field(default=7, ge=0)
     """How far back time travel reaches."""
-    orphan_days: float = Field(3, gt=1)
+    orphan_days: float = Field(default=3, gt=1)
     """The age at which a file that no snapshot refers to is removed."""
-    raw_log_days: int | None = Field(None, ge=1)
+    raw_log_days: int | None = Field(default=None, ge=1)
     """The age at which superseded changes leave the raw log. By default, never."""
 
 
@@ -97,8 +97,8 @@ class Table(Section):
     """Keep type 2 history in `<table>_history`."""
     audit: Audit | None = None
     """Merge on a branch, and publish only what passes."""
-    upkeep: Upkeep = Field(default_factory=lambda: Upkeep.model_validate({}))
-    freshness_minutes: int = Field(1440, ge=1)
+    upkeep: Upkeep = Field(default_factory=Upkeep)
+    freshness_minutes: int = Field(default=1440, ge=1)
     """Dagster marks the table and its reports stale after this long without a sync."""
     properties: dict[str, Text] = Field(default_factory=dict)
     """Iceberg table properties."""

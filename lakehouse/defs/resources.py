@@ -20,6 +20,7 @@ class LakehouseSpark(LazyPySparkResource):
 
     config_path: str = Field(description="The project's lakehouse.yaml.")
     spark_config: dict[str, Any] = Field(default={}, description="Spark settings that override the file's.")
+    _spark_session: Any = PrivateAttr(default=None)
     _lake: Lake | None = PrivateAttr(default=None)
 
     @property
@@ -37,7 +38,7 @@ class LakehouseSpark(LazyPySparkResource):
         """Merge what the raw log holds and the table does not yet.
 
         Iceberg retries commit conflicts by itself. After a data conflict the merge is planned again on a fresh
-        snapshot, as `retry.merge` says. A commit whose outcome is unknown is looked up first. Any other error is raised.
+        snapshot, as `retry.merge` says. A commit whose outcome is unknown is looked up first. Other errors are raised.
         """
         return merge(self.lake, self.lake.config.table(table), self.lake.config.retry.merge)
 
@@ -66,5 +67,5 @@ def spark_of(context: dg.AssetExecutionContext | dg.OpExecutionContext | dg.Sens
 
 
 def landing_of(context: dg.AssetExecutionContext | dg.SensorEvaluationContext, table: Table) -> Landing:
-    s3 = getattr(context.resources, S3, None)
-    return Landing(spark_of(context).lake.config, table.source, s3 and s3.get_client())
+    config = spark_of(context).lake.config
+    return Landing(config, table.source, getattr(context.resources, S3) if config.uses_aws else None)

@@ -59,7 +59,7 @@ def table_sensor(config: Config, table: Table, job: Any) -> dg.SensorDefinition:
 
 
 def waiting_work(lake: Lake, table: Table, landing: Landing) -> str | None:
-    """A fingerprint of what a sync would do, or None. Where only Spark reads the catalog, it is of the whole listing."""
+    """A fingerprint of what a sync would do, or None. If only Spark reads the catalog, of the listing."""
     if catalog.reads_without_spark(lake.config):
         files, behind = status.intake(lake, table, landing).pending, status.behind(lake, table)
         behind += [str(lake.table(table.name).current_id)] if behind else []

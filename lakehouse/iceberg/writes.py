@@ -66,14 +66,16 @@ def merge(
 
 
 def _unmoved(lake: Lake, base: StoredTable) -> str:
-    """A condition that fails the MERGE if main is no longer `base`.
+    """A condition that fails the MERGE if main no longer has the rows of `base`.
 
     Iceberg validates a MERGE from the snapshot that the statement itself read, which may be newer than the one
     we planned against. Spark loads a subquery's table after the target, so this closes that gap.
     """
+    now = lake.table(base.name)
+    expected = now.current_id if now.has_rows_of(base.current_id) else base.current_id  # compaction changes no plan
     main = f"SELECT snapshot_id FROM {lake.id(base.name, 'refs')} WHERE name = 'main'"
     moved = sql.text(f"LAKEHOUSE_TABLE_MOVED: {base.name} changed while the merge was planned")
-    return f"IF(({main}) <=> {base.current_id or 'NULL'}, true, raise_error({moved}))"
+    return f"IF(({main}) <=> {expected or 'NULL'}, true, raise_error({moved}))"
 
 
 @contextmanager

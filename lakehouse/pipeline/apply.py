@@ -63,14 +63,10 @@ def apply(lake: Lake, step: Step, branch: str | None = None) -> Snapshot:
     )
     if batch.truncates:
         return _rebuild(lake, step, log.where(step.goal.live.sql), branch)
-    keys = keys_of(log, table, step.new)
+    keys = versions.keys_changed_by(log, step.shape, step.new)
     keys = keys.hint("broadcast") if batch.changes <= MAX_BROADCAST_KEYS else keys
     rivals = log.where(f"{step.goal.live.sql} AND {_could_win(step, batch)}")
     return _merge(lake, step, versions.winners(rivals, step.shape, keys), batch.changes, branch)
-
-
-def keys_of(log: DataFrame, table: Table, batches: Batches) -> DataFrame:
-    return ordering.per_key(log.where(batches.sql), table).selectExpr(*map(sql.name, table.key))
 
 
 def _could_win(step: Step, batch: Any) -> str:
@@ -124,7 +120,8 @@ def _merge(lake: Lake, step: Step, winners: DataFrame, changes: int, branch: str
         "WHEN MATCHED AND s._cdc_delete THEN DELETE",
         f"WHEN MATCHED {f'AND (s._cdc_new OR {differs})' if figures.standing else ''} "
         f"THEN UPDATE SET {', '.join(f't.{column} = {value}' for column, value in updates.items())}",
-        f"WHEN NOT MATCHED AND NOT s._cdc_delete THEN INSERT ({', '.join(values)}) VALUES ({', '.join(values.values())})",
+        "WHEN NOT MATCHED AND NOT s._cdc_delete "
+        f"THEN INSERT ({', '.join(values)}) VALUES ({', '.join(values.values())})",
     ]
     counts = {"superseded": changes - figures.won, "upserts": figures.upserts, "standing": figures.standing}
     on = narrowing.conditions(base, key, source, figures.asDict())

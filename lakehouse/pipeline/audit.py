@@ -9,8 +9,8 @@ from lakehouse.errors import AuditError, ConfigError, LakehouseError
 from lakehouse.iceberg import failures, sql, writes
 from lakehouse.iceberg.lake import Lake
 from lakehouse.iceberg.snapshots import Snapshot, StoredTable
-from lakehouse.pipeline import integrity
-from lakehouse.pipeline.apply import Step, apply, keys_of
+from lakehouse.pipeline import integrity, versions
+from lakehouse.pipeline.apply import Step, apply
 from lakehouse.pipeline.counts import Counts
 from lakehouse.pipeline.progress import Progress
 
@@ -41,7 +41,9 @@ def violations(lake: Lake, step: Step, snapshot: Snapshot) -> list[str]:
         return broken
     written = lake.read(table.name, snapshot.id)
     if snapshot.fact("action") == "merge":
-        written = written.join(keys_of(lake.read(table.raw_log), table, step.new), table.key, "semi")
+        written = written.join(
+            versions.keys_changed_by(lake.read(table.raw_log), step.shape, step.new), table.key, "semi"
+        )
     for name, rule in table.audit.rules.items():
         try:
             offenders = written.where(f"NOT ({rule})").selectExpr(

@@ -42,7 +42,8 @@ def differences(
     return joined.selectExpr(
         *(f"coalesce(e.{sql.name(c)}, a.{sql.name(c)}) AS {sql.name(c)}" for c in key),
         "CASE WHEN a._cdc_copies IS NULL THEN 'missing' WHEN e._cdc_there IS NULL THEN 'extra' "
-        f"WHEN a._cdc_copies > 1 THEN 'repeated' WHEN NOT {sql.all_of(map(same, columns))} THEN 'different' END AS _cdc_kind",
+        "WHEN a._cdc_copies > 1 THEN 'repeated' "
+        f"WHEN NOT {sql.all_of(map(same, columns))} THEN 'different' END AS _cdc_kind",
         "e._cdc_row AS _cdc_expected",
         "a._cdc_row AS _cdc_actual",
     ).where("_cdc_kind IS NOT NULL")

@@ -58,7 +58,7 @@ def plan(lake: Lake, table: Table, landing: Landing, key: Sequence[str]) -> Eras
 def erase(lake: Lake, erasure: Erasure) -> None:
     """Every step can be repeated, so an erase that was interrupted is finished by running it again."""
     shape, table, literals = erasure.shape, erasure.shape.table, erasure.literals
-    is_key = _is_key(table, literals)
+    is_key, one_key = _is_key(table, literals), history.one_key(lake, table, literals)
 
     def mark() -> None:
         lake.remember(table.raw_log, {"erased": "true"})
@@ -68,16 +68,16 @@ def erase(lake: Lake, erasure: Erasure) -> None:
     def run(name: str, statement: str) -> None:
         retrying(lake, name, lambda: lake.spark.sql(statement))
 
+    def delete_from(name: str) -> None:
+        retrying(lake, name, lambda: writes.replace_keys(lake, lake.table(name), one_key, None, {"action": "erase"}))
+
     retrying(lake, table.raw_log, mark)
     blanks = ", ".join(f"{sql.name(column)} = NULL" for column in raw_log.erasable(shape))
     run(table.raw_log, f"UPDATE {lake.id(table.raw_log)} SET _cdc_op = 'E', {blanks} WHERE {is_key}")
     run(table.quarantine, f"DELETE FROM {lake.id(table.quarantine)} WHERE {_is_quarantined(erasure.key, literals)}")
-    one_key = history.one_key(lake, table, literals)
     for name in (table.name, table.history_table):
         if lake.find(name):
-            retrying(
-                lake, name, lambda: writes.replace_keys(lake, lake.table(name), one_key, None, {"action": "erase"})
-            )
+            delete_from(name)
             progress.remember(lake, lake.table(name))
     ledgers.index(lake, ledgers.recover(lake, table), table)
     wanted = one_key.toArrow().to_pylist()[0]

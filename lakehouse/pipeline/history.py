@@ -13,7 +13,6 @@ from lakehouse.iceberg.lake import Lake
 from lakehouse.iceberg.retry import retrying
 from lakehouse.iceberg.snapshots import Snapshot
 from lakehouse.pipeline import ordering, progress, schema, versions
-from lakehouse.pipeline.apply import keys_of
 from lakehouse.sources import values
 from lakehouse.sources.layout import Shape
 
@@ -77,7 +76,7 @@ def refresh(lake: Lake, table: Table) -> Snapshot | None:
         changed = (goal.live - done.live) | (done.live - goal.live)
         if not done.live or not log.where(f"{changed.sql} AND _cdc_op = 'T'").isEmpty():
             return writes.replace(lake, stored, _intervals(log.where(goal.live.sql), shape, None), facts)
-        keys = keys_of(log, table, changed)
+        keys = versions.keys_changed_by(log, shape, changed)
         return writes.replace_keys(lake, stored, keys, _intervals(log.where(goal.live.sql), shape, keys), facts)
 
     snapshot = retrying(lake, table.history_table, attempt)[0]

@@ -9,9 +9,9 @@ from lakehouse.errors import LakehouseError
 from lakehouse.iceberg.lake import Lake
 from lakehouse.iceberg.retry import retrying
 from lakehouse.iceberg.snapshots import Snapshot
-from lakehouse.pipeline import audit, progress, schema, verify
+from lakehouse.pipeline import audit, progress, schema, verify, versions
 from lakehouse.pipeline import ledger as ledgers
-from lakehouse.pipeline.apply import Step, apply, keys_of
+from lakehouse.pipeline.apply import Step, apply
 from lakehouse.pipeline.counts import Counts
 from lakehouse.pipeline.progress import Batches, Progress
 
@@ -38,7 +38,7 @@ def merge(lake: Lake, table: Table, policy: Backoff | None = None, restore_undon
         return Merged(None, Counts(), retries)
     step, snapshot = outcome
     if snapshot.parent_id != step.base.current_id and _raced_a_merge(lake, step, snapshot):
-        keys = keys_of(lake.read(table.raw_log), table, step.new)
+        keys = versions.keys_changed_by(lake.read(table.raw_log), step.shape, step.new)
         merge(lake, table, policy)  # the rival may have been further ahead than our snapshot now says
         verify.repair(lake, table, keys=keys)
     return Merged(snapshot, Counts.of(snapshot), retries)

@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from pyspark.sql import DataFrame
 
 FILE_ORDER = ("substring_index(_cdc_file, '/', -1)", "_cdc_file", "_cdc_line")
+PLACE = ["_cdc_batch", "_cdc_file", "_cdc_line"]  # identifies a row of the log
 IS_DELETE = "_cdc_op IN ('D', 'T', 'E')"
 
 

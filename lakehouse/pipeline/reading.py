@@ -27,7 +27,8 @@ NOT_PLAIN = "LAKEHOUSE_NOT_PLAIN"
 # Faults of the file itself. Anything else, such as a network error, fails the run and holds nothing.
 DAMAGED = re.compile(
     "Unexpected end of (input stream|ZLIB)|ZipException|incorrect (header|data) check|not a gzip file|gzip stream"
-    "|invalid (distance|block|stored|code|literal)|ParquetDecodingException|PARQUET_TYPE_ILLEGAL|PARQUET_COLUMN_DATA_TYPE"
+    "|invalid (distance|block|stored|code|literal)|ParquetDecodingException|PARQUET_TYPE_ILLEGAL"
+    "|PARQUET_COLUMN_DATA_TYPE"
     "|CANNOT_READ_FILE_FOOTER|can not read class org.apache.parquet|could not decompress page|FAILED_TO_UNCOMPRESS"
     "|Too many bytes before (newline|delimiter)|READ_ANCIENT_DATETIME"
 )
@@ -78,7 +79,7 @@ def read_plainly(lake: Lake, shape: Shape, sniffed: Sequence[Sniffed]) -> Batch 
     """Rows that are read as they are written, and fail the write at the first that is not plain."""
     batch = Batch(shape)
     for layout, group in _by_layout(sniffed).items():
-        if not layout.is_plain:
+        if not layout.is_plain or shape.table.source.decimal_mark == ",":
             return None
         records = _records(lake, layout, group, careful=False)
         if schema.extend(shape, layout.columns(records, shape)) is not shape:

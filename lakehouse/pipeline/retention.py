@@ -28,10 +28,11 @@ def drop_superseded(lake: Lake, table: Table) -> None:
             f"bool_or({stands_alone}) OVER ({later}) AS _cdc_followed",
             f"bool_or(_cdc_moved) OVER (PARTITION BY {sql.names(table.key)}) AS _cdc_linked",
         )
-        place = ["_cdc_batch", "_cdc_file", "_cdc_line"]
-        superseded = changes.where("_cdc_followed AND NOT _cdc_linked AND _cdc_op IN ('I', 'U', 'D')").select(*place)
+        superseded = changes.where("_cdc_followed AND NOT _cdc_linked AND _cdc_op IN ('I', 'U', 'D')").select(
+            *ordering.PLACE
+        )
         first_live = done.live.ranges[0][0] if done.live else 0
-        replaced = old.where(f"_cdc_batch < {first_live} AND _cdc_op != 'E'").select(*place)  # by a reload
+        replaced = old.where(f"_cdc_batch < {first_live} AND _cdc_op != 'E'").select(*ordering.PLACE)  # by a reload
         droppable = superseded.unionByName(replaced).localCheckpoint()
         if not droppable.isEmpty():
             writes.replace_keys(lake, stored, droppable, None, {"action": "retention"})

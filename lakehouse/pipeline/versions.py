@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 from lakehouse.config import Table
 from lakehouse.iceberg import sql
 from lakehouse.pipeline import ordering
+from lakehouse.pipeline.progress import Batches
 from lakehouse.sources.layout import Shape
 
 if TYPE_CHECKING:
@@ -38,12 +39,15 @@ def versions(log: DataFrame, shape: Shape, keys: DataFrame | None = None) -> Dat
     if not omitted:
         return ordering.sequenced(log, table, keys)
     follows_moves = bool(table.source.previous_key)
-    changes = ordering.sequenced(log, table, _with_former_keys(log, table, keys) if keys and follows_moves else keys)
+    changes = ordering.sequenced(
+        log, table, _follow_moves(log, table, keys, forwards=False) if keys and follows_moves else keys
+    )
     said = {column: f"_cdc_said_{index}" for index, column in enumerate(omitted)}
     changes = changes.selectExpr(
         "*",
         *(
-            f"CASE WHEN {ordering.IS_DELETE} THEN {_said('NULL')} WHEN NOT {omitted[column]} THEN {_said(sql.name(column))} "
+            f"CASE WHEN {ordering.IS_DELETE} THEN {_said('NULL')} "
+            f"WHEN NOT {omitted[column]} THEN {_said(sql.name(column))} "
             f"WHEN _cdc_moved THEN {_said('NULL', pending=True)} END AS {name}"
             for column, name in said.items()
         ),
@@ -64,18 +68,26 @@ def winners(log: DataFrame, shape: Shape, keys: DataFrame | None = None) -> Data
     return ordering.last_of_each_key(versions(log, shape, keys), shape.table)
 
 
+def keys_changed_by(log: DataFrame, shape: Shape, batches: Batches) -> DataFrame:
+    """The batches' keys, and those to which a row may have carried their values since."""
+    table = shape.table
+    keys = ordering.per_key(log.where(batches.sql), table).selectExpr(*map(sql.name, table.key))
+    return _follow_moves(log, table, keys, forwards=True) if table.source.previous_key and omissions(shape) else keys
+
+
 def _said(value: str, pending: bool = False) -> str:
     return f"named_struct('value', {value}, 'pending', {str(pending).lower()})"
 
 
-def _with_former_keys(log: DataFrame, table: Table, keys: DataFrame) -> DataFrame:
-    """Add every key that one of these rows had before."""
+def _follow_moves(log: DataFrame, table: Table, keys: DataFrame, forwards: bool) -> DataFrame:
+    """Add every key that one of these rows has later, or had before."""
     moves = ordering.per_key(log, table).where("_cdc_moved").localCheckpoint()
-    place = ["_cdc_batch", "_cdc_file", "_cdc_line"]
+    old, new = moves.where("_cdc_op = 'D'"), moves.where("_cdc_op != 'D'")
+    start, end = (old, new) if forwards else (new, old)
     while True:
-        arrivals = moves.where("_cdc_op != 'D'").join(keys, table.key, "semi").select(*place)
-        former = moves.where("_cdc_op = 'D'").join(arrivals, place, "semi").selectExpr(*map(sql.name, table.key))
-        more = former.join(keys, table.key, "anti").localCheckpoint()
+        followed = start.join(keys, table.key, "semi").select(*ordering.PLACE)
+        reached = end.join(followed, ordering.PLACE, "semi").selectExpr(*map(sql.name, table.key))
+        more = reached.join(keys, table.key, "anti").localCheckpoint()
         if more.isEmpty():
             return keys
         keys = keys.unionByName(more).localCheckpoint()
@@ -83,7 +95,6 @@ def _with_former_keys(log: DataFrame, table: Table, keys: DataFrame) -> DataFram
 
 def _carry_over_moves(changes: DataFrame, table: Table, said: list[str]) -> DataFrame:
     """A row that changes its key takes its unchanged values along. Each round follows one link of a chain."""
-    place = ["_cdc_batch", "_cdc_file", "_cdc_line"]
     earlier = f"OVER ({ordering.by_key(table)} ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING)"
     before = None
     while True:
@@ -95,8 +106,8 @@ def _carry_over_moves(changes: DataFrame, table: Table, said: list[str]) -> Data
         left_behind = (
             changes.selectExpr("*", *(f"last({name}, true) {earlier} AS {name}_old" for name in said))
             .where("_cdc_moved AND _cdc_op = 'D'")
-            .select(*place, *(f"{name}_old" for name in said))
+            .select(*ordering.PLACE, *(f"{name}_old" for name in said))
         )
         carried = {name: f"IF({name}.pending, coalesce({name}_old, {_said('NULL')}), {name})" for name in said}
         kept = (f"{carried.get(name, sql.name(name))} AS {sql.name(name)}" for name in changes.columns)
-        changes = changes.join(left_behind, place, "left").selectExpr(*kept)
+        changes = changes.join(left_behind, ordering.PLACE, "left").selectExpr(*kept)

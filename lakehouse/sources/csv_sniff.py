@@ -73,7 +73,8 @@ def sniff_csv(file: LandedFile, stream: IO[bytes], shape: Shape) -> CsvLayout | 
     if not fitting:
         first = candidates[0].rows[0]
         raise UnreadableFileError(
-            f"line {first.last_line} has {len(first.cells)} fields, which the table's {len(shape.table.columns)} columns "
+            f"line {first.last_line} has {len(first.cells)} fields, "
+            f"which the table's {len(shape.table.columns)} columns "
             "do not explain. Correct `columns`, or set `source.timestamp_column`, `source.extra_columns`, "
             "`source.older_layouts` or `source.delimiter`"
         )

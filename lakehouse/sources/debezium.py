@@ -32,7 +32,8 @@ POSITION = """coalesce(
     lpad(_source.lsn, 20, '0'),
     lpad(regexp_extract(_source.file, '([0-9]+)$'), 12, '0') || lpad(_source.pos, 20, '0')
         || lpad(coalesce(_source.row, '0'), 12, '0'),
-    lower(_source.commit_lsn || coalesce(_source.change_lsn, '')) || lpad(coalesce(_source.event_serial_no, '0'), 12, '0'),
+    lower(_source.commit_lsn || coalesce(_source.change_lsn, ''))
+        || lpad(coalesce(_source.event_serial_no, '0'), 12, '0'),
     lpad(coalesce(_source.commit_scn, _source.scn), 24, '0') || lpad(_source.scn, 24, '0'))"""
 
 
@@ -107,12 +108,13 @@ def _events(records: DataFrame, shape: Shape) -> DataFrame:
         return f"IF(_e._malformed IS NULL, coalesce(_e.payload.{name}, _e.{name}), NULL)"
 
     described = "get(filter(_e.schema.fields, image -> image.field = 'after'), 0).fields"
+    named = f"filter({described}, c -> c.field IS NOT NULL)"
     events = parsed.selectExpr(
         *records.columns,
         f"lower({part('op')}) AS _op",
         f"IF(lower({part('op')}) = 'd', {part('before')}, {part('after')}) AS _row",
         f"{part('source')} AS _source",
-        f"map_from_entries(transform(filter({described}, c -> c.field IS NOT NULL), c -> struct(c.field, c))) AS _types",
+        f"map_from_entries(transform({named}, c -> struct(c.field, c))) AS _types",
     ).where("NOT _op <=> 'm'")
     if not shape.table.source.table:
         return events

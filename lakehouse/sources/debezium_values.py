@@ -50,7 +50,8 @@ def decode(value: str, schema: str, column: str, shape: Shape) -> tuple[str, str
         by_size = f"CASE WHEN {size} < {milli} THEN 3 WHEN {size} < {nano} THEN 6 ELSE 9 END"
         digits = (
             f"CASE WHEN {schema}.name LIKE '%.Nano%' THEN 9 WHEN {schema}.name LIKE '%.Micro%' THEN 6 "
-            f"WHEN {schema}.name IS NOT NULL THEN 3 ELSE {DIGITS[source.time_unit] if source.time_unit else by_size} END"
+            f"WHEN {schema}.name IS NOT NULL THEN 3 "
+            f"ELSE {DIGITS[source.time_unit] if source.time_unit else by_size} END"
         )
         unclear = "false" if source.time_unit else f"{size} >= {milli} AND {size} < {micro}"
         return f"coalesce({_clock(whole, digits, kind == 'time')}, {value})", doubt(unclear, "time_unit")

@@ -61,7 +61,8 @@ class CsvLayout(Layout):
             op="'I'" if self.op_at is None else value(self.op_at),
             fault=(
                 "CASE WHEN _fields IS NULL THEN 'a quoted value is not closed, or text follows it. Correct the quotes' "
-                f"WHEN size(_fields) NOT BETWEEN {self.min_width} AND {width} THEN 'it has ' || size(_fields) || {expected} "
+                f"WHEN size(_fields) NOT BETWEEN {self.min_width} AND {width} "
+                f"THEN 'it has ' || size(_fields) || {expected} "
                 f"WHEN {sql.any_of(f'trim({value(index)}) != {sql.text(str())}' for index in unnamed)} "
                 "THEN 'it has a value beyond the named columns. Correct the row' END"
             ),

@@ -1,4 +1,4 @@
-"""Which reader takes which file. A new format is a `Layout`, a function that sniffs it, and a line in each table here."""
+"""Which reader takes which file. A new format is a `Layout`, a function that sniffs it, and a line in `sniff`."""
 
 from typing import IO, Annotated
 

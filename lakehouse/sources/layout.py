@@ -151,9 +151,10 @@ def spark_url(file: LandedFile) -> str:
 
 def load(reader: DataFrameReader, files: Sequence[LandedFile]) -> DataFrame:
     """Read exactly these files: a name is no pattern, and a folder such as `a=b` is no column."""
-    return (
-        reader.option("__globPaths__", "false").option("recursiveFileLookup", "true").load(list(map(spark_url, files)))
-    )
+    exactly = {"__globPaths__": "false", "recursiveFileLookup": "true"}
+    # Hadoop's usual local file system looks for a checksum file, and fails on a name with a colon.
+    unchecked = {"fs.file.impl": "org.apache.hadoop.fs.RawLocalFileSystem", "fs.file.impl.disable.cache": "true"}
+    return reader.options(**exactly, **unchecked).load(list(map(spark_url, files)))
 
 
 def url_of_record(files: Sequence[LandedFile]) -> str:

@@ -8,7 +8,7 @@ import time
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
-from typing import IO, Any, NamedTuple
+from typing import IO, Any, NamedTuple, cast
 
 from lakehouse.aws import clients
 from lakehouse.config import Config, Source
@@ -102,7 +102,7 @@ class Landing:
         if not file.is_local and file.size > HEAD_BYTES:
             return file.stamp.partition(":")[2]
         stream.seek(0)
-        return hashlib.file_digest(stream, "sha256").hexdigest()[:32]  # type: ignore[arg-type]
+        return hashlib.file_digest(cast(io.BufferedReader, stream), "sha256").hexdigest()[:32]
 
     def _walk(self, root: str) -> Iterable[LandedFile]:
         if root.startswith("s3://"):

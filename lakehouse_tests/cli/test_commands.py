@@ -53,7 +53,7 @@ def test_status_needs_neither_spark_nor_dagster(project):
     project.land({SECOND: change("U", 1, 12, 1)})
     (status,) = project.json("status")
     assert (status["pending_files"], list(status["held_files"]), status["quarantined_rows"]) == (1, ["junk.csv"], 1)
-    assert status["file_health"]["data_files"] == 3 and status["merged_at"]
+    assert status["file_health"]["data_files"] == len(project.rows("lakehouse.products.files")) and status["merged_at"]
     command = [sys.executable, "-X", "importtime", "-m", "lakehouse", "--config", project.file, "status"]
     done = subprocess.run(command, capture_output=True, text=True, check=True)
     assert "junk.csv is held" in done.stdout and not re.search(r"\| +(pyspark|dagster)\n", done.stderr)

@@ -3,6 +3,7 @@ from datetime import UTC, datetime, timedelta
 import dagster as dg
 
 from lakehouse import build_definitions, examples
+from lakehouse.defs import local
 from lakehouse.defs.maintenance import RANGE_END, RANGE_START
 from lakehouse.defs.outcome import outcome_of
 from lakehouse_tests.support.project import FIRST, PRODUCTS, SECOND, THREE_ROWS, change
@@ -45,8 +46,11 @@ def test_the_schedule_catches_up_in_one_run_that_leaves_today_alone(make_project
     project.merge({"20240613-0.csv": change("I", 3, 30, day=today)})
     for key in (1, 2):
         project.sql(f"UPDATE products_raw_cdc SET _cdc_day = DATE '{yesterday}' WHERE product_id = {key}")
-    todays = "SELECT _file FROM products WHERE product_id = 3 UNION ALL SELECT _file FROM products_raw_cdc WHERE product_id = 3"
-    before, daemon = project.sql(todays), Daemon(project)
+    todays = (
+        "SELECT _file FROM products WHERE product_id = 3 UNION ALL "
+        "SELECT _file FROM products_raw_cdc WHERE product_id = 3"
+    )
+    before, daemon = project.sql(todays), Daemon(project, local.open_instance(project.config))
     schedule = daemon.definitions.resolve_schedule_def("products_compaction_schedule")
 
     def tick():

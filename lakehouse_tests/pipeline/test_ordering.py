@@ -37,7 +37,7 @@ def test_sequences_that_disagree_with_file_order_follow_the_written_rule(make_pr
     if seed:  # a file without key-only deletes lets the merge skip most of the log
         logged[THIRD] = [(key, 3) for key, _ in logged[THIRD]]
     files, greatest, best = dict.fromkeys(names, ""), {}, {}
-    for place, (name, key, second) in enumerate((name, *row) for name in names for row in logged[name]):
+    for place, (name, key, second) in enumerate((file, *row) for file in names for row in logged[file]):
         files[name] += f"D,{key},,,,\n" if second is None else change("U", key, place, second)
         greatest[key] = max(greatest.get(key, -1), -1 if second is None else second)
         best[key] = max(best.get(key, ()), (greatest[key] if second is None else second, place, second is None))

@@ -1,8 +1,8 @@
 import pytest
 
 from lakehouse.config.types import Partition
-from lakehouse_tests.support.project import FIRST, LOAD, NOTES, PRODUCTS, SECOND, THIRD, THREE_ROWS, change
 from lakehouse_tests.sources.test_parquet import parquet
+from lakehouse_tests.support.project import FIRST, LOAD, NOTES, PRODUCTS, SECOND, THIRD, THREE_ROWS, change
 
 
 def test_a_new_named_column_is_added_and_a_wider_one_widened(make_project):

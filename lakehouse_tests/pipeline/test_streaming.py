@@ -58,7 +58,7 @@ def test_compaction_against_a_rate_source_folded_onto_20_keys(make_project, capl
     )
 
     def compact_until_two_conflicts():
-        assert query.isActive, query.exception()
+        assert query.isActive, str(query.exception())
         maintenance.rewrite_files(project.lake, "products", {"rewrite-all": "true"})
         return caplog.text.count("ValidationException") >= 2
 

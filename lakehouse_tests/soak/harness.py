@@ -19,7 +19,12 @@ from lakehouse_tests.support.project import PRODUCTS, Project
 from lakehouse_tests.support.source import Source
 
 ROLES = [workers.sync, workers.sync, workers.sync, workers.maintain]
-PRELOADED = ["lakehouse_tests.soak.workers", "pyspark.sql.connect.session", "pyiceberg.catalog.sql", "pyiceberg.io.pyarrow"]
+PRELOADED = [
+    "lakehouse_tests.soak.workers",
+    "pyspark.sql.connect.session",
+    "pyiceberg.catalog.sql",
+    "pyiceberg.io.pyarrow",
+]
 KILLS_PER_JVM_KILL = 30
 MAX_SECONDS = 3600
 
@@ -27,7 +32,10 @@ MAX_SECONDS = 3600
 class Soak:
     def __init__(self, root: Path, seed: int, without: str | None = None):
         quick = {"attempts": 20, "first_wait_seconds": 0.05, "max_wait_seconds": 0.5}
-        spark = {"master": "local[4]", "spark.driver.extraJavaOptions": "-XX:TieredStopAtLevel=1 -XX:ReservedCodeCacheSize=512m"}
+        spark = {
+            "master": "local[4]",
+            "spark.driver.extraJavaOptions": "-XX:TieredStopAtLevel=1 -XX:ReservedCodeCacheSize=512m",
+        }
         table = PRODUCTS | {"partition_by": ["category"]}
         self.project = Project(root, table, spark=spark, retry={"merge": quick, "maintenance": quick})
         self.root, self.without, self.chance = root, without, random.Random(seed)
@@ -62,7 +70,9 @@ class Soak:
                 workers.sync(self.project.lake, self.chance)
             reader.check_end(self.project.lake, self.source)
         until(lambda: not any(child.name() == "java" for child in psutil.Process().children(recursive=True)))
-        return self.events() + Counter({"files": len(self.source.files), "changes": sum(map(len, self.source.changes.values()))})
+        return self.events() + Counter(
+            {"files": len(self.source.files), "changes": sum(map(len, self.source.changes.values()))}
+        )
 
     def step(self):
         until(lambda: server.address(self.project.config))

@@ -30,7 +30,9 @@ def check_moment(lake, source) -> bool:
 
 def check_log(source, places, files):
     expected = Counter((name, line + 1) for name in files for line in range(len(source.changes[name])))
-    assert Counter(places) == expected, f"the raw log lost {expected - Counter(places)}, repeats {Counter(places) - expected}"
+    assert Counter(places) == expected, (
+        f"the raw log lost {expected - Counter(places)}, repeats {Counter(places) - expected}"
+    )
 
 
 def check_end(lake, source):
@@ -39,4 +41,6 @@ def check_end(lake, source):
     check_log(source, rows(lake.table("products_raw_cdc"), ("_cdc_file", "_cdc_line")), source.files)
     report = lake.table("inventory_report")
     assert rows(report, tuple(report.columns)) == report_of(expected), "the report differs from the source"
-    assert rows(lake.table("products_quarantine"), ("file", "line")) == [(name, 9) for name in sorted(source.with_bad_row)]
+    assert rows(lake.table("products_quarantine"), ("file", "line")) == [
+        (name, 9) for name in sorted(source.with_bad_row)
+    ]

@@ -45,7 +45,9 @@ def inject_faults(root, chance):
         def faulty_write():
             if fault == "failed write":
                 note(root, f"fault: {fault}")
-                lake.read(table).union(lake.spark.range(1).selectExpr(*["raise_error('injected')"] * len(lake.table(table).columns))).writeTo(lake.id(table)).append()
+                lake.read(table).union(
+                    lake.spark.range(1).selectExpr(*["raise_error('injected')"] * len(lake.table(table).columns))
+                ).writeTo(lake.id(table)).append()
             if fault != "kill before":
                 write()
             if fault == "lost answer":

@@ -28,8 +28,10 @@ WAYS = {
     "title": "Stock changes,,,,,\nExported today\n\n" + NAMED,
     "trailing commas": NAMED.replace("\n", ",\n"),
     "trailing commas without header": CLEAN.replace("\n", ",\n"),
-    "all quoted": '"I","1","Toys","Kite, red","1200","2024-06-13 15:00:00"\n"I","2","Food","Crème brûlée","7","2024-06-13 15:00:00"\n',
-    "reordered": 'product_name,last_update_time,op,quantity_available,category,product_id\n"Kite, red",2024-06-13 15:00:00,I,1200,Toys,1\nCrème brûlée,2024-06-13 15:00:00,I,7,Food,2\n',
+    "all quoted": '"I","1","Toys","Kite, red","1200","2024-06-13 15:00:00"\n'
+    '"I","2","Food","Crème brûlée","7","2024-06-13 15:00:00"\n',
+    "reordered": "product_name,last_update_time,op,quantity_available,category,product_id\n"
+    '"Kite, red",2024-06-13 15:00:00,I,1200,Toys,1\nCrème brûlée,2024-06-13 15:00:00,I,7,Food,2\n',
     **{
         f"number {n}": CLEAN.replace("1200", n)
         for n in ("1200.0", "1.2E3", "+1200", "1 200", '"1,200.00"', '"1.200,00"')

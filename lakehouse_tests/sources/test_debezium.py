@@ -8,7 +8,7 @@ from lakehouse_tests.support.project import NOTES
 DEBEZIUM = {"source": {"format": "debezium"}}
 
 
-def event(op, row=None, types=None, **source):
+def event(op, row=None, types=None, /, **source):
     payload = {"before": row if op == "d" else None, "after": None if op == "d" else row, "source": source, "op": op}
     schema = {
         "fields": [{"field": "after", "fields": [{"field": name, **kind} for name, kind in (types or {}).items()]}]

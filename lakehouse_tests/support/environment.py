@@ -3,7 +3,11 @@
 import os
 import socket
 import sys
+import tempfile
 import time
+from contextlib import contextmanager, suppress
+
+import psutil
 
 LAKEHOUSE = [sys.executable, "-m", "lakehouse"]
 
@@ -43,3 +47,21 @@ def until(condition, seconds=180):
         assert time.time() < deadline, "timed out"
         time.sleep(0.1)
     return found
+
+
+@contextmanager
+def running(command, *ports, **options):
+    with tempfile.TemporaryFile("w+") as log:
+        process = psutil.Popen(list(map(str, command)), stdout=log, stderr=log, **options)
+        try:
+            until(lambda: process.poll() is not None or all(map(is_listening, ports)))
+            assert process.poll() is None, (log.seek(0), log.read()[-3000:])
+            yield process
+        finally:
+            with suppress(psutil.NoSuchProcess):
+                for member in [*process.children(recursive=True), process]:
+                    with suppress(psutil.NoSuchProcess):
+                        member.kill()
+            process.wait()
+            log.seek(0)
+            print(log.read()[-3000:])

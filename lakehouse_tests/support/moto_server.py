@@ -1,38 +1,52 @@
 """moto on loopback, standing in for AWS, with the one check that it lacks and Iceberg's commits depend on."""
 
+import json
 import logging
+import sys
 import threading
 import uuid
+from collections import defaultdict
 from contextlib import contextmanager
-from unittest import mock
 
 import boto3
-from moto.core.exceptions import JsonRESTError
-from moto.glue.responses import GlueResponse
-from moto.server import ThreadedMotoServer
 
-refused_updates = []
+from lakehouse_tests.support.environment import free_port, running
 
 
 @contextmanager
 def serving():
-    update, lock = GlueResponse.update_table, threading.Lock()
+    port = free_port()
+    with running([sys.executable, "-m", __name__, port], port):
+        yield f"http://127.0.0.1:{port}"
+
+
+def _serve(port):
+    from moto.core.exceptions import JsonRESTError
+    from moto.glue.responses import GlueResponse
+    from moto.lakeformation.models import LakeFormationBackend, Permission
+    from moto.server import ThreadedMotoServer
+
+    update, start, lock = GlueResponse.update_table, LakeFormationBackend.__init__, threading.Lock()
 
     def update_if_current(response):
-        request = response.parameters
+        request = json.loads(response.body)
         with lock:
             table = response.glue_backend.get_table(request["DatabaseName"], request["TableInput"]["Name"])
             if request.get("VersionId") not in (None, table.as_dict()["VersionId"]):
-                refused_updates.append(table.name)
                 raise JsonRESTError("ConcurrentModificationException", "The table has a newer version.")
             return update(response)
 
+    def start_untagged(backend, *arguments, **options):
+        start(backend, *arguments, **options)
+        backend.lf_table_tags, backend.lf_database_tags = defaultdict(list), defaultdict(list)
+
+    GlueResponse.update_table = update_if_current
+    # moto crashes when asked for the tags of something untagged, and on revoking a grant that was added to.
+    LakeFormationBackend.__init__ = start_untagged
+    Permission.__hash__ = lambda permission: hash(str(permission.principal))
     logging.getLogger("werkzeug").setLevel(logging.ERROR)
-    server = ThreadedMotoServer("127.0.0.1", 0, verbose=False)
-    with mock.patch.object(GlueResponse, "update_table", update_if_current):
-        server.start()
-        yield f"http://127.0.0.1:{server.get_host_and_port()[1]}"
-        server.stop()
+    ThreadedMotoServer("127.0.0.1", port, verbose=False).start()
+    threading.Event().wait()
 
 
 class Account:
@@ -52,3 +66,7 @@ class Account:
     def land(self, files):
         for name, content in files.items():
             self.s3.put_object(Bucket=self.bucket, Key=f"dms/products/{name}", Body=content)
+
+
+if __name__ == "__main__":
+    _serve(int(sys.argv[1]))

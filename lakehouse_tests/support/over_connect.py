@@ -16,5 +16,7 @@ if __name__ == "__main__":
         with server.kept_warm(config):
             remote = until(lambda: server.address(config))
             # Without Java, a command that tried to start its own JVM would fail.
-            status = subprocess.call(sys.argv[1:], env=os.environ | {"LAKEHOUSE_SPARK_REMOTE": remote, "JAVA_HOME": folder})
+            status = subprocess.call(
+                sys.argv[1:], env=os.environ | {"LAKEHOUSE_SPARK_REMOTE": remote, "JAVA_HOME": folder}
+            )
     sys.exit(status)

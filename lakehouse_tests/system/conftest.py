@@ -4,12 +4,11 @@ import os
 import shutil
 import subprocess
 import tempfile
-from contextlib import contextmanager, suppress
 
-import psutil
 import pytest
 
-from lakehouse_tests.support.environment import free_port, is_listening, until
+from lakehouse_tests.support.environment import free_port, running, until
+from lakehouse_tests.support.moto_server import Account
 
 
 def pytest_collection_modifyitems(items):
@@ -18,33 +17,31 @@ def pytest_collection_modifyitems(items):
             item.add_marker(pytest.mark.system)
 
 
-@contextmanager
-def running(command, *ports, **options):
-    with tempfile.TemporaryFile("w+") as log:
-        process = psutil.Popen(list(map(str, command)), stdout=log, stderr=log, **options)
-        try:
-            until(lambda: process.poll() is not None or all(map(is_listening, ports)))
-            assert process.poll() is None, (log.seek(0), log.read()[-3000:])
-            yield process
-        finally:
-            with suppress(psutil.NoSuchProcess):
-                for member in [*process.children(recursive=True), process]:
-                    with suppress(psutil.NoSuchProcess):
-                        member.kill()
-            process.wait()
-            log.seek(0)
-            print(log.read()[-3000:])
-
-
 @pytest.fixture(scope="session")
 def seaweed(tmp_path_factory):
-    """The URLs of its S3 service and of its Iceberg REST catalog."""
-    ports = {f"{part}.port{kind}": free_port() for part in ("master", "volume", "filer", "s3") for kind in ("", ".grpc")}
+    """Its ports, by service."""
+    ports = {
+        f"{part}.port{kind}": free_port() for part in ("master", "volume", "filer", "s3") for kind in ("", ".grpc")
+    }
     ports["s3.port.iceberg"] = free_port()
     options = ["-ip=127.0.0.1", "-ip.bind=127.0.0.1", "-s3", "-master.telemetry=false", "-volume.max=200"]
     options += ["-master.volumeSizeLimitMB=64", f"-dir={tmp_path_factory.mktemp('seaweed')}"]
     with running(["weed", "server", *options, *(f"-{name}={port}" for name, port in ports.items())], ports["s3.port"]):
-        yield f"http://127.0.0.1:{ports['s3.port']}", f"http://127.0.0.1:{ports['s3.port.iceberg']}"
+        yield ports
+
+
+@pytest.fixture
+def account(seaweed):
+    return Account(f"http://127.0.0.1:{seaweed['s3.port']}")
+
+
+@pytest.fixture(scope="session")
+def rest(seaweed):
+    """A `catalog:` section for SeaweedFS's own Iceberg REST catalog, which keeps its tables in a table bucket."""
+    shell = ["weed", "shell", f"-master=127.0.0.1:{seaweed['master.port']}.{seaweed['master.port.grpc']}"]
+    create = b"s3tables.bucket -create -name warehouse -account admin"
+    subprocess.run(shell, input=create, check=True, capture_output=True, timeout=60)
+    return {"type": "rest", "uri": f"http://127.0.0.1:{seaweed['s3.port.iceberg']}"}
 
 
 @pytest.fixture(scope="session")

@@ -24,10 +24,16 @@ def test_an_install_passes_the_demo_in_an_empty_folder_with_an_empty_jar_cache(t
         subprocess.run([*UV, "build", "--quiet", "--wheel", "--out-dir", tmp_path, clone], check=True)
         (requirement,) = tmp_path.glob("*.whl")
     subprocess.run([*UV, "venv", "--quiet", "--python", sys.executable, environment], check=True)
-    subprocess.run([*UV, "pip", "install", "--quiet", "--python", environment, "-c", ROOT / "constraints.txt", requirement], check=True)
+    subprocess.run(
+        [*UV, "pip", "install", "--quiet", "--python", environment, "-c", ROOT / "constraints.txt", requirement],
+        check=True,
+    )
     shutil.rmtree(clone)
     empty.mkdir()
-    variables = os.environ | {"XDG_CACHE_HOME": str(tmp_path / "cache"), "PATH": f"{environment}/bin:{os.environ['PATH']}"}
+    variables = os.environ | {
+        "XDG_CACHE_HOME": str(tmp_path / "cache"),
+        "PATH": f"{environment}/bin:{os.environ['PATH']}",
+    }
     del variables["PYSPARK_PYTHON"]
 
     def shell(script):
@@ -36,13 +42,16 @@ def test_an_install_passes_the_demo_in_an_empty_folder_with_an_empty_jar_cache(t
         return done.stdout + done.stderr
 
     output = shell("lakehouse demo")
-    assert "Downloading org.apache.iceberg" in output and "4.77159" in output and not re.search("WARN|Traceback", output)
+    assert (
+        "Downloading org.apache.iceberg" in output and "4.77159" in output and not re.search("WARN|Traceback", output)
+    )
     if origin == "wheel":
         blocks = re.findall(r"(?s)```sh\n(.*?)```", (ROOT / "README.md").read_text())
         (commands,) = [block for block in blocks if "lakehouse sync" in block]
         assert re.search(r"Furniture +3 +105", shell(re.sub(r"(?m)^lakehouse dev.*", "", commands)))
         assert shell(
             "cd shop; lakehouse dev --no-warm --port $PORT & trap 'kill $!; wait' EXIT; "
-            "curl -sS --retry 90 --retry-delay 1 --retry-connrefused 127.0.0.1:$PORT/graphql -H 'Content-Type: application/json' "
+            "curl -sS --retry 90 --retry-delay 1 --retry-connrefused 127.0.0.1:$PORT/graphql "
+            "-H 'Content-Type: application/json' "
             """-d '{"query": "{assetNodes {assetKey {path}}}"}'""".replace("$PORT", str(free_port()))
         ).count("inventory_report")

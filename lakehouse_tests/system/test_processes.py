@@ -89,5 +89,7 @@ def test_commands_use_the_warm_server_which_is_restarted_when_it_dies(tmp_path):
     ],
 )
 def test_a_short_soak_passes_and_fails_without_either_protection(options, verdict):
-    done = subprocess.run([sys.executable, "-m", "lakehouse_tests.soak", "--seed", "1", *options], capture_output=True, text=True)
+    done = subprocess.run(
+        [sys.executable, "-m", "lakehouse_tests.soak", "--seed", "1", *options], capture_output=True, text=True
+    )
     assert verdict in done.stdout + done.stderr and bool(done.returncode) == ("--without" in options), done

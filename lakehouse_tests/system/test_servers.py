@@ -9,34 +9,45 @@ import psutil
 import pyspark
 import pytest
 
-from lakehouse_tests.support.environment import LAKEHOUSE, free_port, until
-from lakehouse_tests.support.moto_server import Account
+from lakehouse_tests.support.environment import LAKEHOUSE, free_port, running, until
 from lakehouse_tests.support.project import PRODUCTS, Project
 from lakehouse_tests.support.source import Source, report_of
 from lakehouse_tests.support.stories import inventory_story, racing_writers
-from lakehouse_tests.system.conftest import running
 
 
 @pytest.mark.parametrize("story", [inventory_story, racing_writers])
 @pytest.mark.parametrize("kind", ["rest", "postgres"])
-def test_stories_on_seaweedfs(make_project, seaweed, request, kind, story):
-    account = Account(seaweed[0])
-    project = make_project(PRODUCTS | {"source": account.source}, catalog=request.getfixturevalue(kind), **account.warehouse)
+def test_stories_on_seaweedfs(make_project, account, request, kind, story):
+    project = make_project(
+        PRODUCTS | {"source": account.source}, catalog=request.getfixturevalue(kind), **account.warehouse
+    )
     story(project, account.land)
     assert "p@ss" not in project.lake.table("products").iceberg.metadata.model_dump_json()
 
 
-def test_a_cluster_that_loses_an_executor_mid_merge_gives_the_same_rows(make_project, seaweed, tmp_path):
-    account, source, port = Account(seaweed[0]), Source(1, keys=60_000), free_port()
+def test_a_cluster_that_loses_an_executor_mid_merge_gives_the_same_rows(make_project, account, tmp_path):
+    source, port = Source(1, keys=60_000), free_port()
     spark = {"master": f"spark://127.0.0.1:{port}", "spark.driver.host": "127.0.0.1", "spark.executor.memory": "768m"}
     spark["spark.executor.extraJavaOptions"] = spark["spark.driver.extraJavaOptions"] = "-XX:TieredStopAtLevel=1"
     table = PRODUCTS | {"source": account.source, "partition_by": ["category"]}
-    cluster = Project(tmp_path / "cluster", table, spark=spark | {"spark.sql.shuffle.partitions": 4}, **account.warehouse)
+    cluster = Project(
+        tmp_path / "cluster", table, spark=spark | {"spark.sql.shuffle.partitions": 4}, **account.warehouse
+    )
     environment = os.environ | {"SPARK_LOCAL_IP": "127.0.0.1", "SPARK_HOME": str(Path(pyspark.__file__).parent)}
     launch = Path(pyspark.__file__).with_name("bin") / "spark-class"
 
     def node(role, *arguments, port):
-        command = [launch, f"org.apache.spark.deploy.{role}", "-h", "127.0.0.1", "-p", port, "--webui-port", 0, *arguments]
+        command = [
+            launch,
+            f"org.apache.spark.deploy.{role}",
+            "-h",
+            "127.0.0.1",
+            "-p",
+            port,
+            "--webui-port",
+            0,
+            *arguments,
+        ]
         return servers.enter_context(running(command, port, env=environment))
 
     def executors():
@@ -48,7 +59,10 @@ def test_a_cluster_that_loses_an_executor_mid_merge_gives_the_same_rows(make_pro
 
     with ExitStack() as servers:
         node("master.Master", port=port)
-        workers = [node("worker.Worker", "-c", 1, "-m", "1g", "-d", tmp_path / f"w{n}", spark["master"], port=free_port()) for n in (1, 2)]
+        workers = [
+            node("worker.Worker", "-c", 1, "-m", "1g", "-d", tmp_path / f"w{n}", spark["master"], port=free_port())
+            for n in (1, 2)
+        ]
         account.land(source.files)
         local = Project(tmp_path / "cluster", table, **account.warehouse)
         local.merge()
@@ -56,7 +70,9 @@ def test_a_cluster_that_loses_an_executor_mid_merge_gives_the_same_rows(make_pro
         source.write_file(40_000)
         account.land(source.files)
         cluster.edit()
-        sync = psutil.Popen([*LAKEHOUSE, "--config", cluster.file, "sync"], env=environment, stderr=subprocess.PIPE, text=True)
+        sync = psutil.Popen(
+            [*LAKEHOUSE, "--config", cluster.file, "sync"], env=environment, stderr=subprocess.PIPE, text=True
+        )
         until(is_writing_the_merge, 300)
         assert len(executors()) == 2 and cluster.lake.table("products").current.fact("action") == "load"
         executors()[0].kill()

@@ -14,8 +14,7 @@ from playwright.sync_api import expect, sync_playwright
 from lakehouse import load_config
 from lakehouse.examples import land, products
 from lakehouse.iceberg.lake import Lake
-from lakehouse_tests.support.environment import LAKEHOUSE, free_port, until
-from lakehouse_tests.system.conftest import running
+from lakehouse_tests.support.environment import LAKEHOUSE, free_port, running, until
 
 SHOTS = Path("build/screenshots")
 BROWSER_FLAGS = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update"]
@@ -32,7 +31,9 @@ def test_a_day_in_the_ui(tmp_path):
 
     def report():
         stored = lake.find("inventory_report")
-        return stored and {row["category"]: row["units_available"] for row in stored.iceberg.scan().to_arrow().to_pylist()}
+        return stored and {
+            row["category"]: row["units_available"] for row in stored.iceberg.scan().to_arrow().to_pylist()
+        }
 
     def succeeded(job):
         return instance.get_runs_count(dg.RunsFilter(job_name=job, statuses=[dg.DagsterRunStatus.SUCCESS]))
@@ -41,8 +42,13 @@ def test_a_day_in_the_ui(tmp_path):
         page.wait_for_timeout(1500)
         page.screenshot(path=SHOTS / f"{name}.png")
 
-    with running([*LAKEHOUSE, "--config", tmp_path, "dev", "--port", port], port) as dev, sync_playwright() as playwright:
-        listening = [c for p in dev.children(recursive=True) for c in p.net_connections() if c.status == psutil.CONN_LISTEN]
+    with (
+        running([*LAKEHOUSE, "--config", tmp_path, "dev", "--port", port], port) as dev,
+        sync_playwright() as playwright,
+    ):
+        listening = [
+            c for p in dev.children(recursive=True) for c in p.net_connections() if c.status == psutil.CONN_LISTEN
+        ]
         assert {c.laddr.ip.removeprefix("::ffff:") for c in listening} <= {"127.0.0.1", "::1"}
         instance = dg.DagsterInstance.from_config(str(tmp_path / ".lakehouse/dagster"))
         browser = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=BROWSER_FLAGS)
@@ -75,7 +81,9 @@ def test_a_day_in_the_ui(tmp_path):
             expect(page.get_by_text("inventory_report").first).to_be_visible()
             shot("asset-graph")
 
-            land(tmp_path, "products", {"a.csv": f"U,{MARKUP},,,,\n", "b.csv": f"I,9,{MARKUP},x,1,2022-03-03 00:00:00\n"})
+            land(
+                tmp_path, "products", {"a.csv": f"U,{MARKUP},,,,\n", "b.csv": f"I,9,{MARKUP},x,1,2022-03-03 00:00:00\n"}
+            )
             until(lambda: succeeded("products_sync") == 4)
             page.goto("/assets/products_raw_cdc?view=checks")
             page.get_by_text("no_held_files").first.click()
@@ -92,7 +100,9 @@ def test_a_day_in_the_ui(tmp_path):
             page.goto("/locations/lakehouse.definitions/jobs/lakehouse_rollback/playground")
             page.locator(".CodeMirror").first.wait_for()
             config = {"ops": {"lakehouse_roll_back": {"config": {"table": "products", "to": str(loaded)}}}}
-            page.locator(".CodeMirror").first.evaluate("(editor, text) => editor.CodeMirror.setValue(text)", json.dumps(config))
+            page.locator(".CodeMirror").first.evaluate(
+                "(editor, text) => editor.CodeMirror.setValue(text)", json.dumps(config)
+            )
             shot("rollback")
             page.get_by_role("button", name=re.compile("Launch Run", re.I)).click()
             until(lambda: succeeded("lakehouse_rollback"))
