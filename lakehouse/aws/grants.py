@@ -54,10 +54,8 @@ def shared(config: Config) -> list[Piece]:
     for name, share in config.shares.items():
         tag = f"lakehouse_{config.namespace}_{name}"
         if share.method == "tags":
-            pieces += [
-                Piece("tag", "tag", tag),
-                Piece("tagging", "table", share.table, tuple(sorted(share.columns or ())), tag),
-            ]
+            tagged: list[tuple[str, ...]] = [(column,) for column in share.columns or ()] or [()]
+            pieces += [Piece("tag", "tag", tag), *(Piece("tagging", "table", share.table, c, tag) for c in tagged)]
         for to in share.principals:
             # Another account's administrator passes a grant on to that account's users.
             grantable = to != own_account and ":iam:" not in to

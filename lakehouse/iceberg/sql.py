@@ -1,7 +1,14 @@
 """The only way that users' names and values enter SQL text."""
 
+from __future__ import annotations
+
 import json
 from collections.abc import Iterable, Mapping, Sequence
+from importlib import import_module
+from typing import TYPE_CHECKING, cast
+
+if TYPE_CHECKING:
+    from pyspark.sql import Column, DataFrame
 
 
 def name(identifier: str) -> str:
@@ -41,6 +48,12 @@ def _balanced(conditions: list[str], operator: str) -> str:
 
 def values(columns: Mapping[str, str], rows: Iterable[Sequence[object]]) -> str:
     """A query for a few rows from the driver. Unlike createDataFrame, it starts no Python workers."""
-    schema = ", ".join(f"{name(column)}: {kind}" for column, kind in columns.items())
+    schema = ", ".join(f"{name(field)}: {kind}" for field, kind in columns.items())
     document = json.dumps([dict(zip(columns, row, strict=True)) for row in rows])
     return f"SELECT inline(from_json({text(document)}, {text(f'array<struct<{schema}>>')}))"
+
+
+def column(rows: DataFrame, expression: str) -> Column:
+    """PySpark's own `expr` goes by a process-wide switch, and one process may use both a JVM and Spark Connect."""
+    remote = "connect" in type(rows).__module__
+    return cast("Column", import_module(f"pyspark.sql{'.connect' * remote}.functions").expr(expression))

@@ -25,12 +25,10 @@ def replace(
     lake: Lake, base: StoredTable, rows: DataFrame, facts: Facts, where: str = "true", branch: str | None = None
 ) -> Snapshot:
     """Replace the rows that match `where`, unless someone wrote such rows since `base` was read."""
-    from pyspark.sql.functions import expr
-
     writer = rows.writeTo(target(lake, base.name, branch)).option("isolation-level", "serializable")
     if base.current_id:
         writer = writer.option("validate-from-snapshot-id", str(base.current_id))
-    return lake.commit(base.name, facts, lambda: writer.overwrite(expr(where)))
+    return lake.commit(base.name, facts, lambda: writer.overwrite(sql.column(rows, where)))
 
 
 def append(lake: Lake, table: str, rows: DataFrame, facts: Facts, branch: str | None = None) -> Snapshot:

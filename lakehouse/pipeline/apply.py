@@ -150,13 +150,11 @@ def _rebuild(lake: Lake, step: Step, log: DataFrame, branch: str | None) -> Snap
 
 def _distinct_keys(log: DataFrame, table: Table, is_dense: bool) -> int:
     """Serial ids are counted as bits, several times faster than in a hash table."""
-    from pyspark.sql.functions import expr
-
     key = sql.names(table.key)
     if not is_dense:
         return int(log.selectExpr(f"count(DISTINCT {key})").collect()[0][0])
     bits = log.selectExpr(f"shiftright({key}, 6) AS word", f"shiftleft(1L, int({key} & 63)) AS bit")
-    words = bits.groupBy("word").agg(expr("bit_or(bit) AS bits"))
+    words = bits.groupBy("word").agg(sql.column(log, "bit_or(bit) AS bits"))
     return int(words.selectExpr("sum(bit_count(bits))").collect()[0][0])
 
 

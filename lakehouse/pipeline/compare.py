@@ -24,8 +24,6 @@ def differences(
     `tolerance` is relative, for floating-point columns. `excused` names, per column, a flag of `expected` that says
     its value is not known.
     """
-    from pyspark.sql.functions import expr
-
     row = f"to_json(struct({sql.names([*key, *columns])}), map('ignoreNullFields', 'false'))"
     partition = f"PARTITION BY {sql.names(key)}" if key else "PARTITION BY 0"
     left = expected.selectExpr("*", "true AS _cdc_there", f"{row} AS _cdc_row").alias("e")
@@ -38,7 +36,9 @@ def differences(
         flag = [f"e.{excused[column]}"] if excused and column in excused else []
         return sql.any_of([f"{e} <=> {a}", *close, *flag])
 
-    joined = left.join(right, expr(sql.all_of(f"e.{sql.name(c)} <=> a.{sql.name(c)}" for c in key)), "full")
+    joined = left.join(
+        right, sql.column(actual, sql.all_of(f"e.{sql.name(c)} <=> a.{sql.name(c)}" for c in key)), "full"
+    )
     return joined.selectExpr(
         *(f"coalesce(e.{sql.name(c)}, a.{sql.name(c)}) AS {sql.name(c)}" for c in key),
         "CASE WHEN a._cdc_copies IS NULL THEN 'missing' WHEN e._cdc_there IS NULL THEN 'extra' "

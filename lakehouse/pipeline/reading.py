@@ -136,18 +136,16 @@ def allow_columns(shape: Shape, brought: Mapping[str, str]) -> Shape:
 
 def add_rows(batch: Batch, shape: Shape, rows: DataFrame, trusted: frozenset[str]) -> None:
     """Add the rows of each file that is sound enough to take."""
-    from pyspark.sql.functions import expr
-
     # Once only: what is judged here must be what is written.
     rows = rows.selectExpr(
         "* EXCEPT (_cdc_raw)", "IF(_cdc_fault IS NULL, NULL, _cdc_raw) AS _cdc_raw"
     ).localCheckpoint()
     first = "min(struct(_cdc_line AS line, _cdc_fault AS fault)) FILTER (WHERE _cdc_fault {})"
     files = rows.groupBy("_cdc_file").agg(
-        expr("count(*) AS total"),
-        expr("count(_cdc_fault) AS bad"),
-        expr(f"{first.format('IS NOT NULL')} AS first"),
-        expr(f"{first.format(f'LIKE {sql.text(HOLD + chr(37))}')} AS fatal"),
+        sql.column(rows, "count(*) AS total"),
+        sql.column(rows, "count(_cdc_fault) AS bad"),
+        sql.column(rows, f"{first.format('IS NOT NULL')} AS first"),
+        sql.column(rows, f"{first.format(f'LIKE {sql.text(HOLD + chr(37))}')} AS fatal"),
     )
     held, taken = {}, 0
     for file in files.collect():

@@ -117,8 +117,6 @@ def _averaged(report: Report) -> dict[str, str]:
 
 def _with_opening_balances(lake: Lake, report: Report, rows: DataFrame) -> DataFrame:
     """Counts and sums add up. Averages combine by weight, never as an average of averages."""
-    from pyspark.sql.functions import expr
-
     weights = {name: f"_cdc_weight_{index}" for index, name in enumerate(_averaged(report))}
     balances = [
         balance | {weight: balance.get(report.weight_of(name) or "") for name, weight in weights.items()}
@@ -135,5 +133,5 @@ def _with_opening_balances(lake: Lake, report: Report, rows: DataFrame) -> DataF
             total = f"try_divide(sum({column} * {weights[name]}), sum(IF({column} IS NULL, 0, {weights[name]})))"
         else:
             total = f"{aggregate.function.replace('count', 'sum')}({column})"
-        combined.append(expr(f"CAST({total} AS {types[name]}) AS {column}"))
+        combined.append(sql.column(rows, f"CAST({total} AS {types[name]}) AS {column}"))
     return rows.unionByName(opening).groupBy(*map(sql.name, report.group_by)).agg(*combined)

@@ -110,7 +110,7 @@ def _plain_encoding(table: Table, *more: str) -> dict[str, str]:
     """A dictionary of values that never repeat only slows writing and reading."""
     distinct = [*(table.key if len(table.key) == 1 else []), *more]
     properties = {f"write.parquet.dict-encoding-enabled.column.{column}": "false" for column in distinct}
-    return properties | {"write.parquet.dict-size-bytes": str(128 * 1024), "write.parquet.compression-level": "1"}
+    return properties | {"write.parquet.dict-size-bytes": str(128 * 1024)}
 
 
 def _definition(log: StoredTable | None) -> Definition | None:

@@ -92,15 +92,13 @@ class Dialect:
                 f"_bytes - max(IF(_open_before, NULL, _bytes - octet_length(_raw) - 1)) {so_far} AS _size",
             )
         )
-        from pyspark.sql.functions import expr
-
         parts = f"array_sort(collect_list(struct(_line, _raw, _fault)) FILTER (WHERE _size <= {MAX_ROW_BYTES}))"
         fault = f"IF(max(_size) > {MAX_ROW_BYTES}, {sql.text(TOO_LARGE)}, max(_fault))"
         record = "array(struct(_first AS _line, _joined AS _raw, _fault))"
         joined = (
             marked.where("_open_before OR _open_after")
             .groupBy("_url", "_first")
-            .agg(expr(f"{parts} AS _parts"), expr(f"{fault} AS _fault"))
+            .agg(sql.column(lines, f"{parts} AS _parts"), sql.column(lines, f"{fault} AS _fault"))
             .selectExpr("*", f"array_join(_parts._raw, {sql.text(line_end)}) AS _joined")
             .selectExpr(
                 "_url", f"inline(IF({self._is_whole('_joined')} OR _fault <=> {sql.text(TOO_LARGE)}, {record}, _parts))"
