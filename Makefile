@@ -28,7 +28,7 @@ dev: install ## Open the examples in the Dagster UI
 test: install ## Run the tests, on real Spark and Iceberg
 	$(BIN)/pytest --numprocesses 2 --dist loadfile
 
-test-system: install ## Run the tests that need SeaweedFS, PostgreSQL and Chromium on PATH
+test-system: install ## Run the tests that need SeaweedFS, Maven, PostgreSQL and Chromium on PATH
 	$(BIN)/pytest -m system
 
 lint: install ## Check style, types, the direction of imports and the CloudFormation template

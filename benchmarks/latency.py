@@ -1,6 +1,5 @@
 """Whole commands, timed from outside: freshness under `lakehouse dev`, and a folder with very many files."""
 
-import socket
 import subprocess
 import sys
 import time
@@ -11,6 +10,7 @@ from benchmarks.data import Source
 from benchmarks.merges import RUNS, Sample
 from benchmarks.systems import BUCKETED, Lakehouse
 from benchmarks.worker import Worker
+from lakehouse_tests.support.environment import free_port, until
 
 COLD_RECIPE = """
 import pathlib, sys
@@ -23,15 +23,6 @@ def _timed(*command) -> float:
     start = time.perf_counter()
     subprocess.run([sys.executable, *map(str, command)], check=True, capture_output=True)
     return time.perf_counter() - start
-
-
-def _until(condition, seconds=300):
-    deadline = time.time() + seconds
-    while not (found := condition()):
-        if time.time() > deadline:
-            raise TimeoutError
-        time.sleep(0.25)
-    return found
 
 
 def freshness(folder: Path, rows: int) -> Iterator[Sample]:
@@ -49,16 +40,15 @@ def freshness(folder: Path, rows: int) -> Iterator[Sample]:
 
     project = Lakehouse(folder / "fresh-lakehouse", BUCKETED)
     config = project.lake.config
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        port = str(probe.getsockname()[1])
+    port = str(free_port())
     command = [sys.executable, "-m", "lakehouse", "--config", str(config.file), "dev", "--port", port]
     with subprocess.Popen(command, stderr=subprocess.DEVNULL) as dev:
         try:
-            _until((config.state_folder / "spark-server.json").exists)
+            until((config.state_folder / "spark-server.json").exists)
             instance = dg.DagsterInstance.from_config(str(config.state_folder / "dagster"))
             for number, file in enumerate(files, 1):
                 project.land([file])
-                _until(lambda: instance.get_runs_count(dg.RunsFilter(statuses=[dg.DagsterRunStatus.SUCCESS])) == number)  # noqa: B023
+                until(lambda: instance.get_runs_count(dg.RunsFilter(statuses=[dg.DagsterRunStatus.SUCCESS])) == number)  # noqa: B023
                 tick = instance.get_tick(int(instance.get_runs(limit=1)[0].tags["dagster/tick"]))
                 committed = project.lake.table("inventory_report").current.committed_at.timestamp()
                 if number > len(files) - RUNS:

@@ -1,6 +1,9 @@
 telemetry:
   enabled: false
 
+nux:
+  enabled: false
+
 concurrency:
   runs:
     max_concurrent_runs: 4

@@ -64,6 +64,6 @@ def _connect(remote: str) -> "SparkSession":
         raise LakehouseError(
             f"No Spark Connect server answers at {url.netloc} ({error}). Start it, or remove `spark.remote`."
         ) from None
-    session = RemoteSession(remote)
+    session = RemoteSession.builder.remote(remote).create()
     session.client.set_retry_policies([DefaultPolicy(max_retries=5, max_backoff=2000)])
     return cast("SparkSession", session)

@@ -1,6 +1,7 @@
 """Keep tests on this machine, and wait for things that happen elsewhere."""
 
 import os
+import random
 import socket
 import sys
 import tempfile
@@ -31,9 +32,12 @@ def isolate():
     )
 
 
+_ports = iter(random.sample(range(20_000, 30_000), 1000))
+
+
 def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        return probe.getsockname()[1]
+    """From below the range that the system hands out, so that nobody else is given it before its server starts."""
+    return next(port for port in _ports if not is_listening(port))
 
 
 def is_listening(port):

@@ -1,9 +1,10 @@
-"""Real servers on loopback. `weed`, `initdb`, `postgres` and `chromium` must be on PATH."""
+"""Real servers on loopback. `weed`, `mvn`, `initdb`, `postgres` and `chromium` must be on PATH."""
 
 import os
 import shutil
 import subprocess
 import tempfile
+from pathlib import Path
 
 import pytest
 
@@ -23,8 +24,14 @@ def seaweed(tmp_path_factory):
     ports = {
         f"{part}.port{kind}": free_port() for part in ("master", "volume", "filer", "s3") for kind in ("", ".grpc")
     }
-    ports["s3.port.iceberg"] = free_port()
-    options = ["-ip=127.0.0.1", "-ip.bind=127.0.0.1", "-s3", "-master.telemetry=false", "-volume.max=200"]
+    options = [
+        "-ip=127.0.0.1",
+        "-ip.bind=127.0.0.1",
+        "-s3",
+        "-s3.port.iceberg=0",
+        "-master.telemetry=false",
+        "-volume.max=200",
+    ]
     options += ["-master.volumeSizeLimitMB=64", f"-dir={tmp_path_factory.mktemp('seaweed')}"]
     with running(["weed", "server", *options, *(f"-{name}={port}" for name, port in ports.items())], ports["s3.port"]):
         yield ports
@@ -36,12 +43,15 @@ def account(seaweed):
 
 
 @pytest.fixture(scope="session")
-def rest(seaweed):
-    """A `catalog:` section for SeaweedFS's own Iceberg REST catalog, which keeps its tables in a table bucket."""
-    shell = ["weed", "shell", f"-master=127.0.0.1:{seaweed['master.port']}.{seaweed['master.port.grpc']}"]
-    create = b"s3tables.bucket -create -name warehouse -account admin"
-    subprocess.run(shell, input=create, check=True, capture_output=True, timeout=60)
-    return {"type": "rest", "uri": f"http://127.0.0.1:{seaweed['s3.port.iceberg']}"}
+def rest(seaweed, tmp_path_factory):
+    """A `catalog:` section. SeaweedFS 4.18 has a REST catalog too, but it loses racing commits."""
+    source, folder, port = Path(__file__).with_name("rest_catalog"), tmp_path_factory.mktemp("rest"), free_port()
+    goal = ["dependency:build-classpath", f"-Dmdep.outputFile={folder}/classpath"]
+    subprocess.run(["mvn", "--quiet", "--batch-mode", "--file", source, *goal], check=True)
+    account = Account(f"http://127.0.0.1:{seaweed['s3.port']}")
+    arguments = [port, folder / "catalog.db", account.warehouse["warehouse"], account.url]
+    with running(["java", "-cp", (folder / "classpath").read_text(), source / "Server.java", *arguments], port):
+        yield {"type": "rest", "uri": f"http://127.0.0.1:{port}"}
 
 
 @pytest.fixture(scope="session")

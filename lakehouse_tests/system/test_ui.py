@@ -18,14 +18,16 @@ from lakehouse_tests.support.environment import LAKEHOUSE, free_port, running, u
 
 SHOTS = Path("build/screenshots")
 BROWSER_FLAGS = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update"]
+BROWSER_FLAGS += ["--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"]
 MARKUP = "<img src=x onerror=alert(1)> ![x](/pixel)"
-expect.set_options(timeout=90_000)
+expect.set_options(timeout=40_000)
 
 
 def test_a_day_in_the_ui(tmp_path):
     subprocess.run([*LAKEHOUSE, "init", tmp_path], check=True)
     shutil.rmtree(tmp_path / "landing/reviews")
     with (tmp_path / "lakehouse.yaml").open("a") as file:
+        file.write("spark: {spark.driver.extraJavaOptions: -XX:TieredStopAtLevel=1}\n")
         file.write(f"automation: {{sensor_seconds: 2, first_day: {datetime.now(UTC).date() - timedelta(days=3)}}}\n")
     lake, port = Lake(load_config(tmp_path)), free_port()
 
@@ -53,8 +55,7 @@ def test_a_day_in_the_ui(tmp_path):
         instance = dg.DagsterInstance.from_config(str(tmp_path / ".lakehouse/dagster"))
         browser = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=BROWSER_FLAGS)
         page = browser.new_page(base_url=f"http://127.0.0.1:{port}", viewport={"width": 1700, "height": 800})
-        page.set_default_timeout(90_000)
-        page.route(lambda url: not url.startswith(f"http://127.0.0.1:{port}"), lambda route: route.abort())
+        page.set_default_timeout(40_000)
         requested = []
         page.on("request", lambda request: requested.append(request.url))
         try:
@@ -78,6 +79,7 @@ def test_a_day_in_the_ui(tmp_path):
             assert instance.get_runs_count() == 4
 
             page.goto("/locations/lakehouse.definitions/asset-groups/products")
+            page.get_by_text("Hide navigation").click()
             expect(page.get_by_text("inventory_report").first).to_be_visible()
             shot("asset-graph")
 
