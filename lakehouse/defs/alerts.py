@@ -6,6 +6,7 @@ import urllib.request
 import dagster as dg
 
 from lakehouse.config.base import with_environment
+from lakehouse.defs import checks
 from lakehouse.defs.outcome import failure_message
 
 TIMEOUT_SECONDS = 10
@@ -44,5 +45,5 @@ def _problems(instance: dg.DagsterInstance, run: dg.DagsterRun) -> list[str]:
             history = instance.event_log_storage.get_asset_check_execution_history(check.asset_check_key, limit=20)
             before = next((r.evaluation for r in history if r.run_id != run.run_id and r.evaluation), None)
             if getattr(before, "description", None) != check.description:
-                problems.append(f"{check.asset_key.to_user_string()}, {check.check_name}: {check.description}")
+                problems.append(checks.as_text(check))
     return problems or (["The run failed before any step did."] if run.is_failure else [])

@@ -1,11 +1,14 @@
 """What each asset check means, how much a failure matters, and the pipeline's findings as Dagster's results."""
 
+import re
 from collections.abc import Iterable, Iterator
 
 import dagster as dg
 
 from lakehouse.pipeline.integrity import Finding
 
+# The UI renders a result's description as Markdown, and descriptions quote file names and values.
+MARKUP = re.compile(r"[\\`*\[\]<>&~]")
 BLOCKING = {
     "keys_unique": "Every row has a key of its own, with no null in it.",
     "row_count": "The rows are those of the snapshot before, plus what the merge inserted, less what it deleted.",
@@ -41,6 +44,11 @@ def results(
                 check_name=finding.check,
                 passed=finding.passed,
                 severity=dg.AssetCheckSeverity.WARN if finding.check in WARNINGS else dg.AssetCheckSeverity.ERROR,
-                description=finding.description,
+                description=MARKUP.sub(r"\\\g<0>", finding.description),
                 metadata=finding.figures,
             )
+
+
+def as_text(check: dg.AssetCheckEvaluation) -> str:
+    description = re.sub(rf"\\({MARKUP.pattern})", r"\1", check.description or "")
+    return f"{check.asset_key.to_user_string()}, {check.check_name}: {description}"

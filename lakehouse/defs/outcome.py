@@ -5,6 +5,7 @@ from typing import Any
 
 import dagster as dg
 
+from lakehouse.defs import checks
 from lakehouse.errors import ConfigError
 
 
@@ -30,7 +31,7 @@ def outcome_of(result: dg.ExecuteInProcessResult) -> Outcome:
         }
     for check in result.get_asset_check_evaluations():
         if not check.passed:
-            outcome.failed_checks.append(f"{check.asset_key.to_user_string()}, {check.check_name}: {check.description}")
+            outcome.failed_checks.append(checks.as_text(check))
     for event in result.get_step_failure_events():
         if message := failure_message(event):
             outcome.errors.append(message)

@@ -23,7 +23,12 @@ def definitions(config: Config) -> dg.Definitions:
     for table in config.tables.values():
         synced, compaction = sync_assets(config, table), maintenance.compaction_asset(config, table)
         # In one process, so that all steps share one JVM.
-        sync = dg.define_asset_job(f"{table.name}_sync", synced, executor_def=dg.in_process_executor)
+        sync = dg.define_asset_job(
+            f"{table.name}_sync",
+            synced,
+            description=f"Takes new files into {table.name} and its reports.",
+            executor_def=dg.in_process_executor,
+        )
         all_assets += [*synced, compaction]
         all_sensors.append(sensors.table_sensor(config, table, sync))
         schedules.append(maintenance.compaction_schedule(compaction))
