@@ -24,7 +24,7 @@ def refresh_downstream(config: Config, table: Table) -> int:
 
 @click.command()
 @tables_argument
-@click.option("--against", metavar="PATH", help="A fresh full export, as a folder or s3:// prefix.")
+@click.option("--against", metavar="PATH", help="A fresh full export, as a file, folder or s3:// prefix.")
 @click.option("--repair", is_flag=True, help="Mend the differences, in one commit.")
 @format_option
 @yes_option

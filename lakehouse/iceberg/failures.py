@@ -15,7 +15,7 @@ CONFLICT = re.compile(
             "is not an ancestor of",
             "Cannot commit the rewrite because of a ValidationException",
             "CommitFailedException",  # Iceberg's own retries ran out
-            "LAKEHOUSE_TABLE_MOVED",
+            r"\] LAKEHOUSE_TABLE_MOVED",  # as raised, and not as quoted from a statement that failed otherwise
             # Nothing was committed in these cases either, and planning again is the cure.
             "CHECKPOINT_RDD_BLOCK_ID_NOT_FOUND",
             "SQLITE_BUSY",

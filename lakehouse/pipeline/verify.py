@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import os
 from typing import TYPE_CHECKING, NamedTuple
 
-from lakehouse.config import Table
+from lakehouse.config import Source, Table
 from lakehouse.errors import LakehouseError
 from lakehouse.iceberg import sql, writes
 from lakehouse.iceberg.lake import Lake
@@ -49,8 +50,9 @@ def repair(lake: Lake, table: Table, against: str | None = None, keys: DataFrame
 
 def _export(lake: Lake, shape: Shape, path: str) -> DataFrame:
     """The export's rows as if they were the raw log. It proves nothing unless every one of them can be read."""
-    landing = Landing(lake.config, shape.table.source.model_copy(update={"path": path, "transactions_path": None}))
-    sniffed = reading.sniff(landing, landing.files(), shape)
+    folder, name = os.path.split(os.path.abspath(path)) if os.path.isfile(path) else (path, None)
+    landing = Landing(lake.config, Source.model_validate({"path": folder}))
+    sniffed = reading.sniff(landing, [file for file in landing.files() if name in (None, file.path)], shape)
     batch = reading.read_carefully(lake, shape, sniffed)
     held = batch.held | {one.file.path: one.held_because for one in sniffed if one.held_because}
     if batch.bad_rows and (bad := batch.rows.where("_cdc_fault IS NOT NULL").first()):

@@ -57,6 +57,8 @@ def decode(value: str, schema: str, column: str, shape: Shape) -> tuple[str, str
         return f"coalesce({_clock(whole, digits, kind == 'time')}, {value})", doubt(unclear, "time_unit")
     if family(kind) in ("binary", "fixed"):
         return f"IF({value} RLIKE {BASE64}, hex(unbase64({value})), {value})", "NULL"
+    if kind in ("float", "double"):  # Spark hands on a bare NaN or Infinity in quotes
+        value = f"""trim(BOTH '"' FROM {value})"""
     described = f"{schema}.name LIKE '%.Decimal'"
     scale, unclear = f"try_cast({schema}.parameters.scale AS int)", "false"
     if family(kind) == "decimal" and source.decimals != "text":

@@ -24,7 +24,7 @@ def test_a_table_is_proven_against_a_fresh_export(project):
     (export / LOAD).write_text(change("I", 1, 10) + change("I", 2, 21) + change("I", 5, 50))
     found = project.json("verify", "products", "--against", export, status=1)
     assert sorted(row["kind"] for row in found) == ["different", "extra", "missing"]
-    project.run("verify", "products", "--against", export, "--repair", "--yes")
+    project.run("verify", "products", "--against", export / LOAD, "--repair", "--yes")
     assert project.quantities() == {1: 10, 2: 21, 5: 50}
     (export / FIRST).write_text(change("I", 6, 60) + change("I", 7, "x"))
     assert f"{FIRST}: line 2" in project.run("verify", "products", "--against", export, status=1).output

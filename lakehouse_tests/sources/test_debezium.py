@@ -60,6 +60,12 @@ def test_placeholders_truncates_tombstones_and_keyless_deletes(make_project):
     assert project.rows() == [(3, "after")]
 
 
+def test_a_bare_nan_is_a_number(make_project):
+    project = make_project({"key": ["id"], "columns": {"id": "int", "weight": "double"}} | DEBEZIUM)
+    project.ingest({"a.json": event("c", {"id": 1, "weight": float("nan")})})
+    assert project.sql("SELECT isnan(weight) FROM products_raw_cdc") == [(True,)]
+
+
 def test_encodings_with_and_without_a_schema(make_project):
     columns = {
         "id": "int",

@@ -1,6 +1,7 @@
 """A project in a temporary folder, and the files of the inventory example."""
 
 import json
+from datetime import timedelta
 from pathlib import Path
 
 import yaml
@@ -37,7 +38,7 @@ HEADER = "op,product_id,category,product_name,quantity_available,last_update_tim
 
 
 def change(op, key, quantity, second=0, category="Toys", day="2024-06-12"):
-    return f"{op},{key},{category},Item {key},{quantity},{day} {10 + second // 3600}:{second // 60 % 60:02}:{second % 60:02}\n"
+    return f"{op},{key},{category},Item {key},{quantity},{day} {timedelta(hours=10, seconds=second)}\n"
 
 
 THREE_ROWS = {LOAD: change("I", 1, 10) + change("I", 2, 20) + change("I", 3, 30, category="Food")}
