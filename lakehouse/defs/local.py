@@ -7,6 +7,7 @@ from pathlib import Path
 
 import dagster as dg
 import psutil
+from dagster._core.instance.ref import InstanceRef
 from filelock import FileLock
 
 from lakehouse.config import Config, Table
@@ -15,6 +16,10 @@ from lakehouse.defs.project import sync_assets
 from lakehouse.defs.resources import resources
 
 QUIET = {"loggers": {"console": {"config": {"log_level": "CRITICAL"}}}}
+# Dagster captures a run's output through helper processes, which a Ctrl-C would reach too.
+NO_LOG_CAPTURE = {
+    "compute_logs": {"module": "dagster._core.storage.noop_compute_log_manager", "class": "NoOpComputeLogManager"}
+}
 
 
 def sync(config: Config, tables: Sequence[Table], only: Collection[str] | None = None) -> Outcome:
@@ -47,7 +52,7 @@ def open_instance(config: Config) -> dg.DagsterInstance:
     with FileLock(folder / ".lock"):  # two processes cannot both create its databases
         if "DAGSTER_HOME" not in os.environ and not (folder / "dagster.yaml").exists():
             shutil.copy(Path(__file__).with_name("dagster.yaml"), folder)
-        return dg.DagsterInstance.from_config(str(folder))
+        return dg.DagsterInstance.from_ref(InstanceRef.from_dir(str(folder), overrides=NO_LOG_CAPTURE))
 
 
 def fail_dead_runs(instance: dg.DagsterInstance) -> None:

@@ -25,8 +25,8 @@ PRELOADED = [
     "pyiceberg.catalog.sql",
     "pyiceberg.io.pyarrow",
 ]
-KILLS_PER_JVM_KILL = 30
-MAX_SECONDS = 3600
+KILLS_PER_JVM_KILL = 60
+MAX_SECONDS = 1800
 
 
 class Soak:
@@ -87,10 +87,10 @@ class Soak:
         roll = self.chance.random()
         if self.count("kill") > KILLS_PER_JVM_KILL * (self.count("kill: the JVM") + 1):
             self.kill_jvm()
-        elif roll < 0.1:
+        elif roll < 0.05:
             self.chance.choice(self.processes).kill()
             workers.note(self.root, "kill: at a random moment")
-        elif roll < 0.13:
+        elif roll < 0.07:
             self.lock_catalog()
         with suppress(FileNotFoundError, LakehouseError):  # the snapshot expired as we read it
             if reader.check_moment(self.project.lake, self.source):

@@ -14,7 +14,7 @@ from lakehouse.iceberg.lake import Lake
 from lakehouse.pipeline import apply, ingest, raw_log, streaming
 from lakehouse.sources.listing import Landing
 
-FAULT_CHANCES = {"kill before": 0.04, "kill after": 0.06, "lost answer": 0.04, "failed write": 0.02}
+FAULT_CHANCES = {"kill before": 0.05, "kill after": 0.2, "lost answer": 0.04, "failed write": 0.02}
 # Long enough for a statement in flight, short enough that snapshots expire all the time.
 KEPT_SNAPSHOT_SECONDS = 15
 
