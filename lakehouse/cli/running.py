@@ -135,6 +135,9 @@ def dev(port: int, warm: bool) -> None:
         "-p",
         str(port),
     ]
+    # Before Dagster starts: it would inherit the ignored Ctrl-C of a background job, and then ignore SIGTERM too.
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, signal.default_int_handler)
     with (
         local.open_instance(config) as instance,
         server.kept_warm(config) if warm else nullcontext(),
@@ -143,13 +146,16 @@ def dev(port: int, warm: bool) -> None:
         ) as ui,
     ):
         click.echo(f"Dagster is starting at http://127.0.0.1:{port}. Press Ctrl-C to stop.", err=True)
-        for number in (signal.SIGINT, signal.SIGTERM):
-            signal.signal(number, lambda *_: ui.terminate())
-        while ui.poll() is None:
-            if "DAGSTER_HOME" not in os.environ:  # a shared instance has runs on other machines
-                local.fail_dead_runs(instance)
-            with suppress(subprocess.TimeoutExpired):
-                ui.wait(DEAD_RUN_SECONDS)
+        try:
+            while ui.poll() is None:
+                if "DAGSTER_HOME" not in os.environ:  # a shared instance has runs on other machines
+                    local.fail_dead_runs(instance)
+                with suppress(subprocess.TimeoutExpired):
+                    ui.wait(DEAD_RUN_SECONDS)
+        except KeyboardInterrupt:
+            ui.terminate()
+            ui.wait()
+            return
     sys.exit(max(0, ui.returncode))
 
 

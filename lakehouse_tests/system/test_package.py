@@ -34,10 +34,13 @@ def test_an_install_passes_the_demo_in_an_empty_folder_with_an_empty_jar_cache(t
         "XDG_CACHE_HOME": str(tmp_path / "cache"),
         "PATH": f"{environment}/bin:{os.environ['PATH']}",
     }
+    variables["JAVA_TOOL_OPTIONS"] = "-XX:TieredStopAtLevel=1"  # starts sooner
     del variables["PYSPARK_PYTHON"]
 
     def shell(script):
-        done = subprocess.run(["bash", "-ec", script], cwd=empty, env=variables, capture_output=True, text=True)
+        done = subprocess.run(
+            ["bash", "-ec", script], cwd=empty, env=variables, capture_output=True, text=True, timeout=900
+        )
         assert done.returncode == 0, done.stderr
         return done.stdout + done.stderr
 
