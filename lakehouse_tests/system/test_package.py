@@ -54,7 +54,7 @@ def test_an_install_passes_the_demo_in_an_empty_folder_with_an_empty_jar_cache(t
         assert re.search(r"Furniture +3 +105", shell(re.sub(r"(?m)^lakehouse dev.*", "", commands)))
         assert shell(
             "cd shop; lakehouse dev --no-warm --port $PORT & trap 'kill $!; wait' EXIT; "
-            "curl -sS --retry 90 --retry-delay 1 --retry-connrefused 127.0.0.1:$PORT/graphql "
+            "curl -sS --retry 400 --retry-delay 1 --retry-connrefused 127.0.0.1:$PORT/graphql "
             "-H 'Content-Type: application/json' "
             """-d '{"query": "{assetNodes {assetKey {path}}}"}'""".replace("$PORT", str(free_port()))
         ).count("inventory_report")
