@@ -53,7 +53,10 @@ def values(columns: Mapping[str, str], rows: Iterable[Sequence[object]]) -> str:
     return f"SELECT inline(from_json({text(document)}, {text(f'array<struct<{schema}>>')}))"
 
 
+def is_remote(spark_object: object) -> bool:
+    return "connect" in type(spark_object).__module__
+
+
 def column(rows: DataFrame, expression: str) -> Column:
     """PySpark's own `expr` goes by a process-wide switch, and one process may use both a JVM and Spark Connect."""
-    remote = "connect" in type(rows).__module__
-    return cast("Column", import_module(f"pyspark.sql{'.connect' * remote}.functions").expr(expression))
+    return cast("Column", import_module(f"pyspark.sql{'.connect' * is_remote(rows)}.functions").expr(expression))

@@ -154,7 +154,10 @@ def load(reader: DataFrameReader, files: Sequence[LandedFile]) -> DataFrame:
     exactly = {"__globPaths__": "false", "recursiveFileLookup": "true"}
     # Hadoop's usual local file system looks for a checksum file, and fails on a name with a colon.
     unchecked = {"fs.file.impl": "org.apache.hadoop.fs.RawLocalFileSystem", "fs.file.impl.disable.cache": "true"}
-    return reader.options(**exactly, **unchecked).load(list(map(spark_url, files)))
+    urls = list(map(spark_url, files))
+    if sql.is_remote(reader):  # Spark Connect expands patterns regardless
+        urls = [re.sub(r"[\\*?\[\]{}]", r"\\\g<0>", url) for url in urls]
+    return reader.options(**exactly, **unchecked).load(urls)
 
 
 def url_of_record(files: Sequence[LandedFile]) -> str:
