@@ -3,6 +3,8 @@
 import os
 import shutil
 from collections.abc import Collection, Sequence
+from contextlib import nullcontext
+from functools import cache
 from pathlib import Path
 
 import dagster as dg
@@ -28,9 +30,8 @@ def sync(config: Config, tables: Sequence[Table], only: Collection[str] | None =
     selected = [asset for asset in assets if only is None or any(key.path[0] in only for key in asset.keys)]
     if not selected:
         return Outcome()
-    folder = home(config)
-    exists = (folder / "dagster.yaml").exists() or "DAGSTER_HOME" in os.environ
-    with open_instance(config) if exists else dg.DagsterInstance.ephemeral() as instance:
+    is_recorded = (home(config) / "dagster.yaml").exists() or "DAGSTER_HOME" in os.environ
+    with open_instance(config) if is_recorded else nullcontext(_instance_in_memory()) as instance:
         result = dg.materialize(
             assets,
             selection=selected,
@@ -40,6 +41,11 @@ def sync(config: Config, tables: Sequence[Table], only: Collection[str] | None =
             raise_on_error=False,
         )
     return outcome_of(result)
+
+
+@cache
+def _instance_in_memory() -> dg.DagsterInstance:
+    return dg.DagsterInstance.ephemeral()
 
 
 def home(config: Config) -> Path:

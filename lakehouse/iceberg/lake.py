@@ -8,8 +8,6 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
-from pyiceberg.exceptions import NoSuchNamespaceError, NoSuchTableError
-from pyiceberg.table import StaticTable
 from pyiceberg.table import Table as IcebergTable
 
 from lakehouse.config import Config
@@ -111,16 +109,12 @@ class Lake:
             if not self.spark.catalog.tableExists(self.id(table)):
                 return None
             newest = self.spark.table(self.id(table, "metadata_log_entries")).tail(1)[0]
-            return StaticTable.from_metadata(newest["file"], catalog.file_properties(self.config))
+            return catalog.from_metadata(self.config, newest["file"])
         try:
-            return catalog.open_catalog(self.config).load_table((self.config.namespace, table))
-        except (NoSuchTableError, NoSuchNamespaceError):
-            return None
+            return catalog.load_table(self.config, table)
         except LakehouseError:
             raise
         except Exception as error:
-            if 'relation "iceberg_tables" does not exist' in str(error):  # Spark creates it on first use
-                return None
             raise LakehouseError(
                 f"Cannot read the metadata of {table} from the {self.config.catalog.type} catalog: "
                 f"{failures.brief(error)}. Check the `catalog` settings and access to the warehouse."

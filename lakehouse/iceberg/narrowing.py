@@ -41,7 +41,7 @@ def conditions(base: StoredTable, key: list[str], source: DataFrame, figures: Ma
             found.append(f"t.{sql.name(column)} >= {low} AND t.{sql.name(column)} <= {high}")
     keys = int(str(figures["keys"]))
     if base.total("records") > WORTH_HASHING_ROWS and 0 < keys <= min(MAX_HASHED_KEYS, base.total("records") // 4):
-        found.append(_bloom_filter(key, source, words=min(keys // 3 + 1, MAX_WORDS)))
+        found.append(_bloom_filter(key, source, words=min(2 ** (keys // 4).bit_length(), MAX_WORDS)))
     return found
 
 
@@ -51,7 +51,7 @@ def _bloom_filter(key: list[str], source: DataFrame, words: int) -> str:
     def word_and_bits(prefix: str) -> tuple[str, str]:
         digest = f"xxhash64({', '.join(prefix + sql.name(column) for column in key)})"
         bits = " | ".join(f"shiftleft(1L, CAST(shiftright({digest}, {shift}) & 63 AS int))" for shift in (40, 46, 52))
-        return f"CAST(({digest} & 4294967295L) % {words} AS int)", f"({bits})"
+        return f"CAST({digest} & {words - 1} AS int)", f"({bits})"
 
     word, bits = word_and_bits("")
     filled = [0] * words

@@ -32,6 +32,18 @@ LOCAL = {
     "spark.driver.bindAddress": "127.0.0.1",
     "spark.hadoop.fs.file.impl": "com.globalmentor.apache.hadoop.fs.BareLocalFileSystem",
 }
+JAVA_OPTIONS = [
+    "-Duser.timezone=UTC",
+    "-Xss16m",
+    "-XX:+UseParallelGC",
+    "-XX:InitialRAMPercentage=100",  # start at the full heap, which spares a run the collections that grow it
+    "-XX:+UseTransparentHugePages",
+    # Left alone, the optimizing compiler spends a core on Spark's planner for minutes. This keeps it to row loops.
+    "-XX:Tier4InvocationThreshold=100000",
+    "-XX:Tier4MinInvocationThreshold=12000",
+    "-XX:Tier4CompileThreshold=300000",
+    "-XX:Tier4BackEdgeThreshold=200000",
+]
 TUNING = {
     # A small batch is slow by its number of files and not its bytes, so every core should write some.
     "spark.sql.adaptive.coalescePartitions.minPartitionSize": "8k",
@@ -77,7 +89,7 @@ def launch_settings(config: Config) -> dict[str, str]:
         "spark.jars": (",", [] if is_local(config) else paths),
         "spark.driver.defaultJavaOptions": (
             " ",
-            ["-Duser.timezone=UTC", "-Xss16m", "-XX:+UseParallelGC", f"-Dlog4j2.configurationFile={log4j}"],
+            [*JAVA_OPTIONS, f"-Dlog4j2.configurationFile={log4j}"],
         ),
     }
     for key, (separator, values) in additions.items():

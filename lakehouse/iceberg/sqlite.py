@@ -35,3 +35,13 @@ def catalog_file(config: Config) -> Path:
             with suppress(FileExistsError):
                 os.link(draft, file)
     return file
+
+
+def metadata_location(config: Config, table: str) -> str | None:
+    query = (
+        "SELECT metadata_location FROM iceberg_tables "
+        "WHERE catalog_name = ? AND table_namespace = ? AND table_name = ? AND iceberg_type IS NOT 'VIEW'"
+    )
+    with closing(sqlite3.connect(catalog_file(config), timeout=BUSY_SECONDS)) as database:
+        found = database.execute(query, (config.catalog.name, config.namespace, table)).fetchone()
+    return str(found[0]) if found else None

@@ -9,7 +9,6 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from lakehouse.config import Table
 from lakehouse.config.types import spark_type
 from lakehouse.iceberg import narrowing, sql, writes
 from lakehouse.iceberg.lake import Lake
@@ -130,32 +129,33 @@ def _merge(lake: Lake, step: Step, winners: DataFrame, changes: int, branch: str
 
 def _rebuild(lake: Lake, step: Step, log: DataFrame, branch: str | None) -> Snapshot:
     """Write the table afresh, without a join. A plain full load is not even sorted by key."""
-    shape, base, table = step.shape, step.base, step.shape.table
-    first = sql.name(table.key[0])
-    is_whole_number = len(table.key) == 1 and shape.columns[table.key[0]] in ("int", "bigint")
-    changes, plain, span = log.selectExpr(
-        "count_if(_cdc_op != 'T')",
-        "bool_and(_cdc_op = 'I' AND _cdc_unchanged IS NULL)",
-        f"double(max({first})) - min({first})" if is_whole_number else "NULL",
-    ).collect()[0]
-    keys = _distinct_keys(log, table, is_dense=span is not None and span < 16 * changes)
-    rows = log if plain and changes == keys else versions.winners(log, shape).where("NOT _cdc_delete")
+    shape, base = step.shape, step.base
+    changes, keys = _count_changes_and_keys(log, shape)
+    # Unlike `!=`, these comparisons are answered from the files' statistics.
+    is_plain = changes == keys and log.where("_cdc_op < 'I' OR _cdc_op > 'I' OR _cdc_unchanged IS NOT NULL").isEmpty()
+    rows = log if is_plain else versions.winners(log, shape).where("NOT _cdc_delete")
     counts = {
         "superseded": changes - keys,
         "upserts": keys,
-        "replaced": lake.read(table.name, base.current_id).count() if base.total("records") else 0,
+        "replaced": lake.read(base.name, base.current_id).count() if base.total("records") else 0,
     }
     return writes.replace(lake, base, _as_table_rows(rows, shape, base), step.facts("load") | counts, branch=branch)
 
 
-def _distinct_keys(log: DataFrame, table: Table, is_dense: bool) -> int:
-    """Serial ids are counted as bits, several times faster than in a hash table."""
-    key = sql.names(table.key)
-    if not is_dense:
-        return int(log.selectExpr(f"count(DISTINCT {key})").collect()[0][0])
-    bits = log.selectExpr(f"shiftright({key}, 6) AS word", f"shiftleft(1L, int({key} & 63)) AS bit")
-    words = bits.groupBy("word").agg(sql.column(log, "bit_or(bit) AS bits"))
-    return int(words.selectExpr("sum(bit_count(bits))").collect()[0][0])
+def _count_changes_and_keys(log: DataFrame, shape: Shape) -> tuple[int, int]:
+    """A truncate has no key, and is not counted. Serial ids are counted as bits, 64 to an entry of the hash table."""
+    first, *more = shape.table.key
+    key = sql.names(shape.table.key)
+    if more or shape.columns[first] not in ("int", "bigint"):
+        counted = log.selectExpr(f"count({key})", f"count(DISTINCT {key})")
+    else:
+        bits = log.selectExpr(f"shiftright({key}, 6) AS word", f"shiftleft(1L, int({key} & 63)) AS bit")
+        words = bits.groupBy("word").agg(
+            sql.column(log, "count(bit) AS changes"), sql.column(log, "bit_or(bit) AS bits")
+        )
+        counted = words.selectExpr("sum(changes)", "sum(bit_count(bits))")
+    changes, keys = counted.collect()[0]
+    return changes or 0, keys or 0
 
 
 def _as_table_rows(rows: DataFrame, shape: Shape, stored: StoredTable) -> DataFrame:

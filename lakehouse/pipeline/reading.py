@@ -33,6 +33,7 @@ DAMAGED = re.compile(
     "|Too many bytes before (newline|delimiter)|READ_ANCIENT_DATETIME"
 )
 SNIFFING_THREADS = 8
+MAX_SEPARATE_READS, SEPARATE_READ_BYTES = 32, 32 * 2**20
 
 
 class Sniffed(NamedTuple):
@@ -179,9 +180,15 @@ def file_columns(path: str, digest: str) -> list[str]:
 
 
 def _records(lake: Lake, layout: Layout, group: Sequence[Sniffed], careful: bool) -> DataFrame:
+    """The files' records with their `file_columns`: constants for a few large files, and otherwise joined on."""
+    size = sum(one.file.size for one in group)
+    if len(group) == 1 or len(group) <= min(MAX_SEPARATE_READS, size // SEPARATE_READ_BYTES):
+        reads = (
+            layout.records(lake.spark, [file], careful).selectExpr("*", *file_columns(file.path, digest))
+            for file, digest, *_ in group
+        )
+        return reduce(lambda left, right: left.union(right), reads)
     records = layout.records(lake.spark, [one.file for one in group], careful)
-    if len(group) == 1:  # the usual small batch, spared a join
-        return records.selectExpr("*", *file_columns(group[0].file.path, group[0].digest))
     columns = {"_url": "string", "_path": "string", "_cdc_digest": "string", "_cdc_load": "boolean"}
     facts = [(url_key(file), file.path, digest, bool(FULL_LOAD.search(file.path))) for file, digest, *_ in group]
     joined = records.join(lake.spark.sql(sql.values(columns, facts)).hint("broadcast"), "_url", "left")

@@ -65,6 +65,10 @@ def prepare(lake: Lake, table: Table, found: Mapping[str, str] | None = None) ->
         {
             f"{PREFIX}definition": definition.model_dump_json(),
             "write.distribution-mode": "none",
+            # Written once for every change and seldom read, so the log is tuned for writing.
+            "write.parquet.compression-codec": "zstd",
+            "write.parquet.compression-level": "1",
+            "write.parquet.stats-enabled.column._cdc_digest": "false",
             **_plain_encoding(table, "_cdc_line"),
         },
         table.renamed,

@@ -102,7 +102,7 @@ class Landing:
         if not file.is_local and file.size > HEAD_BYTES:
             return file.stamp.partition(":")[2]
         stream.seek(0)
-        return hashlib.file_digest(cast(io.BufferedReader, stream), "sha256").hexdigest()[:32]
+        return hashlib.file_digest(cast(io.BufferedReader, stream), "sha256").hexdigest()[:16]
 
     def _walk(self, root: str) -> Iterable[LandedFile]:
         if root.startswith("s3://"):

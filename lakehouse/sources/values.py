@@ -6,6 +6,8 @@ from lakehouse.iceberg import sql
 DAY = r"\d{4}-\d\d?-\d\d?"
 CLOCK = r"\d\d?:\d\d(:\d\d(\.\d{1,6}0*)?)?"
 ZONE = r"Z|UTC|GMT|[+-]\d\d(:?\d\d)?"
+# What DMS writes, spelt without counts or groups, which Java matches several times faster.
+DMS_MOMENT = r"\d\d\d\d-\d\d-\d\d \d\d:\d\d:\d\d(?:\z|\.\d\d\d\d\d\d)"
 NUMBER = r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d{1,3})?"
 
 
@@ -44,7 +46,10 @@ def parse(text: str, column_type: str, careful: bool) -> str:
             return f"IF({matches(text, midnight)}, try_cast({text} AS date), NULL)"
         case "timestamp" | "timestamptz":
             moment = rf"{DAY}([ T]{CLOCK})?|{DAY}[ T]\d\d?:\d\d:\d\d(\.\d{{1,6}}0*)? ?({ZONE})"
-            return f"CAST(IF({matches(text, moment)}, try_cast({text} AS timestamp), NULL) AS {target})"
+            return (
+                f"CASE WHEN {matches(text, DMS_MOMENT)} THEN try_cast({text} AS {target}) "
+                f"WHEN {matches(text, moment)} THEN CAST(try_cast({text} AS timestamp) AS {target}) END"
+            )
         case "time":
             moment = f"IF({matches(text, CLOCK)}, try_cast('1970-01-01 ' || {text} AS timestamp_ntz), NULL)"
             return f"substring(string({moment}), 12)"

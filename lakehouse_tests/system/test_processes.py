@@ -12,7 +12,7 @@ import pytest
 
 from lakehouse.defs import local
 from lakehouse.iceberg import server
-from lakehouse_tests.support.environment import LAKEHOUSE, until
+from lakehouse_tests.support.environment import LAKEHOUSE, is_alive, until
 from lakehouse_tests.support.project import FIRST, SECOND, THIRD, THREE_ROWS, Project, change
 
 QUICK_START = {"spark.driver.extraJavaOptions": "-XX:TieredStopAtLevel=1"}
@@ -66,7 +66,7 @@ def test_stream_and_sync_take_turns_and_a_kill_leaves_no_jvm(tmp_path):
     jvms = stream.children(recursive=True)
     stream.kill()
     assert jvms and logged(project) == 6
-    until(lambda: not any(jvm.is_running() and jvm.status() != psutil.STATUS_ZOMBIE for jvm in jvms), 30)
+    until(lambda: not any(map(is_alive, jvms)), 30)
 
 
 def test_commands_use_the_warm_server_which_is_restarted_when_it_dies(tmp_path):

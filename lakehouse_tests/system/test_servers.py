@@ -9,7 +9,7 @@ import psutil
 import pyspark
 import pytest
 
-from lakehouse_tests.support.environment import LAKEHOUSE, free_port, running, until
+from lakehouse_tests.support.environment import LAKEHOUSE, free_port, is_alive, running, until
 from lakehouse_tests.support.project import PRODUCTS, Project
 from lakehouse_tests.support.source import Source, report_of
 from lakehouse_tests.support.stories import inventory_story, racing_writers
@@ -51,7 +51,8 @@ def test_a_cluster_that_loses_an_executor_mid_merge_gives_the_same_rows(make_pro
         return servers.enter_context(running(command, port, env=environment))
 
     def executors():
-        return [child for worker in workers for child in worker.children() if "Executor" in " ".join(child.cmdline())]
+        """Among a worker's children is also a dead shell from its launch."""
+        return [child for worker in workers for child in worker.children() if is_alive(child)]
 
     def is_writing_the_merge():
         listed = account.s3.list_objects_v2(Bucket=account.bucket, Prefix=f"warehouse/{account.bucket}/products/data/")
