@@ -33,8 +33,7 @@ def freshness(folder: Path, rows: int) -> Iterator[Sample]:
     files = [source.batch(1000) for _ in range(2 + RUNS)]
     for system in ("recipe", "lakehouse"):
         with Worker(system) as worker:
-            worker.call("open", folder / f"fresh-{system}", BUCKETED)
-            worker.call("take", source.load)
+            worker.load(folder / f"fresh-{system}", BUCKETED, source)
     for file in files[:RUNS]:
         yield "freshness", "recipe", _timed("-c", COLD_RECIPE, folder / "fresh-recipe", file), None
 
@@ -58,11 +57,11 @@ def freshness(folder: Path, rows: int) -> Iterator[Sample]:
 
 
 def many_files(folder: Path, count: int) -> Iterator[Sample]:
-    """A sensor tick and an empty sync, on a table that has taken one file and on one that has taken very many."""
+    """A sensor tick, an empty sync and `status`, after one file was taken and after very many."""
     import dagster as dg
 
     from lakehouse import build_definitions
-    from lakehouse.pipeline import ledger
+    from lakehouse.pipeline.intake import ledger
 
     for name, files in (("new", 1), ("many-files", count)):
         project = Lakehouse(folder / name, BUCKETED)
@@ -72,10 +71,11 @@ def many_files(folder: Path, count: int) -> Iterator[Sample]:
             day.mkdir(exist_ok=True)
             row = "" if number % 1000 else f"I,{number},Toys,Kite,1,2024-06-01 00:00:00\n"
             (day / f"20240601-{number:09}.csv").write_text(row)
-        sync = ("-m", "lakehouse", "--config", project.lake.config.file, "sync")
-        _timed(*sync)
+        command = ("-m", "lakehouse", "--config", project.lake.config.file)
+        _timed(*command, "sync")
         assert len(ledger.load(project.lake, project.lake.config.table("products")).taken) == files
-        yield from ((f"empty-sync-{name}", "lakehouse", _timed(*sync), 0) for _ in range(RUNS))
+        yield from ((f"empty-sync-{name}", "lakehouse", _timed(*command, "sync"), 0) for _ in range(RUNS))
+        yield from ((f"status-{name}", "lakehouse", _timed(*command, "status"), 0) for _ in range(RUNS))
         definitions = build_definitions(project.lake.config)
         for _ in range(RUNS):
             ledger._indexes.clear()

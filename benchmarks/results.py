@@ -10,6 +10,8 @@ NO_SLOWER_THAN = {
     ("query-after-200", "query-compacted"): 2,
     ("empty-sync-many-files", "empty-sync-new"): 2,
 }
+MAX_TICK_SECONDS = 10
+YES_NO = {True: "yes", False: "no"}
 
 
 def _markdown(header, rows):
@@ -37,16 +39,19 @@ def targets(figures):
         if above in figures and below in figures:
             value = figures[above][figure] / figures[below][figure]
             met = value >= bound if at_least else value <= bound
-            rows.append(
-                [title, f"{'at least' if at_least else 'at most'} {bound}x", f"{value:.2f}x", "yes" if met else "no"]
-            )
+            rows.append([title, f"{'at least' if at_least else 'at most'} {bound}x", f"{value:.2f}x", YES_NO[met]])
 
     for workload, bound in FASTER_THAN_RECIPE.items():
         ratio(f"`{workload}`: faster than the recipe", (workload, "recipe"), (workload, "lakehouse"), bound, True)
     ratio("`1k`: fewer bytes than the recipe", ("1k", "recipe"), ("1k", "lakehouse"), 100, True, "bytes_written")
     for (slow, quick), bound in NO_SLOWER_THAN.items():
         ratio(f"`{slow}` against `{quick}`", (slow, "lakehouse"), (quick, "lakehouse"), bound, False)
-    return _markdown(["Ratio", "Target", "Measured", "Met"], rows)
+    if tick := figures.get(("sensor-tick-many-files", "lakehouse")):
+        met = tick["seconds"] < MAX_TICK_SECONDS
+        rows.append(
+            ["`sensor-tick-many-files`", f"under {MAX_TICK_SECONDS} s", f"{tick['seconds']:.2f} s", YES_NO[met]]
+        )
+    return _markdown(["Figure", "Target", "Measured", "Met"], rows)
 
 
 def chart(figures, path):

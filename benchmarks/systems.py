@@ -62,7 +62,7 @@ class Recipe:
     def __init__(self, folder: Path, partitions):
         from pyspark.sql import SparkSession
 
-        from lakehouse.iceberg import jars
+        from lakehouse.iceberg.spark import jars
 
         self.storage = folder / "warehouse"
         self.storage.mkdir(parents=True, exist_ok=True)

@@ -38,9 +38,9 @@ class Session:
         return time.perf_counter() - start, 0
 
     def compact(self) -> None:
-        from lakehouse.pipeline import upkeep
+        from lakehouse.pipeline.upkeep import routine
 
-        upkeep.keep_up(self.system.lake, self.system.lake.config.table("products"), force=True)
+        routine.keep_up(self.system.lake, self.system.lake.config.table("products"), force=True)
 
     def checksum(self) -> str:
         return data.checksum(self.system.rows())
@@ -55,6 +55,7 @@ def _serve(name: str, pipe) -> None:
 
 class Worker:
     def __init__(self, name: str):
+        self.system = name
         context = multiprocessing.get_context("spawn")
         self.pipe, theirs = context.Pipe()
         self.process = context.Process(target=_serve, args=(name, theirs))
@@ -66,6 +67,11 @@ class Worker:
         if not self.pipe.poll(limit):
             raise TimeoutError
         return self.pipe.recv()
+
+    def load(self, folder: Path, partitions, source: data.Source) -> tuple[float, int]:
+        """Start a new table with the source's full load."""
+        self.call("open", folder, partitions)
+        return self.call("take", source.load)
 
     def __enter__(self):
         return self

@@ -11,8 +11,8 @@ isolate()
 @pytest.fixture(scope="session")
 def jvm(tmp_path_factory):
     """One JVM for all tests, with every jar that any of them needs."""
-    from lakehouse.iceberg import jars
-    from lakehouse.iceberg.session import own_session
+    from lakehouse.iceberg.spark import jars
+    from lakehouse.iceberg.spark.session import own_session
 
     spark = {
         "master": "local[6]",  # spare slots, for tests that hold a task while a rival runs

@@ -35,6 +35,11 @@ def test_links_lead_somewhere():
     assert links and [link for page, link in links if not (page.parent / link).exists()] == []
 
 
+def test_source_paths_exist():
+    paths = {path for page in PAGES for path in re.findall(r"`(?:lakehouse/)?(\w+/[\w/]+\.py)`", page.read_text())}
+    assert paths and [path for path in paths if not (ROOT / "lakehouse" / path).exists()] == []
+
+
 def test_every_setting_command_and_public_name_is_documented():
     def missing(page, names):
         words = set(re.findall(r"[\w-]+", (ROOT / "docs" / page).read_text()))

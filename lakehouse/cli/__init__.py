@@ -7,11 +7,10 @@ import warnings
 
 import click
 
-from lakehouse.cli import looking, mending, projects, running, sharing
+from lakehouse.cli import inspection, projects, recovery, running, sharing, upkeep
+from lakehouse.cli.common import BAD_USAGE, FAILED
 from lakehouse.errors import ConfigError, LakehouseError
 from lakehouse.iceberg import failures
-
-FAILED, BAD_USAGE = 1, 2
 
 
 class Commands(click.Group):
@@ -40,7 +39,7 @@ def lakehouse(context: click.Context, config: str | None) -> None:
     context.obj = config
 
 
-for module in (projects, running, looking, mending, sharing):
+for module in (projects, running, inspection, recovery, upkeep, sharing):
     for command in module.COMMANDS:
         lakehouse.add_command(command)
 

@@ -13,6 +13,9 @@ if TYPE_CHECKING:
     from lakehouse.config import Config
     from lakehouse.iceberg.lake import Lake
 
+# Exit statuses.
+DONE, FAILED, BAD_USAGE, INPUT_SET_ASIDE = range(4)
+
 tables_argument = click.argument("tables", nargs=-1, metavar="[TABLE]...")
 yes_option = click.option("--yes", "-y", is_flag=True, help="Do not ask.")
 format_option = click.option("--format", "style", type=click.Choice(["table", "json", "csv"]), default="table")

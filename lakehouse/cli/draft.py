@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from lakehouse.sources.discovery import FoundTable
+from lakehouse.sources.discovery.tables import FoundTable
 
 
 def draft(tables: Sequence[FoundTable], folder: Path) -> str:

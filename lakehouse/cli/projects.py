@@ -46,7 +46,7 @@ def init(folder: Path, source: str | None) -> None:
     from lakehouse.cli.draft import draft
     from lakehouse.config import Config
     from lakehouse.examples import products, reviews
-    from lakehouse.sources.discovery import discover
+    from lakehouse.sources.discovery.tables import discover
 
     file = folder / "lakehouse.yaml"
     if file.exists() and (source or not _is_example(file)):

@@ -7,44 +7,18 @@ import signal
 import subprocess
 import sys
 import threading
-from collections.abc import Collection, Sequence
 from contextlib import nullcontext, suppress
 from typing import TYPE_CHECKING
 
 import click
 
 from lakehouse.cli.common import load, tables_argument
-from lakehouse.cli.output import printable
+from lakehouse.cli.materializing import run_assets
 
 if TYPE_CHECKING:
-    from lakehouse.config import Config, Table
+    from lakehouse.config import Table
 
 DEAD_RUN_SECONDS = 15
-
-
-def run_assets(config: Config, tables: Sequence[Table], only: Collection[str] | None = None) -> int:
-    """Materialize, say what happened, and return the exit status."""
-    from lakehouse.defs import local
-
-    outcome = local.sync(config, tables, only)
-    quarantined = 0
-    for table in tables:
-        log, merged = outcome.materialized.get(table.raw_log), outcome.materialized.get(table.name)
-        bad = outcome.materialized.get(table.quarantine, {}).get("rows_inserted", 0)
-        quarantined += bad
-        if log and merged:
-            counts = ", ".join(
-                f"{merged[f'rows_{verb}']} {verb}" for verb in ("inserted", "updated", "deleted", "superseded")
-            )
-            trouble = f"; {bad} quarantined, {log['files_held']} files held" if bad or log["files_held"] else ""
-            click.echo(f"{table.name}: {log['files_taken']} files taken; {counts}{trouble}")
-    for check in outcome.failed_checks:
-        click.echo(f"Check failed: {printable(check)}", err=True)
-    for error in dict.fromkeys(outcome.errors):
-        click.echo(f"Error: {error}", err=True)
-    if not outcome.succeeded:
-        return 2 if outcome.is_misconfigured else 1
-    return 3 if quarantined or any(facts.get("files_held") for facts in outcome.materialized.values()) else 0
 
 
 @click.command()
@@ -70,7 +44,7 @@ def stream(tables: tuple[str, ...], trigger: float, checkpoint: str | None) -> N
     from lakehouse.defs import local, sensors
     from lakehouse.errors import LakehouseError
     from lakehouse.iceberg.lake import Lake
-    from lakehouse.iceberg.session import own_session
+    from lakehouse.iceberg.spark.session import own_session
     from lakehouse.pipeline import streaming
     from lakehouse.sources.listing import Landing
 
@@ -115,7 +89,7 @@ def dev(port: int, warm: bool) -> None:
     Example: lakehouse dev --port 3000
     """
     from lakehouse.defs import local
-    from lakehouse.iceberg import jars, java, server
+    from lakehouse.iceberg.spark import jars, java, server
 
     config = load()
     warm = warm and "spark.remote" not in config.spark

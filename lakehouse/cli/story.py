@@ -7,13 +7,13 @@ import click
 
 from lakehouse import examples
 from lakehouse.cli import output
-from lakehouse.cli.mending import refresh_downstream
-from lakehouse.cli.running import run_assets
+from lakehouse.cli.materializing import refresh_downstream, run_assets
 from lakehouse.config import load_config
 from lakehouse.errors import LakehouseError
 from lakehouse.examples import products, reviews
 from lakehouse.iceberg.lake import Lake
-from lakehouse.pipeline import history, timeline
+from lakehouse.pipeline import history
+from lakehouse.pipeline.recovery import timeline
 
 INVENTORY = ("SELECT * FROM products ORDER BY product_id", "SELECT * FROM inventory_report ORDER BY category")
 RATINGS = (

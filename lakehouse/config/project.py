@@ -124,6 +124,10 @@ class Config(Section):
         places = [self.warehouse, *(path or "" for s in sources for path in (s.path, s.transactions_path))]
         return self.catalog.type == "glue" or any(place.startswith("s3://") for place in places)
 
+    @property
+    def spark_is_local(self) -> bool:
+        return self.spark.get("spark.master", "local").startswith("local") and "spark.remote" not in self.spark
+
     def table(self, name: str) -> Table:
         if name not in self.tables:
             raise ConfigError(f"`{name}` is not a table in {self.file.name}. {suggest(name, self.tables)}")

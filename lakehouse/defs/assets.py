@@ -10,8 +10,10 @@ from lakehouse.defs import checks, metadata
 from lakehouse.defs.resources import landing_of, spark_of
 from lakehouse.defs.steps import KINDS, Events, pool, step
 from lakehouse.iceberg.lake import Lake
-from lakehouse.pipeline import athena_limits, history, ingest, integrity, reports, schema, status
-from lakehouse.pipeline.raw_log import Taken
+from lakehouse.pipeline import history, reports, schema, status
+from lakehouse.pipeline.checks import advisories, athena_limits, integrity
+from lakehouse.pipeline.intake import ingest
+from lakehouse.pipeline.intake.raw_log import Taken
 
 
 def raw_log_assets(config: Config, table: Table) -> dg.AssetsDefinition:
@@ -44,8 +46,8 @@ def raw_log_assets(config: Config, table: Table) -> dg.AssetsDefinition:
         yield metadata.materialized(
             quarantine, quarantine.total("records"), rows_inserted=taken.quarantined, preview=shown
         )
-        yield from checks.results(context, table.raw_log, status.check_intake(table, intake))
-        yield from checks.results(context, table.quarantine, [status.check_quarantine(lake, table)])
+        yield from checks.results(context, table.raw_log, advisories.check_intake(table, intake))
+        yield from checks.results(context, table.quarantine, [advisories.check_quarantine(lake, table)])
 
     return raw_log
 
@@ -60,7 +62,7 @@ def table_asset(config: Config, table: Table) -> dg.AssetsDefinition:
     @step(config, [spec], checks.specs(table.name, *names), pool=pool(table.name))
     def merged_table(context: dg.AssetExecutionContext, lake: Lake) -> Events:
         merged = spark_of(context).merge(table.name) if context.selected_asset_keys else None
-        findings = [*integrity.check(lake, table, full=not merged), status.check_files(lake, table)]
+        findings = [*integrity.check(lake, table, full=not merged), advisories.check_files(lake, table)]
         if merged:
             stored = lake.table(table.name)
             yield metadata.materialized(

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 
 import dagster as dg
 
-from lakehouse.pipeline.integrity import Finding
+from lakehouse.pipeline.checks.finding import Finding
 
 # The UI renders a result's description as Markdown, and descriptions quote file names and values.
 MARKUP = re.compile(r"[\\`*\[\]<>&~]")

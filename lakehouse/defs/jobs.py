@@ -7,7 +7,8 @@ from pydantic import Field
 
 from lakehouse.defs.resources import SPARK, spark_of
 from lakehouse.defs.steps import plain_failures
-from lakehouse.pipeline import history, reports, timeline
+from lakehouse.pipeline import history, reports
+from lakehouse.pipeline.recovery import timeline
 
 
 class RollbackConfig(dg.Config):

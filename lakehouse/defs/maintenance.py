@@ -7,7 +7,7 @@ import dagster as dg
 from lakehouse.config import Config, Table
 from lakehouse.defs.steps import KINDS, Events, pool, step
 from lakehouse.iceberg.lake import Lake
-from lakehouse.pipeline import upkeep
+from lakehouse.pipeline.upkeep import compaction, routine
 
 RANGE_START, RANGE_END = "dagster/asset_partition_range_start", "dagster/asset_partition_range_end"
 
@@ -23,7 +23,7 @@ def upkeep_asset(config: Config, table: Table) -> dg.AssetsDefinition:
 
     @step(config, [spec], pool=pool(table.name))
     def kept_up(context: dg.AssetExecutionContext, lake: Lake) -> Events:
-        rewritten = upkeep.keep_up(lake, table)
+        rewritten = routine.keep_up(lake, table)
         yield dg.MaterializeResult(asset_key=spec.key, metadata={"files_rewritten": sum(rewritten.values())})
 
     return kept_up
@@ -40,28 +40,28 @@ def compaction_asset(config: Config, table: Table) -> dg.AssetsDefinition:
     )
 
     @step(config, [spec], pool=pool(table.name), backfill_policy=dg.BackfillPolicy.single_run())
-    def compaction(context: dg.AssetExecutionContext, lake: Lake) -> Events:
+    def compacted(context: dg.AssetExecutionContext, lake: Lake) -> Events:
         first, last = map(date.fromisoformat, context.partition_key_range)
-        rewritten = upkeep.compact_days(lake, table, first, last)
+        rewritten = compaction.compact_days(lake, table, first, last)
         yield dg.MaterializeResult(asset_key=spec.key, metadata={"files_rewritten": sum(rewritten.values())})
 
-    return compaction
+    return compacted
 
 
-def compaction_schedule(compaction: dg.AssetsDefinition) -> dg.ScheduleDefinition:
-    name, partitions = compaction.key.to_python_identifier(), compaction.partitions_def
+def compaction_schedule(asset: dg.AssetsDefinition) -> dg.ScheduleDefinition:
+    name, partitions = asset.key.to_python_identifier(), asset.partitions_def
     assert partitions
 
     @dg.schedule(
         name=f"{name}_schedule",
-        job=dg.define_asset_job(f"{name}_job", [compaction], executor_def=dg.in_process_executor),
+        job=dg.define_asset_job(f"{name}_job", [asset], executor_def=dg.in_process_executor),
         cron_schedule="30 0 * * *",
         execution_timezone="UTC",
         default_status=dg.DefaultScheduleStatus.RUNNING,
         description="Compacts yesterday, and in the same run every day that was missed.",
     )
     def daily(context: dg.ScheduleEvaluationContext) -> dg.RunRequest | dg.SkipReason:
-        done = context.instance.get_materialized_partitions(compaction.key)
+        done = context.instance.get_materialized_partitions(asset.key)
         missed = [day for day in partitions.get_partition_keys(current_time=datetime.now(UTC)) if day not in done]
         if not missed:
             return dg.SkipReason("Every past day is compacted.")

@@ -18,9 +18,6 @@ class Outcome:
     is_misconfigured: bool = False
     succeeded: bool = True
 
-    def total(self, figure: str, ending: str = "") -> int:
-        return sum(facts.get(figure, 0) for name, facts in self.materialized.items() if name.endswith(ending))
-
 
 def outcome_of(result: dg.ExecuteInProcessResult) -> Outcome:
     outcome = Outcome(succeeded=result.success)

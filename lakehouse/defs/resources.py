@@ -9,7 +9,7 @@ from pydantic import Field, PrivateAttr
 from lakehouse.aws import clients
 from lakehouse.config import Config, Table, load_config
 from lakehouse.iceberg.lake import Lake
-from lakehouse.pipeline.merge import Merged, merge
+from lakehouse.pipeline.merging.merge import Merged, merge
 from lakehouse.sources.listing import Landing
 
 SPARK, S3 = "lakehouse_spark", "lakehouse_s3"

@@ -9,7 +9,7 @@ from pydantic import BaseModel
 
 from lakehouse.config import Config, Table
 from lakehouse.defs.resources import landing_of, resource_keys, spark_of
-from lakehouse.iceberg import catalog
+from lakehouse.iceberg.catalogs import metadata
 from lakehouse.iceberg.lake import Lake
 from lakehouse.pipeline import status
 from lakehouse.sources.listing import Landing
@@ -46,7 +46,7 @@ def table_sensor(config: Config, table: Table, job: Any) -> dg.SensorDefinition:
         asked = asked if asked.work == work else Asked(work=work)
         if asked.times:
             last = context.instance.get_run_records(dg.RunsFilter(job_name=job.name), limit=1)
-            if last and last[0].dagster_run.is_success and not catalog.reads_without_spark(config):
+            if last and last[0].dagster_run.is_success and not metadata.reads_without_spark(config):
                 return dg.SkipReason("Nothing is new.")
             ended = max(asked.at, (last[0].end_time or 0) if last else 0)
             wait = ended + min(FIRST_WAIT_SECONDS * 2 ** (asked.times - 1), MAX_WAIT_SECONDS) - time.time()
@@ -60,10 +60,10 @@ def table_sensor(config: Config, table: Table, job: Any) -> dg.SensorDefinition:
 
 def waiting_work(lake: Lake, table: Table, landing: Landing) -> str | None:
     """A fingerprint of what a sync would do, or None. If only Spark reads the catalog, of the listing."""
-    if catalog.reads_without_spark(lake.config):
+    if metadata.reads_without_spark(lake.config):
         files, behind = status.intake(lake, table, landing).pending, status.behind(lake, table)
         behind += [str(lake.table(table.name).current_id)] if behind else []
     else:
-        files, behind = landing.files(), []
+        files, behind = landing.files, []
     work = sorted((file.path, file.stamp) for file in landing.settled(files, wait=False))
     return hashlib.sha256(repr((work, behind)).encode()).hexdigest()[:16] if work or behind else None

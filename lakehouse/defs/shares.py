@@ -7,7 +7,7 @@ from lakehouse.config import Config
 from lakehouse.defs import checks
 from lakehouse.defs.steps import Events, step
 from lakehouse.iceberg.lake import Lake
-from lakehouse.pipeline.integrity import Finding
+from lakehouse.pipeline.checks.finding import Finding
 
 NAME = "lakehouse_shares"
 

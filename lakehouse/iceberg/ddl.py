@@ -27,31 +27,22 @@ def ensure(lake: Lake, wanted: Wanted) -> StoredTable:
     stored = lake.find(wanted.name)
     statement = _next_statement(lake, stored, wanted)
     while statement:
-        failure = None
-        try:
-            if statement.startswith("CREATE"):
-                _create_namespace(lake)
-            lake.spark.sql(statement)
-        except Exception as error:
-            if not failures.is_from_spark(error):
-                raise
-            failure = error
+        trouble = _try(lake, statement)
         # A racing run may have done the same step first. What counts is that the table moved on.
         stored = lake.find(wanted.name)
         tried, statement = statement, _next_statement(lake, stored, wanted)
         if statement == tried:
-            reason = failures.brief(failure) if failure else "the statement had no effect"
-            raise LakehouseError(f"Cannot bring {wanted.name} in line with the configuration: {reason}") from failure
+            raise LakehouseError(f"Cannot bring {wanted.name} in line with the configuration: {trouble}")
     assert stored
     return stored
 
 
 def create(lake: Lake, wanted: Wanted) -> StoredTable:
     """Create the table, unless it exists in whatever form."""
-    try:
-        return lake.find(wanted.name) or ensure(lake, wanted)
-    except ConfigError:  # nested types are spelt differently once stored
-        return lake.table(wanted.name)
+    trouble = _try(lake, _creation(lake, wanted))
+    if stored := lake.find(wanted.name):
+        return stored
+    raise LakehouseError(f"Cannot create {wanted.name}: {trouble}")
 
 
 def check_types(stored: StoredTable, wanted: Wanted) -> None:
@@ -66,25 +57,35 @@ def check_types(stored: StoredTable, wanted: Wanted) -> None:
             )
 
 
-def _create_namespace(lake: Lake) -> None:
+def _try(lake: Lake, statement: str) -> str:
+    """Run the statement, and return what to say if it turns out not to have worked."""
     namespace = f"{sql.name(lake.config.catalog.name)}.{sql.name(lake.config.namespace)}"
-    try:
-        lake.spark.sql(f"CREATE NAMESPACE IF NOT EXISTS {namespace}")
-    except Exception:  # two first runs can both find it missing
-        lake.spark.sql(f"CREATE NAMESPACE IF NOT EXISTS {namespace}")
+    needed = [f"CREATE NAMESPACE IF NOT EXISTS {namespace}"] if statement.startswith("CREATE") else []
+    troubles = []
+    for step in [*needed, statement]:  # two first runs can both find the namespace missing, and one then fails
+        try:
+            lake.spark.sql(step)
+        except Exception as error:
+            if not failures.is_from_spark(error):
+                raise
+            troubles.append(failures.brief(error))
+    return "; then: ".join(troubles) or "the statement had no effect"
+
+
+def _creation(lake: Lake, wanted: Wanted) -> str:
+    columns = ", ".join(f"{sql.name(name)} {spark_type(kind)}" for name, kind in wanted.columns.items())
+    partitions = f"PARTITIONED BY ({', '.join(map(_transform, wanted.partitions))})" if wanted.partitions else ""
+    listed = _listed(_properties(lake, wanted) | {"format-version": "2"})
+    return f"CREATE TABLE {lake.id(wanted.name)} ({columns}) USING iceberg {partitions} TBLPROPERTIES ({listed})"
 
 
 def _next_statement(lake: Lake, stored: StoredTable | None, wanted: Wanted) -> str | None:
-    properties = _standard_properties(lake) | dict(wanted.properties)
     if stored is None:
-        columns = ", ".join(f"{sql.name(name)} {spark_type(kind)}" for name, kind in wanted.columns.items())
-        partitions = f"PARTITIONED BY ({', '.join(map(_transform, wanted.partitions))})" if wanted.partitions else ""
-        listed = _listed(properties | {"format-version": "2"})
-        return f"CREATE TABLE {lake.id(wanted.name)} ({columns}) USING iceberg {partitions} TBLPROPERTIES ({listed})"
+        return _creation(lake, wanted)
     if (version := stored.iceberg.metadata.format_version) != 2:
         raise ConfigError(f"{wanted.name} exists as an Iceberg v{version} table. Only v2 tables can be adopted.")
     check_types(stored, wanted)
-    change = next(iter(_changes(stored, wanted, properties)), None)
+    change = next(iter(_changes(stored, wanted, _properties(lake, wanted))), None)
     return change and f"ALTER TABLE {lake.id(wanted.name)} {change}"
 
 
@@ -109,7 +110,7 @@ def _changes(stored: StoredTable, wanted: Wanted, properties: Mapping[str, str])
     return changes
 
 
-def _standard_properties(lake: Lake) -> dict[str, str]:
+def _properties(lake: Lake, wanted: Wanted) -> dict[str, str]:
     retry = lake.config.retry.commit
     return {
         f"{PREFIX}format": str(FORMAT_VERSION),
@@ -119,6 +120,7 @@ def _standard_properties(lake: Lake) -> dict[str, str]:
         "commit.retry.total-timeout-ms": str(retry.total_timeout_ms),
         "write.metadata.delete-after-commit.enabled": "true",
         "write.metadata.previous-versions-max": str(KEPT_METADATA_FILES),
+        **wanted.properties,
     }
 
 

@@ -12,9 +12,10 @@ from pyiceberg.table import Table as IcebergTable
 
 from lakehouse.config import Config
 from lakehouse.errors import ConflictError, LakehouseError
-from lakehouse.iceberg import catalog, failures, sql
-from lakehouse.iceberg.session import open_session
+from lakehouse.iceberg import failures, sql
+from lakehouse.iceberg.catalogs import metadata
 from lakehouse.iceberg.snapshots import PREFIX, Snapshot, StoredTable
+from lakehouse.iceberg.spark.session import open_session
 
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame, SparkSession
@@ -105,13 +106,13 @@ class Lake:
                     conf.set(key, old)
 
     def _load(self, table: str) -> IcebergTable | None:
-        if not catalog.reads_without_spark(self.config):
+        if not metadata.reads_without_spark(self.config):
             if not self.spark.catalog.tableExists(self.id(table)):
                 return None
             newest = self.spark.table(self.id(table, "metadata_log_entries")).tail(1)[0]
-            return catalog.from_metadata(self.config, newest["file"])
+            return metadata.from_metadata(self.config, newest["file"])
         try:
-            return catalog.load_table(self.config, table)
+            return metadata.load_table(self.config, table)
         except LakehouseError:
             raise
         except Exception as error:

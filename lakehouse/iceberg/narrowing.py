@@ -37,12 +37,21 @@ def conditions(base: StoredTable, key: list[str], source: DataFrame, figures: Ma
     found = [f"t.{sql.name(column)} = s.{sql.name(column)}" for column in key]
     for index, column in enumerate(key):
         if figures.get(f"min_{index}") is not None:
-            low, high = (f"CAST({sql.text(figures[f'{b}_{index}'])} AS {base.columns[column]})" for b in ("min", "max"))
+            bounds = figures[f"min_{index}"], figures[f"max_{index}"]
+            kind = base.columns[column]
+            bounds = _rounded_out(*(int(str(bound)) for bound in bounds)) if kind in ("int", "bigint") else bounds
+            low, high = (f"CAST({sql.text(bound)} AS {kind})" for bound in bounds)
             found.append(f"t.{sql.name(column)} >= {low} AND t.{sql.name(column)} <= {high}")
     keys = int(str(figures["keys"]))
     if base.total("records") > WORTH_HASHING_ROWS and 0 < keys <= min(MAX_HASHED_KEYS, base.total("records") // 4):
         found.append(_bloom_filter(key, source, words=min(2 ** (keys // 4).bit_length(), MAX_WORDS)))
     return found
+
+
+def _rounded_out(low: int, high: int) -> tuple[int, int]:
+    """Numbers are part of the code that Spark generates, so round ones let a batch reuse an earlier one's scan."""
+    slack = (1 << max(0, (high - low).bit_length() - 5)) - 1
+    return low & ~slack, high | slack
 
 
 def _bloom_filter(key: list[str], source: DataFrame, words: int) -> str:

@@ -1,5 +1,5 @@
 """From change rows to tables and reports.
 
-A row's path: `ingest` (through `reading`) puts it in the raw log, `ordering` decides whether it wins, `merge` writes
-the winner, and `reports` aggregates it. The other modules check, undo or tidy what these did.
+A row's path: `intake` puts it in the raw log, `merging` decides whether it wins and writes the winner, and `reports`
+aggregates it. `checks`, `recovery` and `upkeep` prove, undo and tidy what these did.
 """

@@ -12,7 +12,8 @@ from lakehouse.iceberg import ddl, sql, writes
 from lakehouse.iceberg.lake import Lake
 from lakehouse.iceberg.retry import retrying
 from lakehouse.iceberg.snapshots import Snapshot
-from lakehouse.pipeline import ordering, progress, schema, versions
+from lakehouse.pipeline import schema
+from lakehouse.pipeline.merging import ordering, progress, versions
 from lakehouse.sources import values
 from lakehouse.sources.layout import Shape
 

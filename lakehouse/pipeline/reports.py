@@ -12,8 +12,8 @@ from lakehouse.iceberg import ddl, failures, sql, writes
 from lakehouse.iceberg.lake import Lake
 from lakehouse.iceberg.retry import retrying
 from lakehouse.iceberg.snapshots import PREFIX, Snapshot, StoredTable
-from lakehouse.pipeline import compare
-from lakehouse.pipeline.integrity import Finding
+from lakehouse.pipeline.checks import compare
+from lakehouse.pipeline.checks.finding import Finding
 
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame

@@ -1,7 +1,6 @@
 """Create a table's Iceberg tables, and evolve them as the configuration and the files change."""
 
 from collections.abc import Mapping
-from dataclasses import replace
 
 from pydantic import BaseModel
 
@@ -95,12 +94,6 @@ def prepare(lake: Lake, table: Table, found: Mapping[str, str] | None = None) ->
     if unknown := {name for layout in older for name in layout} - set(columns):
         raise ConfigError(f"{table.name}: `source.older_layouts` names `{min(unknown)}`. Add it to `columns`.")
     return Shape(table, columns, [*definition.layouts, *older], frozenset(hidden))
-
-
-def extend(shape: Shape, brought: Mapping[str, str]) -> Shape:
-    """The shape with the new and the wider columns among those that a file brings."""
-    changed = {n: kind for n, kind in brought.items() if n not in shape.columns or widens(shape.columns[n], kind)}
-    return replace(shape, columns={**shape.columns, **changed}) if changed else shape
 
 
 def _write_properties(table: Table) -> dict[str, str]:

@@ -1,17 +1,15 @@
-"""How a table stands: what waits, what is held, and the checks that warn. All of it without Spark."""
-
-from __future__ import annotations
+"""How a table stands: what waits, what is held, and what is behind. All of it without Spark."""
 
 from dataclasses import dataclass
 
 from lakehouse.config import Table
 from lakehouse.iceberg.lake import Lake
-from lakehouse.pipeline import audit, history, progress, quarantine, reports, upkeep
-from lakehouse.pipeline import ledger as ledgers
-from lakehouse.pipeline.integrity import Finding
+from lakehouse.pipeline import history, reports
+from lakehouse.pipeline.intake import ledger as ledgers
+from lakehouse.pipeline.intake import quarantine
+from lakehouse.pipeline.merging import audit, progress
+from lakehouse.pipeline.upkeep import health
 from lakehouse.sources.listing import LandedFile, Landing, waited_seconds
-
-SHOWN_FILES = 10
 
 
 @dataclass(frozen=True)
@@ -27,7 +25,7 @@ def is_set_up(lake: Lake, table: Table) -> bool:
 
 
 def intake(lake: Lake, table: Table, landing: Landing) -> Intake:
-    files = landing.files()
+    files = landing.files
     if not is_set_up(lake, table):
         return Intake(files, {}, False)
     ledger = ledgers.load(lake, table)
@@ -65,43 +63,5 @@ def summary(lake: Lake, table: Table, landing: Landing) -> dict[str, object]:
         "landing_emptied": found.is_emptied,
         "behind": behind(lake, table),
         "audit_waiting": bool(stored and audit.waiting(stored)),
-        "file_health": stored and upkeep.file_health(stored, table)._asdict(),
+        "file_health": stored and health.file_health(stored, table)._asdict(),
     }
-
-
-def check_intake(table: Table, found: Intake) -> list[Finding]:
-    listed = " ".join(f"{path}: {reason}." for path, reason in sorted(found.held.items())[:SHOWN_FILES])
-    held = f"{len(found.held)} held. {listed} After a fix, run `lakehouse replay {table.name}`."
-    emptied = (
-        f"{table.source.path} has been emptied, and no rows were deleted. If the source was truncated, "
-        f"run `lakehouse reload {table.name}`."
-    )
-    return [
-        Finding(
-            "no_held_files", not found.held, held if found.held else "No file is held.", {"held_files": len(found.held)}
-        ),
-        Finding("landing_not_emptied", not found.is_emptied, emptied if found.is_emptied else "No sign of a truncate."),
-    ]
-
-
-def check_quarantine(lake: Lake, table: Table) -> Finding:
-    rows = quarantine.count(lake, table)
-    if not rows:
-        return Finding("is_empty", True, "No row is in quarantine.", {"rows": 0})
-    first = lake.table(table.quarantine).iceberg.scan(selected_fields=("file", "line", "reason"), limit=1).to_arrow()
-    example = "{file}, line {line}: {reason}".format(**first.to_pylist()[0])
-    cure = f"See them all in {table.quarantine}. After a fix, run `lakehouse replay {table.name}`."
-    return Finding("is_empty", False, f"{rows} rows are in quarantine, such as {example}. {cure}", {"rows": rows})
-
-
-def check_files(lake: Lake, table: Table) -> Finding:
-    """Upkeep acts at the limit, so only twice the limit means that it is not keeping up."""
-    health = upkeep.file_health(lake.table(table.name), table)
-    passed = health.new_files <= 2 * health.allowed_new_files and not (
-        health.needs_rewrite and health.deleted_share > 2 * table.upkeep.max_deleted_share
-    )
-    description = f"{health.data_files} data files and {health.delete_files} delete files."
-    cure = "" if passed else f" They slow readers down. Run `lakehouse compact {table.name}`."
-    return Finding(
-        "file_health", passed, description + cure, {k: v for k, v in health._asdict().items() if k != "needs_rewrite"}
-    )

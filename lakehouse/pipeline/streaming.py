@@ -9,15 +9,19 @@ from typing import TYPE_CHECKING
 from lakehouse.config import Config, Table
 from lakehouse.config.types import canonical_type
 from lakehouse.errors import ConfigError
-from lakehouse.iceberg import session, sql
+from lakehouse.iceberg import sql
 from lakehouse.iceberg.lake import Lake
 from lakehouse.iceberg.retry import retrying
-from lakehouse.iceberg.settings import session_settings
-from lakehouse.pipeline import history, integrity, raw_log, reading, reports, schema, upkeep
-from lakehouse.pipeline import ledger as ledgers
-from lakehouse.pipeline.ledger import Entry
-from lakehouse.pipeline.merge import merge
-from lakehouse.pipeline.raw_log import Taken
+from lakehouse.iceberg.spark import session
+from lakehouse.iceberg.spark.settings import session_settings
+from lakehouse.pipeline import history, reports, schema
+from lakehouse.pipeline.checks import integrity
+from lakehouse.pipeline.intake import ledger as ledgers
+from lakehouse.pipeline.intake import raw_log, reading
+from lakehouse.pipeline.intake.ledger import Entry
+from lakehouse.pipeline.intake.raw_log import Taken
+from lakehouse.pipeline.merging.merge import merge
+from lakehouse.pipeline.upkeep import routine
 from lakehouse.sources.changes import typed
 from lakehouse.sources.layout import Field, Fields, Shape
 
@@ -81,7 +85,7 @@ def follow(lake: Lake, table: Table) -> None:
             reports.refresh(lake, report)
         if table.history:
             history.refresh(lake, table)
-    upkeep.keep_up(lake, table)
+    routine.keep_up(lake, table)
 
 
 def _changes(shape: Shape, rows: DataFrame, path: str, batch_id: str, offset: str | None) -> tuple[Shape, DataFrame]:
@@ -95,7 +99,8 @@ def _changes(shape: Shape, rows: DataFrame, path: str, batch_id: str, offset: st
         for name, column in zip(names, shape.match(names, op_at), strict=True)
         if column
     }
-    shape = reading.allow_columns(shape, {column: field.type for column, field in columns.items()})
+    types = {column: field.type for column, field in columns.items()}
+    shape = reading.allow_columns(shape, types)
     position = f"lpad(string({sql.name(offset)}), {POSITION_WIDTH}, '0')" if offset else "CAST(NULL AS string)"
     records = rows.selectExpr(
         f"struct({sql.names(names)}) AS _given",
@@ -106,7 +111,7 @@ def _changes(shape: Shape, rows: DataFrame, path: str, batch_id: str, offset: st
         *reading.file_columns(path, batch_id),
     )
     op = "'U'" if op_at is None else f"_given.{sql.name(names[op_at])}"
-    return shape, typed(Fields(records, columns, op, position="_position"), shape, careful=True)
+    return shape, typed(Fields(records, columns, types, op, position="_position"), shape, careful=True)
 
 
 def _query_id(spark: SparkSession, checkpoint: str) -> str:

@@ -4,10 +4,10 @@ from typing import IO, Annotated
 
 from pydantic import Field, TypeAdapter
 
-from lakehouse.sources.csv_sniff import sniff_csv
-from lakehouse.sources.debezium import DebeziumLayout, sniff_debezium
-from lakehouse.sources.dms_csv import CsvLayout
-from lakehouse.sources.dms_parquet import sniff_parquet
+from lakehouse.sources.debezium.events import DebeziumLayout, sniff_debezium
+from lakehouse.sources.dms.csv import CsvLayout
+from lakehouse.sources.dms.csv_sniff import sniff_csv
+from lakehouse.sources.dms.parquet import sniff_parquet
 from lakehouse.sources.layout import Layout, Shape
 from lakehouse.sources.listing import LandedFile
 

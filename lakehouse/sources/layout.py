@@ -6,13 +6,14 @@ import re
 from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, NamedTuple
 from urllib.parse import quote
 
 from lakehouse.config import Table
 from lakehouse.config.table import MAX_COLUMNS
+from lakehouse.config.types import widens
 from lakehouse.errors import UnreadableFileError
 from lakehouse.iceberg import sql
 from lakehouse.sources.listing import LandedFile
@@ -61,6 +62,11 @@ class Shape:
         names = {name: name for name in self.columns} | self.table.renamed
         return {simplified(old): new for old, new in names.items()} | {old.lower(): new for old, new in names.items()}
 
+    def extended(self, types: Mapping[str, str]) -> Shape:
+        """This shape, with the new and the wider columns among those that a file brings."""
+        changed = {n: kind for n, kind in types.items() if n not in self.columns or widens(self.columns[n], kind)}
+        return replace(self, columns={**self.columns, **changed}) if changed else self
+
     def column_for(self, field: str) -> str | None:
         return self._names.get(field.strip().lower()) or self._names.get(simplified(field))
 
@@ -103,6 +109,8 @@ class Fields(NamedTuple):
 
     records: DataFrame
     columns: Mapping[str, Field]
+    types: Mapping[str, str]
+    """What the files say each column is, and otherwise `string`."""
     op: str
     """I, U, D or T once trimmed and in upper case, or a word of `OPS`."""
     fault: str = "NULL"
@@ -128,12 +136,8 @@ class Layout(ABC):
         """Rows with `_url`, `_line`, `_raw` (the text, for quarantine) and `_fault`."""
 
     @abstractmethod
-    def fields(self, records: DataFrame, shape: Shape, careful: bool) -> Fields:
+    def fields(self, records: DataFrame, shape: Shape) -> Fields:
         """Take the records apart."""
-
-    @abstractmethod
-    def columns(self, records: DataFrame, shape: Shape) -> Mapping[str, str]:
-        """The columns that the files bring, with their types if they have any, and otherwise `string`."""
 
     @property
     def is_plain(self) -> bool:

@@ -7,6 +7,7 @@ import re
 import time
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from functools import cached_property
 from pathlib import Path
 from typing import IO, Any, NamedTuple, cast
 
@@ -62,7 +63,9 @@ class Landing:
         self._s3 = self._s3 or clients.client(self._config, "s3")
         return self._s3
 
+    @cached_property
     def files(self) -> list[LandedFile]:
+        """Listed once, so that all of a step sees the same files."""
         files = list(self._walk(self._source.path))
         if shared := self._source.transactions_path:
             own = {file.url for file in files}

@@ -53,5 +53,5 @@ def test_throttling_is_retried_and_access_denied_is_an_error(tmp_path):
         endpoint = {"endpoint_url": f"http://127.0.0.1:{server.server_port}"}
         project = Project(tmp_path, NOTES | {"source": {"path": "s3://bucket/dms"}}, aws=endpoint)
         with pytest.raises(LakehouseError, match=r"Listing s3://bucket/dms failed: .*AccessDenied.*permissions"):
-            project.landing.files()
+            list(project.landing.files)
         server.shutdown()

@@ -9,7 +9,7 @@ import dagster as dg
 import pytest
 
 from lakehouse.iceberg import writes
-from lakehouse.pipeline import integrity
+from lakehouse.pipeline.checks import integrity
 from lakehouse_tests.support.project import FIRST, PRODUCTS, SECOND, THIRD, THREE_ROWS, change
 from lakehouse_tests.support.stories import Daemon
 

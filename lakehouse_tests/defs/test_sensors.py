@@ -53,7 +53,7 @@ def test_a_listing_is_paged_and_a_failed_one_is_never_no_files(make_project, aws
     landing.s3.meta.events.register(
         "provide-client-params.s3.ListObjectsV2", lambda params, **_: params.update(MaxKeys=2)
     )
-    assert len(landing.files()) == 5
+    assert len(landing.files) == 5
     project.edit(source={"path": "s3://no-such-bucket/dms"})
     with pytest.raises(Exception, match="NoSuchBucket"):
         Daemon(project).tick()

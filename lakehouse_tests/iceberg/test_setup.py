@@ -1,8 +1,12 @@
+import re
+
 import pytest
 
 from lakehouse.config import Backoff
 from lakehouse.errors import LakehouseError
-from lakehouse.iceberg import jars, java, retry, settings
+from lakehouse.iceberg import retry
+from lakehouse.iceberg.catalogs.properties import catalog_properties
+from lakehouse.iceberg.spark import jars, java, settings
 from lakehouse_tests.support.project import Project
 
 
@@ -41,13 +45,18 @@ def test_a_secret_reaches_only_the_catalog_and_is_redacted(monkeypatch, tmp_path
     catalog = {"type": "rest", "uri": "http://127.0.0.1:1", "properties": {"header.X-Key": "${env:KEY}"}}
     config = Project(tmp_path, catalog=catalog).config
     launch = settings.launch_settings(config)
-    assert settings.catalog_properties(config)["header.X-Key"] == "hunter2"
+    assert catalog_properties(config)["header.X-Key"] == "hunter2"
     assert "hunter2" not in f"{launch} {config!r}"
     assert r"header\.X\-Key" in launch["spark.redaction.regex"]
 
 
+def test_the_users_garbage_collector_replaces_ours(tmp_path):
+    config = Project(tmp_path, spark={"spark.driver.extraJavaOptions": "-XX:+UseG1GC"}).config
+    assert re.findall(r"Use\w+GC", " ".join(settings.launch_settings(config).values())) == ["UseG1GC"]
+
+
 def test_a_lock_table_turns_on_dynamodb_locking(tmp_path):
-    properties = settings.catalog_properties(Project(tmp_path, catalog={"type": "glue", "lock_table": "locks"}).config)
+    properties = catalog_properties(Project(tmp_path, catalog={"type": "glue", "lock_table": "locks"}).config)
     assert properties["lock-impl"].endswith("DynamoDbLockManager") and properties["lock.table"] == "locks"
 
 

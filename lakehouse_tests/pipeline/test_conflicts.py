@@ -10,7 +10,8 @@ import pytest
 from lakehouse.errors import RetriesExhaustedError
 from lakehouse.iceberg import maintenance, writes
 from lakehouse.iceberg.retry import retrying
-from lakehouse.pipeline import raw_log, upkeep
+from lakehouse.pipeline.intake import raw_log
+from lakehouse.pipeline.upkeep import compaction
 from lakehouse_tests.support.environment import until
 from lakehouse_tests.support.project import FIRST, LOAD, PRODUCTS, SECOND, THREE_ROWS, change
 from lakehouse_tests.support.races import at_once, before_first, race, race_merge
@@ -129,7 +130,9 @@ def test_compacting_past_dates_spares_today_s_writer_and_the_whole_table_does_no
     project.merge({FIRST: change("I", 2, 20)})
 
     def compact_the_past():
-        assert upkeep.compact_days(project.lake, project.table, date(2024, 6, 12), date(2024, 6, 12))["products"] == 2
+        assert (
+            compaction.compact_days(project.lake, project.table, date(2024, 6, 12), date(2024, 6, 12))["products"] == 2
+        )
 
     project.land({SECOND: change("U", 3, 31, 1, day=today)})
     assert race_merge(project, compact_the_past).retries == 0

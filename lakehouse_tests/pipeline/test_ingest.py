@@ -8,7 +8,7 @@ from unittest import mock
 
 import pytest
 
-from lakehouse.pipeline import ledger, raw_log
+from lakehouse.pipeline.intake import ledger, raw_log
 from lakehouse_tests.support.project import FIRST, LOAD, NOTES, SECOND, THIRD, THREE_ROWS, change
 
 

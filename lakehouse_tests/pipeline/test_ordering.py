@@ -4,8 +4,8 @@ import pytest
 
 from lakehouse.iceberg import narrowing
 from lakehouse.pipeline import reports
-from lakehouse.pipeline.counts import Counts
-from lakehouse.pipeline.progress import Batches
+from lakehouse.pipeline.merging.counts import Counts
+from lakehouse.pipeline.merging.progress import Batches
 from lakehouse_tests.support.project import FIRST, FOURTH, LOAD, PRODUCTS, SECOND, THIRD, THREE_ROWS, change
 from lakehouse_tests.support.source import Source, report_of
 
@@ -66,6 +66,14 @@ def test_a_large_table_is_filtered_by_key_without_losing_a_match(make_project, m
     merged = project.merge({FIRST: "".join(f"U,k'{n % 7},{n},1\n" for n in range(0, 3300, 11))})
     assert (merged.counts.updated, merged.counts.inserted) == (273, 27)
     assert project.sql("SELECT count(*), sum(n) FROM products") == [(3027, 300)]
+
+
+@pytest.mark.parametrize("keys", [(-(2**63), -1, 2**63 - 1), (-1001, -500, -33), (31, 64, 100_001)])
+def test_the_rounded_range_of_keys_keeps_its_ends(make_project, keys):
+    project = make_project(PRODUCTS | {"partition_by": []})
+    project.merge({LOAD: "".join(change("I", key, 0) for key in keys)})
+    project.merge({FIRST: change("U", keys[0], 1, 1) + change("U", keys[2], 1, 1)})
+    assert project.quantities() == dict(zip(keys, (1, 0, 1), strict=True))
 
 
 def test_a_full_load_that_repeats_a_key_keeps_the_last(project):

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from lakehouse.errors import ConfigError
-from lakehouse.pipeline import upkeep
+from lakehouse.pipeline.upkeep import compaction
 from lakehouse_tests.support.project import FIRST, PRODUCTS, SECOND, THIRD, THREE_ROWS, change
 
 
@@ -56,4 +56,4 @@ def test_retention_keeps_what_late_files_and_verify_need(make_project):
 def test_today_is_never_compacted(project):
     today = datetime.now(UTC).date()
     with pytest.raises(ConfigError, match="not over yet"):
-        upkeep.compact_days(project.lake, project.table, today, today)
+        compaction.compact_days(project.lake, project.table, today, today)

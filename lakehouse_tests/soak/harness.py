@@ -12,7 +12,7 @@ from pathlib import Path
 import psutil
 
 from lakehouse.errors import LakehouseError
-from lakehouse.iceberg import server
+from lakehouse.iceberg.spark import server
 from lakehouse_tests.soak import reader, workers
 from lakehouse_tests.support.environment import until
 from lakehouse_tests.support.project import PRODUCTS, Project

@@ -2,7 +2,8 @@
 
 from collections import Counter
 
-from lakehouse.pipeline import progress, reports
+from lakehouse.pipeline import reports
+from lakehouse.pipeline.merging import progress
 from lakehouse_tests.support.source import report_of
 
 COLUMNS = ("product_id", "category", "quantity_available")

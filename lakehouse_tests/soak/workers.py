@@ -9,9 +9,12 @@ from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
 from lakehouse import load_config
-from lakehouse.iceberg import failures, maintenance, session, writes
+from lakehouse.iceberg import failures, maintenance, writes
 from lakehouse.iceberg.lake import Lake
-from lakehouse.pipeline import apply, ingest, raw_log, streaming
+from lakehouse.iceberg.spark import server
+from lakehouse.pipeline import streaming
+from lakehouse.pipeline.intake import ingest, raw_log
+from lakehouse.pipeline.merging import apply
 from lakehouse.sources.listing import Landing
 
 FAULT_CHANCES = {"kill before": 0.05, "kill after": 0.2, "lost answer": 0.04, "failed write": 0.02}
@@ -96,7 +99,7 @@ def work(root: Path, role, seed: int, without: str | None):
     inject_faults(root, chance)
     remove_protection(without)
     config = load_config(root)
-    while not session.server.address(config):
+    while not server.address(config):
         time.sleep(0.5)
     lake = Lake(config)
     try:

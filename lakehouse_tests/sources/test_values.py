@@ -57,6 +57,9 @@ CASES = {
         "2024-06-12 10:00:00.123456": "2024-06-12 10:00:00.123456",
         "2024-06-12 10:00:00.1234567": REFUSED,
         "10:00:00": REFUSED,
+        "2024-02-29 23:59:59.123456": "2024-02-29 23:59:59.123456",
+        "2024-02-29 23:59:59.1234567": REFUSED,
+        "2023-02-29 23:59:59": REFUSED,
         "2024-06-12 12:30 AM": "2024-06-12 00:30:00",
         "2024-06-12 10:00:00-05": "2024-06-12 15:00:00",
         "2024-06-12T10:00+01:00": "2024-06-12 09:00:00",
@@ -77,7 +80,7 @@ def read(project, kind, texts, careful=True, **source):
         {"_line": "int", "_raw": "string", "_fault": "string", "_cdc_load": "boolean"},
         [(n, text, None, False) for n, text in enumerate(texts)],
     )
-    fields = Fields(project.lake.spark.sql(rows), {"id": Field("_line", "int"), "v": Field("_raw")}, "'I'")
+    fields = Fields(project.lake.spark.sql(rows), {"id": Field("_line", "int"), "v": Field("_raw")}, {}, "'I'")
     changes = typed(fields, Shape(table, table.columns, []), careful)
     return changes.orderBy("id").selectExpr("string(v)", "_cdc_fault").collect()
 

@@ -6,7 +6,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from lakehouse.iceberg import server
+from lakehouse.iceberg.spark import server
 from lakehouse_tests.support.environment import until
 from lakehouse_tests.support.project import Project
 

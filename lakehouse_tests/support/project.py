@@ -10,7 +10,8 @@ from click.testing import CliRunner
 from lakehouse import load_config
 from lakehouse.cli import lakehouse
 from lakehouse.iceberg.lake import Lake
-from lakehouse.pipeline import ingest, merge
+from lakehouse.pipeline.intake import ingest
+from lakehouse.pipeline.merging import merge
 from lakehouse.sources.listing import Landing
 
 PRODUCTS = {

@@ -11,7 +11,7 @@ import psutil
 import pytest
 
 from lakehouse.defs import local
-from lakehouse.iceberg import server
+from lakehouse.iceberg.spark import server
 from lakehouse_tests.support.environment import LAKEHOUSE, is_alive, until
 from lakehouse_tests.support.project import FIRST, SECOND, THIRD, THREE_ROWS, Project, change
 

@@ -1,0 +1,75 @@
+"""Commands that keep a table sound and quick: verify and compact."""
+
+import sys
+from datetime import datetime
+
+import click
+
+from lakehouse.cli import output
+from lakehouse.cli.common import DONE, FAILED, confirm, format_option, open_lake, tables_argument, yes_option
+from lakehouse.cli.materializing import refresh_downstream
+from lakehouse.errors import ConfigError
+
+
+@click.command()
+@tables_argument
+@click.option("--against", metavar="PATH", help="A fresh full export, as a file, folder or s3:// prefix.")
+@click.option("--repair", is_flag=True, help="Mend the differences, in one commit.")
+@format_option
+@yes_option
+def verify(tables: tuple[str, ...], against: str | None, repair: bool, style: str, yes: bool) -> None:
+    """List the rows that differ from the raw log or from an export. Exits 1 if there are any.
+
+    Example: lakehouse verify products --against export/products
+    """
+    from lakehouse.iceberg import sql
+    from lakehouse.pipeline.checks import verify
+
+    lake = open_lake()
+    chosen = lake.config.select(tables)
+    if against and len(chosen) != 1:
+        raise ConfigError("Name the one table that the export belongs to.")
+    listed, wrong = None, []
+    for table in chosen:
+        found = verify.verify(lake, table, against).differences
+        counts = [f"{count} {kind}" for kind, count in sorted(found.groupBy("_cdc_kind").count().collect())]
+        click.echo(f"{table.name}: {', '.join(counts) or 'no differences'}", err=True)
+        wrong += [table.name] if counts else []
+        rows = found.selectExpr(
+            f"{sql.text(table.name)} AS `table`",
+            "_cdc_kind AS kind",
+            "_cdc_expected AS expected",
+            "_cdc_actual AS actual",
+        )
+        listed = listed.unionByName(rows) if listed else rows
+    if listed and (wrong or style != "table"):
+        output.print_frame(listed, style)
+    if not (wrong and repair):
+        sys.exit(FAILED if wrong else DONE)
+    confirm([f"This rewrites those rows of {', '.join(wrong)}, outside edits among them."], yes)
+    for table in lake.config.select(wrong):
+        verify.repair(lake, table, against)
+        click.echo(f"{table.name}: repaired", err=True)
+    sys.exit(max(refresh_downstream(lake.config, table) for table in lake.config.select(wrong)))
+
+
+@click.command()
+@tables_argument
+@click.option("--day", type=click.DateTime(["%Y-%m-%d"]), help="Only this past day, as the daily compaction does.")
+def compact(tables: tuple[str, ...], day: datetime | None) -> None:
+    """Do all upkeep now: rewrite files and manifests, expire snapshots, remove orphans.
+
+    Example: lakehouse compact products
+    """
+    from lakehouse.pipeline.upkeep import compaction, routine
+
+    lake = open_lake()
+    for table in lake.config.select(tables):
+        if day:
+            done = compaction.compact_days(lake, table, day.date(), day.date())
+        else:
+            done = routine.keep_up(lake, table, force=True)
+        click.echo(f"{table.name}: {sum(done.values())} files rewritten")
+
+
+COMMANDS = [verify, compact]

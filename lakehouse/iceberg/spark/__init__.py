@@ -1,0 +1,1 @@
+"""Getting a Spark session: Java, jars, settings, a JVM of our own, or the warm Connect server."""

@@ -1,0 +1,127 @@
+"""The Spark settings that a configuration stands for."""
+
+import os
+import re
+from pathlib import Path
+
+from lakehouse.aws import clients
+from lakehouse.config import Config
+from lakehouse.config.base import ENVIRONMENT_REFERENCE, with_environment
+from lakehouse.iceberg.catalogs.properties import catalog_properties
+from lakehouse.iceberg.spark import jars
+
+ONE_TERABYTE = str(2**40)
+CORES = max(2, os.cpu_count() or 1)
+
+# Results depend on these, so the configuration cannot override them.
+REQUIRED = {
+    "spark.sql.session.timeZone": "UTC",
+    "spark.sql.ansi.enabled": "true",
+    "spark.sql.caseSensitive": "false",
+    "spark.sql.variable.substitute": "false",
+    "spark.sql.legacy.javaCharsets": "true",
+    "spark.sql.legacy.codingErrorAction": "true",  # undecodable bytes become U+FFFD, which the readers look for
+    "spark.sql.legacy.parquet.nanosAsLong": "true",
+    "spark.sql.mapKeyDedupPolicy": "LAST_WIN",
+    "spark.sql.files.ignoreCorruptFiles": "false",
+    "spark.sql.files.ignoreMissingFiles": "false",
+    # Each landed file is one whole task, so a row's place in its task is its line number.
+    "spark.sql.files.maxPartitionBytes": ONE_TERABYTE,
+    "spark.sql.files.openCostInBytes": ONE_TERABYTE,
+}
+LOCAL = {
+    "spark.driver.host": "127.0.0.1",
+    "spark.driver.bindAddress": "127.0.0.1",
+    "spark.hadoop.fs.file.impl": "com.globalmentor.apache.hadoop.fs.BareLocalFileSystem",
+}
+JAVA_OPTIONS = [
+    "-Duser.timezone=UTC",
+    "-Xss16m",
+    "-XX:InitialRAMPercentage=100",  # start at the full heap, which spares a run the collections that grow it
+    "-XX:+UseTransparentHugePages",
+    # Four times the defaults, with which the optimizing compiler spends a core on Spark's planner for minutes.
+    "-XX:Tier4InvocationThreshold=20000",
+    "-XX:Tier4MinInvocationThreshold=2400",
+    "-XX:Tier4CompileThreshold=60000",
+]
+TUNING = {
+    # A small batch is slow by its number of files and not its bytes, so every core should write some.
+    "spark.sql.adaptive.coalescePartitions.minPartitionSize": "8k",
+    "spark.sql.constraintPropagation.enabled": "false",
+    "spark.sql.ui.explainMode": "simple",
+    "spark.sql.maxPlanStringLength": "4096",
+    "spark.sql.sources.parallelPartitionDiscovery.threshold": "256",
+}
+LOCAL_TUNING = {
+    # Enough to share a few uneven partitions out among the cores. Spark's 200 would slow each small batch.
+    "spark.sql.shuffle.partitions": str(8 * CORES),
+    "spark.sql.iceberg.read.adaptive-split-size.parallelism": str(CORES),
+}
+
+
+def launch_settings(config: Config) -> dict[str, str]:
+    """What must be known before the JVM starts."""
+    paths = [str(jar) for jar in jars.resolve(jars.coordinates(config))]
+    log4j = Path(__file__).with_name("log4j2.properties").as_uri()
+    own = {key: with_environment(value) for key, value in config.spark.items() if key != "spark.remote"}
+    secret_keys = [
+        re.escape(key)
+        for key, value in (config.spark | config.catalog.properties | {"uri": config.catalog.uri or ""}).items()
+        if ENVIRONMENT_REFERENCE.search(value)
+    ]
+    settings = {
+        "spark.app.name": "lakehouse",
+        "spark.driver.memory": "2g",
+        "spark.ui.enabled": "false",
+        "spark.ui.showConsoleProgress": "false",
+        "spark.python.sql.dataFrameDebugging.enabled": "false",
+        # One class loader for all sessions, so that they share generated code.
+        "spark.sql.artifact.isolation.enabled": "false",
+        "spark.sql.codegen.cache.maxEntries": "1000",
+        "spark.sql.catalogImplementation": "in-memory",
+        "spark.sql.warehouse.dir": str(config.state_folder / "spark-warehouse"),
+        "spark.redaction.regex": "|".join(["(?i)secret|password|token|access[.-]?key|credential", *secret_keys]),
+        **(LOCAL if config.spark_is_local else {}),
+        **own,
+    }
+    # Java refuses to start with two collectors.
+    collector = "" if re.search(r"-XX:\+Use\w+GC\b", " ".join(own.values())) else "-XX:+UseParallelGC"
+    additions = {
+        "spark.sql.extensions": (",", ["org.apache.iceberg.spark.extensions.IcebergSparkSessionExtensions"]),
+        "spark.driver.extraClassPath": (os.pathsep, paths),
+        "spark.jars": (",", [] if config.spark_is_local else paths),
+        "spark.driver.defaultJavaOptions": (
+            " ",
+            [*JAVA_OPTIONS, collector, f"-Dlog4j2.configurationFile={log4j}"],
+        ),
+    }
+    for key, (separator, values) in additions.items():
+        if joined := separator.join(filter(None, [*values, own.get(key)])):
+            settings[key] = joined
+    return settings
+
+
+def session_settings(config: Config) -> dict[str, str]:
+    """What each session needs, in a JVM of our own and over Spark Connect alike."""
+    prefix = f"spark.sql.catalog.{config.catalog.name}"
+    return {
+        **TUNING,
+        **(LOCAL_TUNING if config.spark_is_local else {}),
+        **(_s3a_settings(config) if config.uses_aws else {}),
+        prefix: "org.apache.iceberg.spark.SparkCatalog",
+        **{f"{prefix}.{key}": value for key, value in catalog_properties(config).items()},
+        "spark.sql.defaultCatalog": config.catalog.name,
+        **{key: with_environment(value) for key, value in config.spark.items() if key.startswith("spark.sql.")},
+        **REQUIRED,
+    }
+
+
+def _s3a_settings(config: Config) -> dict[str, str]:
+    """Spark reads landed files through Hadoop's S3A, which has settings of its own."""
+    settings = {
+        "fs.s3a.aws.credentials.provider": "software.amazon.awssdk.auth.credentials.DefaultCredentialsProvider",
+        "fs.s3a.endpoint.region": clients.region(config),
+    }
+    if url := clients.endpoint(config, "s3"):
+        settings |= {"fs.s3a.endpoint": url, "fs.s3a.path.style.access": "true"}
+    return settings

@@ -1,0 +1,1 @@
+"""Deliberate acts on what was taken: rollback, replay and erase."""

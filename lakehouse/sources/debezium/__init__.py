@@ -1,0 +1,1 @@
+"""The reader of Debezium's JSON events."""

@@ -1,0 +1,1 @@
+"""The readers of DMS's CSV and Parquet files."""
