@@ -48,7 +48,7 @@ def freshness(folder: Path, rows: int) -> Iterator[Sample]:
             for number, file in enumerate(files, 1):
                 project.land([file])
                 until(lambda: instance.get_runs_count(dg.RunsFilter(statuses=[dg.DagsterRunStatus.SUCCESS])) == number)  # noqa: B023
-                tick = instance.get_tick(int(instance.get_runs(limit=1)[0].tags["dagster/tick"]))
+                tick = instance.schedule_storage.get_tick(int(instance.get_runs(limit=1)[0].tags["dagster/tick"]))
                 committed = project.lake.table("inventory_report").current.committed_at.timestamp()
                 if number > len(files) - RUNS:
                     yield "freshness", "lakehouse", committed - tick.timestamp, None
@@ -83,5 +83,6 @@ def many_files(folder: Path, count: int) -> Iterator[Sample]:
             with dg.build_sensor_context(
                 instance=dg.DagsterInstance.ephemeral(), resources=definitions.resources, definitions=definitions
             ) as context:
-                assert isinstance(definitions.resolve_sensor_def("products_sensor")(context), dg.SkipReason)
+                tick = definitions.resolve_sensor_def("products_sensor").evaluate_tick(context)
+            assert tick.skip_message == "Nothing is new."
             yield f"sensor-tick-{name}", "lakehouse", time.perf_counter() - start, 0

@@ -70,6 +70,7 @@ class Recipe:
         launch = {
             "spark.driver.memory": "2g",
             "spark.ui.enabled": "false",
+            "spark.ui.showConsoleProgress": "false",
             "spark.driver.extraClassPath": os.pathsep.join(
                 map(str, jars.resolve([jars.ICEBERG, jars.DRIVERS["sqlite"]]))
             ),
