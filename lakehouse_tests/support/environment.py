@@ -15,7 +15,7 @@ LAKEHOUSE = [sys.executable, "-m", "lakehouse"]
 
 def isolate():
     for name in list(os.environ):
-        if name.startswith("AWS_") or name in ("DAGSTER_HOME", "LAKEHOUSE_CONFIG"):
+        if name.startswith("AWS_") or name in ("DAGSTER_HOME", "LAKEHOUSE_CONFIG", "PYTHONDONTWRITEBYTECODE"):
             del os.environ[name]
     os.environ.update(
         AWS_ACCESS_KEY_ID="testing",
