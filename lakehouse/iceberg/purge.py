@@ -43,8 +43,9 @@ def _merge_manifests(lake: Lake, table: str, enabled: bool) -> None:
 
 def _remove_strays(stored: StoredTable, started: datetime, holds_values: Callable[[Any], bool]) -> None:
     from pyarrow import ArrowException, fs, parquet
+    from pyiceberg.io.pyarrow import PyArrowFileIO
 
-    io: Any = stored.iceberg.io
+    io: Any = PyArrowFileIO(stored.iceberg.io.properties)
 
     def path_of(location: str) -> str:
         return str(io.parse_location(location, io.properties)[2])

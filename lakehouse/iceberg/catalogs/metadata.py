@@ -5,6 +5,7 @@ from urllib.parse import parse_qsl, urlsplit
 
 from pyiceberg.catalog import Catalog, load_catalog
 from pyiceberg.exceptions import NoSuchNamespaceError, NoSuchTableError
+from pyiceberg.io import ARROW_FILE_IO, FSSPEC_FILE_IO, PY_IO_IMPL
 from pyiceberg.table import StaticTable
 from pyiceberg.table import Table as IcebergTable
 
@@ -28,7 +29,9 @@ def file_properties(config: Config) -> dict[str, str]:
     properties = {key: value for key, value in catalog_properties(config).items() if key.startswith(("s3.", "client."))}
     if config.uses_aws:
         properties["s3.region"] = clients.region(config)
-    return properties | {"py-io-impl": "pyiceberg.io.pyarrow.PyArrowFileIO"}
+    # PyArrow's brings pandas along, which would double the time of a command that only reads local metadata.
+    file_io = ARROW_FILE_IO if config.uses_aws or config.catalog.type != "sqlite" else FSSPEC_FILE_IO
+    return properties | {PY_IO_IMPL: file_io}
 
 
 def load_table(config: Config, name: str) -> IcebergTable | None:

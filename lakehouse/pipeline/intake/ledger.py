@@ -6,7 +6,7 @@ expire before that, `recover` finds the entries again in the log's rows.
 """
 
 import json
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
@@ -143,7 +143,15 @@ def _read_index(stored: StoredTable) -> list[Entry]:
         return []
     location = stored.iceberg.location()
     if _indexes.get(location, (None,))[0] != stored.current_id:
-        rows = stored.iceberg.scan().to_arrow()
-        columns = (rows[column].to_pylist() for column in Entry._fields)
-        _indexes[location] = stored.current_id, list(map(Entry._make, zip(*columns, strict=True)))
+        _indexes[location] = stored.current_id, list(_entries_in(stored))
     return _indexes[location][1]
+
+
+def _entries_in(index: StoredTable) -> Iterator[Entry]:
+    """The index has no delete files, so its Parquet is read as it is, without the imports of PyIceberg's reader."""
+    from pyarrow.parquet import ParquetFile
+
+    for task in index.iceberg.scan().plan_files():
+        with index.iceberg.io.new_input(task.file.file_path).open() as stream:
+            rows = ParquetFile(stream).read()
+        yield from map(Entry._make, zip(*(rows[column].to_pylist() for column in Entry._fields), strict=True))
