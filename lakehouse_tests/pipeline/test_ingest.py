@@ -9,7 +9,7 @@ from unittest import mock
 import pytest
 
 from lakehouse.pipeline.intake import ledger, raw_log
-from lakehouse_tests.support.project import FIRST, LOAD, NOTES, SECOND, THIRD, THREE_ROWS, change
+from lakehouse_tests.support.project import FIRST, LOAD, NOTES, SECOND, THIRD, THREE_ROWS, Project, change
 
 
 def test_the_log_has_each_row_once_with_its_file_line_and_day(project):
@@ -209,3 +209,11 @@ def test_one_table_s_trouble_does_not_stop_another(project):
     project.edit()
     assert "must be a folder" in project.sync(THREE_ROWS, status=1).output
     assert project.rows("inventory_report") == [("Food", 1, 30), ("Toys", 2, 30)]
+
+
+def test_a_project_in_an_oddly_named_folder_keeps_its_index_of_files(jvm, tmp_path):
+    project = Project(tmp_path / "it's a [lake] #1, 100%")
+    project.sync(THREE_ROWS | {f"{number}.csv": "" for number in range(60)})
+    assert project.lake.table("products_files").total("records") == 61
+    assert project.json("status")[0]["pending_files"] == 0
+    assert project.quantities() == {1: 10, 2: 20, 3: 30}
