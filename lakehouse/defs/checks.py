@@ -30,7 +30,8 @@ WARNINGS = {
 def specs(asset: str, *names: str) -> list[dg.AssetCheckSpec]:
     described = BLOCKING | ERRORS | WARNINGS
     return [
-        dg.AssetCheckSpec(name, asset=asset, description=described[name], blocking=name in BLOCKING) for name in names
+        dg.AssetCheckSpec(name, asset=asset, description=f"Expected: {described[name]}", blocking=name in BLOCKING)
+        for name in names
     ]
 
 
