@@ -6,7 +6,7 @@ from lakehouse.iceberg import sql
 DAY = r"\d{4}-\d\d?-\d\d?"
 CLOCK = r"\d\d?:\d\d(:\d\d(\.\d{1,6}0*)?)?"
 ZONE = r"Z|UTC|GMT|[+-]\d\d(:?\d\d)?"
-# What DMS writes, spelt without counts or groups, which Java matches several times faster.
+# What DMS writes, spelt without counts or optional parts, which Java matches faster.
 DMS_MOMENT = r"\d\d\d\d-\d\d-\d\d \d\d:\d\d:\d\d(?:\z|\.\d\d\d\d\d\d)"
 NUMBER = r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d{1,3})?"
 
