@@ -16,7 +16,7 @@ def jvm(tmp_path_factory):
 
     spark = {
         "master": "local[6]",  # spare slots, for tests that hold a task while a rival runs
-        "spark.driver.extraJavaOptions": "-XX:TieredStopAtLevel=1 -XX:ReservedCodeCacheSize=512m",
+        "spark.driver.extraJavaOptions": "-XX:TieredStopAtLevel=1",
         "spark.driver.extraClassPath": os.pathsep.join(map(str, jars.resolve([*jars.AWS, jars.DRIVERS["jdbc"]]))),
         "spark.default.parallelism": 2,
     }

@@ -16,6 +16,21 @@ from lakehouse_tests.support.environment import LAKEHOUSE, is_alive, until
 from lakehouse_tests.support.project import FIRST, SECOND, THIRD, THREE_ROWS, Project, change
 
 QUICK_START = {"spark.driver.extraJavaOptions": "-XX:TieredStopAtLevel=1"}
+# Each round has the collector free a checkpoint a little later in the next call. The last is freed at exit.
+COLLECT_DURING_CALLS = """
+import gc, sys, time, lakehouse
+spark = lakehouse.spark_session(sys.argv[1])
+for allocations in range(1, 200, 2):
+    gc.disable()
+    cycle = [spark.range(1).localCheckpoint(eager=False)]
+    cycle.append(cycle)
+    del cycle
+    time.sleep(0.02)
+    gc.set_threshold(gc.get_count()[0] + allocations)
+    gc.enable()
+    spark.sql("SELECT 1")
+last = spark.range(1).localCheckpoint()
+"""
 
 
 def start(project, *arguments):
@@ -69,7 +84,7 @@ def test_stream_and_sync_take_turns_and_a_kill_leaves_no_jvm(tmp_path):
     until(lambda: not any(map(is_alive, jvms)), 30)
 
 
-def test_commands_use_the_warm_server_which_is_restarted_when_it_dies(tmp_path):
+def test_the_warm_server_is_restarted_when_it_dies_and_its_clients_never_hang(tmp_path):
     project = Project(tmp_path, spark=QUICK_START)
     record = tmp_path / ".lakehouse/spark-server.json"
     with server.kept_warm(project.config):
@@ -77,6 +92,7 @@ def test_commands_use_the_warm_server_which_is_restarted_when_it_dies(tmp_path):
         psutil.Process(json.loads(record.read_text())["pid"]).children()[0].kill()
         until(lambda: server.address(project.config) not in (None, first))
         assert "Starting Spark" not in finish(start(project, "sql", "SELECT 1"))
+        subprocess.run([sys.executable, "-c", COLLECT_DURING_CALLS, project.file], check=True, timeout=180)
     assert server.address(project.config) is None
 
 

@@ -11,7 +11,8 @@ from urllib.parse import urlsplit
 from lakehouse.config import Config
 from lakehouse.config.base import with_environment
 from lakehouse.errors import LakehouseError
-from lakehouse.iceberg.spark import server
+from lakehouse.iceberg import sql
+from lakehouse.iceberg.spark import finalizers, server
 from lakehouse.iceberg.spark.settings import launch_settings, session_settings
 
 if TYPE_CHECKING:
@@ -37,6 +38,8 @@ def open_session(config: Config) -> "SparkSession":
 
 
 def configure(session: "SparkSession", settings: dict[str, str]) -> None:
+    if sql.is_remote(session):
+        finalizers.defer()
     for key, value in settings.items():
         # Static settings belong to whoever started the JVM.
         if key.startswith(("fs.", "spark.sql.catalog.", "spark.sql.iceberg.")) or session.conf.isModifiable(key):
@@ -66,4 +69,5 @@ def _connect(remote: str) -> "SparkSession":
         ) from None
     session = RemoteSession.builder.remote(remote).create()
     session.client.set_retry_policies([DefaultPolicy(max_retries=5, max_backoff=2000)])
+    finalizers.release_at_exit(session)
     return cast("SparkSession", session)

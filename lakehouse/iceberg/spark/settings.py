@@ -37,6 +37,7 @@ LOCAL = {
 JAVA_OPTIONS = [
     "-Duser.timezone=UTC",
     "-Xss16m",
+    "-XX:ReservedCodeCacheSize=512m",  # Spark compiles each new query, and a full cache stops the compiler
     "-XX:InitialRAMPercentage=100",  # start at the full heap, which spares a run the collections that grow it
     "-XX:+UseTransparentHugePages",
     # Four times the defaults, with which the optimizing compiler spends a core on Spark's planner for minutes.
