@@ -7,7 +7,9 @@ Iceberg also uses the ranges to skip files, and to ignore concurrent writes outs
 from __future__ import annotations
 
 import json
-from collections.abc import Mapping
+import uuid
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
 from lakehouse.config.types import family
@@ -15,7 +17,7 @@ from lakehouse.iceberg import sql
 from lakehouse.iceberg.snapshots import StoredTable
 
 if TYPE_CHECKING:
-    from pyspark.sql import DataFrame
+    from pyspark.sql import DataFrame, SparkSession
 
 WORTH_HASHING_ROWS = 200_000
 MAX_HASHED_KEYS = 1_000_000
@@ -24,7 +26,7 @@ RANGED_TYPES = ("int", "bigint", "decimal", "date", "string")
 
 
 def range_aggregates(base: StoredTable, key: list[str]) -> list[str]:
-    """What to compute over the source, with the caller's own figures, for `conditions`."""
+    """What to compute over the source, with the caller's own figures, for `narrowed`."""
     return [
         f"CAST({bound}({sql.name(column)}) AS string) AS {bound}_{index}"
         for index, column in enumerate(key)
@@ -33,7 +35,11 @@ def range_aggregates(base: StoredTable, key: list[str]) -> list[str]:
     ] + ["count(*) AS keys"]
 
 
-def conditions(base: StoredTable, key: list[str], source: DataFrame, figures: Mapping[str, object]) -> list[str]:
+@contextmanager
+def narrowed(
+    base: StoredTable, key: list[str], source: DataFrame, figures: Mapping[str, object]
+) -> Iterator[tuple[DataFrame, list[str]]]:
+    """The source to merge, and the conditions to merge it on."""
     found = [f"t.{sql.name(column)} = s.{sql.name(column)}" for column in key]
     for index, column in enumerate(key):
         if figures.get(f"min_{index}") is not None:
@@ -44,8 +50,13 @@ def conditions(base: StoredTable, key: list[str], source: DataFrame, figures: Ma
             found.append(f"t.{sql.name(column)} >= {low} AND t.{sql.name(column)} <= {high}")
     keys = int(str(figures["keys"]))
     if base.total("records") > WORTH_HASHING_ROWS and 0 < keys <= min(MAX_HASHED_KEYS, base.total("records") // 4):
-        found.append(_bloom_filter(key, source, words=min(2 ** (keys // 4).bit_length(), MAX_WORDS)))
-    return found
+        words = min(2 ** (keys // 4).bit_length(), MAX_WORDS)
+        word, bits = _word_and_bits(key, "t.", words)
+        # MERGE resolves no variables. Spark moves a constant column into the conditions, and never stores it.
+        with _variable(source.sparkSession, _bloom_filter(key, source, words)) as variable:
+            yield source.selectExpr("*", f"{variable} AS _cdc_keys"), [*found, f"({bits} & ~s._cdc_keys[{word}]) = 0"]
+    else:
+        yield source, found
 
 
 def _rounded_out(low: int, high: int) -> tuple[int, int]:
@@ -54,18 +65,30 @@ def _rounded_out(low: int, high: int) -> tuple[int, int]:
     return low & ~slack, high | slack
 
 
-def _bloom_filter(key: list[str], source: DataFrame, words: int) -> str:
-    """Each key sets three bits of one 64-bit word. Spark's own runtime filter gives up on a guarded source."""
-
-    def word_and_bits(prefix: str) -> tuple[str, str]:
-        digest = f"xxhash64({', '.join(prefix + sql.name(column) for column in key)})"
-        bits = " | ".join(f"shiftleft(1L, CAST(shiftright({digest}, {shift}) & 63 AS int))" for shift in (40, 46, 52))
-        return f"CAST({digest} & {words - 1} AS int)", f"({bits})"
-
-    word, bits = word_and_bits("")
+def _bloom_filter(key: list[str], source: DataFrame, words: int) -> list[int]:
+    """Spark's own runtime filter gives up on a guarded source."""
+    word, bits = _word_and_bits(key, "", words)
     filled = [0] * words
     placed = source.selectExpr(f"{word} AS word", f"{bits} AS bits").toArrow()
     for index, value in zip(placed["word"].to_pylist(), placed["bits"].to_pylist(), strict=True):
         filled[index] |= value
-    word, bits = word_and_bits("t.")
-    return f"({bits} & ~from_json('{json.dumps(filled, separators=(',', ':'))}', 'array<bigint>')[{word}]) = 0"
+    return filled
+
+
+def _word_and_bits(key: list[str], prefix: str, words: int) -> tuple[str, str]:
+    """Each key sets three bits of one 64-bit word."""
+    digest = f"xxhash64({', '.join(prefix + sql.name(column) for column in key)})"
+    bits = " | ".join(f"shiftleft(1L, CAST(shiftright({digest}, {shift}) & 63 AS int))" for shift in (40, 46, 52))
+    return f"CAST({digest} & {words - 1} AS int)", f"({bits})"
+
+
+@contextmanager
+def _variable(spark: SparkSession, numbers: list[int]) -> Iterator[str]:
+    """A query's result holds its numbers side by side. A literal's are boxed, and slow to plan and to probe."""
+    variable = f"system.session.keys_{uuid.uuid4().hex}"
+    spark.sql(f"DECLARE {variable} array<bigint>")
+    try:
+        spark.sql(f"SET VAR {variable} = (SELECT from_json('{json.dumps(numbers)}', 'array<bigint>'))")
+        yield variable
+    finally:
+        spark.sql(f"DROP TEMPORARY VARIABLE {variable}")

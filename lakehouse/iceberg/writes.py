@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import uuid
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
@@ -22,10 +22,18 @@ def target(lake: Lake, table: str, branch: str | None) -> str:
 
 
 def replace(
-    lake: Lake, base: StoredTable, rows: DataFrame, facts: Facts, where: str = "true", branch: str | None = None
+    lake: Lake,
+    base: StoredTable,
+    rows: DataFrame,
+    facts: Facts,
+    where: str = "true",
+    branch: str | None = None,
+    options: Mapping[str, str] | None = None,
 ) -> Snapshot:
     """Replace the rows that match `where`, unless someone wrote such rows since `base` was read."""
-    writer = rows.writeTo(target(lake, base.name, branch)).option("isolation-level", "serializable")
+    writer = (
+        rows.writeTo(target(lake, base.name, branch)).options(**options or {}).option("isolation-level", "serializable")
+    )
     if base.current_id:
         writer = writer.option("validate-from-snapshot-id", str(base.current_id))
     return lake.commit(base.name, facts, lambda: writer.overwrite(sql.column(rows, where)))

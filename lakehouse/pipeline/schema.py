@@ -67,6 +67,7 @@ def prepare(lake: Lake, table: Table, found: Mapping[str, str] | None = None) ->
             # Written once for every change and seldom read, so the log is tuned for writing.
             "write.parquet.compression-codec": "zstd",
             "write.parquet.compression-level": "1",
+            "write.parquet.row-group-size-bytes": str(8 * 2**20),  # a row group is the least that a core can read
             "write.parquet.stats-enabled.column._cdc_digest": "false",
             **_plain_encoding(table, "_cdc_line"),
         },

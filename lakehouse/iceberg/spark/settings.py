@@ -56,7 +56,8 @@ TUNING = {
 LOCAL_TUNING = {
     # Enough to share a few uneven partitions out among the cores. Spark's 200 would slow each small batch.
     "spark.sql.shuffle.partitions": str(8 * CORES),
-    "spark.sql.iceberg.read.adaptive-split-size.parallelism": str(CORES),
+    # With one split for each core, the first is filled to 128 MB and the other cores wait for it.
+    "spark.sql.iceberg.read.adaptive-split-size.parallelism": str(2 * CORES),
 }
 
 

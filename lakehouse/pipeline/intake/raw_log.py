@@ -23,6 +23,8 @@ if TYPE_CHECKING:
     from pyspark.sql import DataFrame
 
 LANDED_BYTES_PER_TASK = 32 * 2**20
+# A batch is of one day, so its rows need neither a sort nor a search for their partition's writer.
+ONE_PARTITION = {"fanout-enabled": "false", "use-table-distribution-and-ordering": "false"}
 
 
 @dataclass(frozen=True)
@@ -60,9 +62,9 @@ def commit(
         quarantine.put(lake, shape, rows.where("_cdc_fault IS NOT NULL"), number)
         rows = rows.where("_cdc_fault IS NULL")
     entries = [entry if entry.held_because else entry._replace(batch=number) for entry in entries]
-    rows = _as_log_rows(rows, shape, number, generation).coalesce(
-        max(1, math.ceil(landed_bytes / LANDED_BYTES_PER_TASK))
-    )
+    # The batch's own values come after this boundary, so the code that Spark compiles for parsing serves every batch.
+    rows = rows.coalesce(max(1, math.ceil(landed_bytes / LANDED_BYTES_PER_TASK)))
+    rows = _as_log_rows(rows, shape, number, generation)
     snapshot = write_batch(lake, ledger, rows, number, ledgers.summary(entries))
     if not snapshot.fact("files") or len(ledger.unindexed) >= ledgers.MAX_UNINDEXED:
         ledgers.index(lake, ledger, table, ledgers.numbered(entries, snapshot))
@@ -71,9 +73,8 @@ def commit(
 
 def write_batch(lake: Lake, ledger: Ledger, rows: DataFrame, number: int, facts: dict[str, str]) -> Snapshot:
     """Appends never conflict, so this replaces the rows of batch `number`, of which there must be none."""
-    return writes.replace(
-        lake, ledger.log, rows, {"action": "ingest", "batch": number, **facts}, f"_cdc_batch >= {number}"
-    )
+    facts = {"action": "ingest", "batch": str(number), **facts}
+    return writes.replace(lake, ledger.log, rows, facts, f"_cdc_batch >= {number}", options=ONE_PARTITION)
 
 
 def marker(lake: Lake, shape: Shape, op: str, key: Sequence[str] = ()) -> tuple[DataFrame, Entry]:

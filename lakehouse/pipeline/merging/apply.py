@@ -40,10 +40,18 @@ def apply(lake: Lake, step: Step, branch: str | None = None) -> Snapshot:
     )
     if batch.truncates:
         return rebuild(lake, step, branch)
-    keys = versions.keys_changed_by(log, step.shape, step.new)
-    keys = keys.hint("broadcast") if batch.changes <= MAX_BROADCAST_KEYS else keys
+    return _merge(lake, step, _winners(log, step, batch), batch.changes, branch)
+
+
+def _winners(log: DataFrame, step: Step, batch: Row) -> DataFrame:
+    """The last change to each of the batch's keys."""
+    table = step.shape.table
     rivals = log.where(f"{step.goal.live.sql} AND {_could_win(step, batch)}")
-    return _merge(lake, step, versions.winners(rivals, step.shape, keys), batch.changes, branch)
+    if not versions.omissions(step.shape) and rivals.where(step.done.live.sql).isEmpty():  # it came in order
+        changes = ordering.sequenced(rivals, table, inherits=0 < batch.sequenced < batch.changes)
+        return ordering.last_of_each_key(changes, table)
+    keys = versions.keys_changed_by(log, step.shape, step.new)
+    return versions.winners(rivals, step.shape, keys.hint("broadcast") if batch.changes <= MAX_BROADCAST_KEYS else keys)
 
 
 def _could_win(step: Step, batch: Row) -> str:
@@ -101,5 +109,5 @@ def _merge(lake: Lake, step: Step, winners: DataFrame, changes: int, branch: str
         f"THEN INSERT ({', '.join(values)}) VALUES ({', '.join(values.values())})",
     ]
     counts = {"superseded": changes - figures.won, "upserts": figures.upserts, "standing": figures.standing}
-    on = narrowing.conditions(base, key, source, figures.asDict())
-    return writes.merge(lake, base, source, on, clauses, step.facts("merge") | counts, branch)
+    with narrowing.narrowed(base, key, source, figures.asDict()) as (source, on):
+        return writes.merge(lake, base, source, on, clauses, step.facts("merge") | counts, branch)

@@ -49,8 +49,11 @@ def per_key(log: DataFrame, table: Table) -> DataFrame:
     return log.unionByName(deletes)
 
 
-def sequenced(log: DataFrame, table: Table, keys: DataFrame | None = None) -> DataFrame:
-    """The changes to `keys`, or to all keys, each with the `_cdc_sequence` that `by_key` orders them by."""
+def sequenced(log: DataFrame, table: Table, keys: DataFrame | None = None, inherits: bool = True) -> DataFrame:
+    """The changes to `keys`, or to all keys, each with the `_cdc_sequence` that `by_key` orders them by.
+
+    Where all have a sequence value, or none has, nothing `inherits` one, which saves a sort.
+    """
     changes = per_key(log, table)
     if keys is not None:
         changes = changes.join(keys, table.key, "semi")
@@ -60,7 +63,9 @@ def sequenced(log: DataFrame, table: Table, keys: DataFrame | None = None) -> Da
         changes = changes.unionByName(changed.crossJoin(truncates.hint("broadcast")))
     before = f"PARTITION BY {sql.names(table.key)} ORDER BY {', '.join(FILE_ORDER)} ROWS UNBOUNDED PRECEDING"
     # A full load's time is its transfer time, which says nothing of the source's order.
-    inherited = f"IF(_cdc_load, NULL, max(IF(_cdc_load, NULL, {sequence(table)})) OVER ({before}))"
+    inherited = (
+        f"IF(_cdc_load, NULL, max(IF(_cdc_load, NULL, {sequence(table)})) OVER ({before}))" if inherits else "NULL"
+    )
     return changes.selectExpr("*", f"coalesce({sequence(table)}, {inherited}) AS _cdc_sequence")
 
 
