@@ -1,5 +1,6 @@
 """The `lakehouse` command: parse, call, print. Commands import what they need, so that `--help` is instant."""
 
+import gc
 import logging
 import os
 import sys
@@ -48,6 +49,7 @@ def main() -> None:
     os.environ.setdefault("DAGSTER_DISABLE_TELEMETRY", "1")
     os.environ.setdefault("GRPC_VERBOSITY", "NONE")
     warnings.simplefilter("ignore")
+    gc.set_threshold(100_000)  # imports and long listings make many objects and no garbage
     progress = logging.getLogger("lakehouse")
     progress.addHandler(logging.StreamHandler(sys.stderr))
     progress.setLevel(logging.INFO)

@@ -29,7 +29,7 @@ def intake(lake: Lake, table: Table, landing: Landing) -> Intake:
     if not is_set_up(lake, table):
         return Intake(files, {}, False)
     ledger = ledgers.load(lake, table)
-    had_files = any(not path.startswith(("_commands/", "_streams/")) for path in ledger.taken)
+    had_files = any(not entry.file.startswith(("_commands/", "_streams/")) for entry in ledger.in_force)
     return Intake(ledger.pending(files), ledger.held(files), had_files and not files)
 
 

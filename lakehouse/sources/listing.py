@@ -18,9 +18,9 @@ from lakehouse.errors import LakehouseError
 HEAD_BYTES = 256 * 1024
 IGNORED_FOLDER = re.compile(r"[._]|awsdms_")
 IGNORED_FILE = re.compile(
-    r"(?i)^([._~#]|awsdms_|thumbs\.db$|desktop\.ini$|manifest$|readme\b)"
-    r"|(\.(tmp|temp|part|partial|filepart|crdownload|inprogress|swp|bak|crc|done|ok|lock|marker)|~|_\$folder\$"
-    r"|\._copying_|\.(csv|gz|parquet|json)\.[0-9a-f]{8})$"
+    r"(?is)([._~#]|awsdms_|thumbs\.db$|desktop\.ini$|manifest$|readme\b)"
+    r"|.*\.(tmp|temp|part|partial|filepart|crdownload|inprogress|swp|bak|crc|done|ok|lock|marker|_copying_"
+    r"|(csv|gz|parquet|json)\.[0-9a-f]{8})$|.*~$|.*_\$folder\$$"
 )
 FULL_LOAD = re.compile(r"(?i)(^|/)(segment\d+_)?load[0-9a-f]*\b[^/]*$|^_commands/")
 TRANSACTIONS = re.compile(r"(?i)(^|/)cdc_txn[^/]*$")
@@ -124,7 +124,7 @@ class Landing:
                 for item in page.get("Contents", []):
                     path = item["Key"][len(prefix) :]
                     *folders, name = path.split("/")
-                    if name and not IGNORED_FILE.search(name) and not any(map(IGNORED_FOLDER.match, folders)):
+                    if name and not IGNORED_FILE.match(name) and not any(map(IGNORED_FOLDER.match, folders)):
                         stamp = f"{item['Size']}:" + item["ETag"].strip('"')
                         yield LandedFile(path, f"{root}/{path}", item["Size"], stamp, item["LastModified"].timestamp())
 
@@ -139,7 +139,7 @@ def _walk_local(folder: str, prefix: str, parents: frozenset[str]) -> Iterator[L
                 if entry.is_dir():
                     if not IGNORED_FOLDER.match(entry.name):
                         yield from _walk_local(entry.path, f"{prefix}{entry.name}/", parents | {real})
-                elif entry.is_file() and not IGNORED_FILE.search(entry.name):
+                elif entry.is_file() and not IGNORED_FILE.match(entry.name):
                     stat = entry.stat()
                     yield LandedFile(prefix + entry.name, entry.path, stat.st_size, _local_stamp(stat), stat.st_mtime)
 

@@ -54,12 +54,20 @@ class Ledger:
         return max((entry.generation for entry in self.entries), default=0)
 
     @cached_property
+    def in_force(self) -> list[Entry]:
+        generation = self.generation
+        return [entry for entry in self.entries if entry.generation == generation and not entry.held_because]
+
+    @cached_property
+    def _taken_stamps(self) -> set[tuple[str, str]]:
+        return {(entry.file, entry.stamp) for entry in self.in_force}
+
+    @cached_property
     def taken(self) -> dict[str, list[Entry]]:
         """This generation's files. One has several entries once it has been touched or replayed."""
         taken: dict[str, list[Entry]] = {}
-        for entry in self.entries:
-            if entry.generation == self.generation and not entry.held_because:
-                taken.setdefault(entry.file, []).append(entry)
+        for entry in self.in_force:
+            taken.setdefault(entry.file, []).append(entry)
         return taken
 
     @cached_property
@@ -77,7 +85,8 @@ class Ledger:
         return {f.path: reason for f in self._untaken(files) if (reason := self._reasons.get((f.path, f.stamp)))}
 
     def _untaken(self, files: Iterable[LandedFile]) -> list[LandedFile]:
-        return [file for file in files if all(entry.stamp != file.stamp for entry in self.taken.get(file.path, ()))]
+        taken = self._taken_stamps
+        return [file for file in files if (file.path, file.stamp) not in taken]
 
 
 def load(lake: Lake, table: Table) -> Ledger:
