@@ -25,22 +25,26 @@ def _timed(*command) -> float:
     return time.perf_counter() - start
 
 
+def _command(project: Lakehouse) -> list[str]:
+    return ["-m", "lakehouse", "--config", str(project.lake.config.file)]
+
+
 def freshness(folder: Path, rows: int) -> Iterator[Sample]:
     """From the start of the sensor tick that sees the file to the report's commit, against the recipe as a cold job."""
     import dagster as dg
 
-    source = Source(folder / "fresh-source", rows)
+    source = Source(folder / "files", rows)
     files = [source.batch(1000) for _ in range(2 + RUNS)]
     for system in ("recipe", "lakehouse"):
         with Worker(system) as worker:
-            worker.load(folder / f"fresh-{system}", BUCKETED, source)
+            worker.loaded(folder, BUCKETED, source)
     for file in files[:RUNS]:
-        yield "freshness", "recipe", _timed("-c", COLD_RECIPE, folder / "fresh-recipe", file), None
+        yield "freshness", "recipe", _timed("-c", COLD_RECIPE, folder / "recipe", file), None
 
-    project = Lakehouse(folder / "fresh-lakehouse", BUCKETED)
+    project = Lakehouse(folder / "lakehouse", BUCKETED)
     config = project.lake.config
     port = str(free_port())
-    command = [sys.executable, "-m", "lakehouse", "--config", str(config.file), "dev", "--port", port]
+    command = [sys.executable, *_command(project), "dev", "--port", port]
     with subprocess.Popen(command, stderr=subprocess.DEVNULL) as dev:
         try:
             until((config.state_folder / "spark-server.json").exists)
@@ -63,26 +67,26 @@ def many_files(folder: Path, count: int) -> Iterator[Sample]:
     from lakehouse import build_definitions
     from lakehouse.pipeline.intake import ledger
 
+    projects = {}
     for name, files in (("new", 1), ("many-files", count)):
-        project = Lakehouse(folder / name, BUCKETED)
+        project = projects[name] = Lakehouse(folder / name, BUCKETED)
         # Most are empty, which makes the set-up quick and costs a tick or a sync just the same.
         for number in range(files):
             day = project.landing / f"{number // 1000:03}"
             day.mkdir(exist_ok=True)
             row = "" if number % 1000 else f"I,{number},Toys,Kite,1,2024-06-01 00:00:00\n"
             (day / f"20240601-{number:09}.csv").write_text(row)
-        command = ("-m", "lakehouse", "--config", project.lake.config.file)
-        _timed(*command, "sync")
+        _timed(*_command(project), "sync")
         assert len(ledger.load(project.lake, project.lake.config.table("products")).taken) == files
-        yield from ((f"empty-sync-{name}", "lakehouse", _timed(*command, "sync"), 0) for _ in range(RUNS))
-        yield from ((f"status-{name}", "lakehouse", _timed(*command, "status"), 0) for _ in range(RUNS))
+    for name, project in [*projects.items()] * RUNS:
+        yield f"empty-sync-{name}", "lakehouse", _timed(*_command(project), "sync"), 0
+        yield f"status-{name}", "lakehouse", _timed(*_command(project), "status"), 0
         definitions = build_definitions(project.lake.config)
-        for _ in range(RUNS):
-            ledger._indexes.clear()
-            start = time.perf_counter()
-            with dg.build_sensor_context(
-                instance=dg.DagsterInstance.ephemeral(), resources=definitions.resources, definitions=definitions
-            ) as context:
-                tick = definitions.resolve_sensor_def("products_sensor").evaluate_tick(context)
-            assert tick.skip_message == "Nothing is new."
-            yield f"sensor-tick-{name}", "lakehouse", time.perf_counter() - start, 0
+        ledger._indexes.clear()
+        start = time.perf_counter()
+        with dg.build_sensor_context(
+            instance=dg.DagsterInstance.ephemeral(), resources=definitions.resources, definitions=definitions
+        ) as context:
+            tick = definitions.resolve_sensor_def("products_sensor").evaluate_tick(context)
+        assert tick.skip_message == "Nothing is new."
+        yield f"sensor-tick-{name}", "lakehouse", time.perf_counter() - start, 0

@@ -5,6 +5,7 @@ import os
 import shutil
 import time
 from pathlib import Path
+from typing import NamedTuple
 
 from benchmarks import data
 from benchmarks.systems import SYSTEMS
@@ -15,14 +16,11 @@ def stored_files(folder: Path) -> dict[str, int]:
 
 
 class Session:
-    """What runs inside the worker."""
+    """One table, inside the worker."""
 
-    def __init__(self, name: str):
-        self.name, self.system = name, None
-
-    def open(self, folder: Path, partitions) -> None:
+    def __init__(self, name: str, folder: Path, partitions):
         shutil.rmtree(folder, ignore_errors=True)
-        self.system = SYSTEMS[self.name](folder, partitions)
+        self.system = SYSTEMS[name](folder, partitions)
 
     def take(self, files) -> tuple[float, int]:
         """Seconds and bytes written."""
@@ -47,10 +45,12 @@ class Session:
 
 
 def _serve(name: str, pipe) -> None:
-    session = Session(name)
+    sessions = {}
     while True:
-        method, arguments = pipe.recv()
-        pipe.send(getattr(session, method)(*arguments))
+        folder, method, arguments = pipe.recv()
+        if method == "open":
+            sessions[folder] = Session(name, folder, *arguments)
+        pipe.send(None if method == "open" else getattr(sessions[folder], method)(*arguments))
 
 
 class Worker:
@@ -62,19 +62,31 @@ class Worker:
         self.process.start()
         theirs.close()
 
-    def call(self, method: str, *arguments, limit: float | None = None):
-        self.pipe.send((method, arguments))
-        if not self.pipe.poll(limit):
-            raise TimeoutError
-        return self.pipe.recv()
+    def new_table(self, folder: Path, partitions) -> "Table":
+        table = Table(self, folder / self.system)
+        table.call("open", partitions)
+        return table
 
-    def load(self, folder: Path, partitions, source: data.Source) -> tuple[float, int]:
-        """Start a new table with the source's full load."""
-        self.call("open", folder, partitions)
-        return self.call("take", source.load)
+    def loaded(self, folder: Path, partitions, source: data.Source) -> "Table":
+        table = self.new_table(folder, partitions)
+        table.call("take", source.load)
+        return table
 
     def __enter__(self):
         return self
 
     def __exit__(self, *_):
         self.process.kill()
+
+
+class Table(NamedTuple):
+    """A worker's session, from outside."""
+
+    worker: Worker
+    folder: Path
+
+    def call(self, method: str, *arguments, limit: float | None = None):
+        self.worker.pipe.send((self.folder, method, arguments))
+        if not self.worker.pipe.poll(limit):
+            raise TimeoutError
+        return self.worker.pipe.recv()

@@ -59,13 +59,24 @@ def test_counts_say_what_a_merge_did_and_nothing_new_commits_nothing(project):
     assert project.commits() == before
 
 
-def test_a_large_table_is_filtered_by_key_without_losing_a_match(make_project, monkeypatch):
+@pytest.mark.parametrize("mode", ["merge-on-read", "copy-on-write"])
+def test_a_large_table_is_filtered_by_key_without_losing_a_match(make_project, monkeypatch, mode):
     monkeypatch.setattr(narrowing, "WORTH_HASHING_ROWS", 0)
-    project = make_project({"key": ["a", "b"], "columns": {"a": "string", "b": "int", "n": "int"}})
+    project = make_project({"key": ["a", "b"], "columns": {"a": "string", "b": "int", "n": "int"}, "write_mode": mode})
     project.merge({LOAD: "".join(f"I,k'{n % 7},{n},0\n" for n in range(3000))})
+    spark, plans = project.lake.spark, []
+
+    def explaining(statement, run=spark.sql):
+        if statement.startswith("MERGE"):
+            with project.lake.settings({"spark.sql.maxPlanStringLength": 10**6}):
+                plans.append(run(f"EXPLAIN {statement}").first()[0])
+        return run(statement)
+
+    monkeypatch.setattr(spark, "sql", explaining)
     merged = project.merge({FIRST: "".join(f"U,k'{n % 7},{n},1\n" for n in range(0, 3300, 11))})
     assert (merged.counts.updated, merged.counts.inserted) == (273, 27)
     assert project.sql("SELECT count(*), sum(n) FROM products") == [(3027, 300)]
+    assert "xxhash64" in plans[0] and "_cdc_keys" not in plans[0]  # the filter is a constant, and not in each row
 
 
 @pytest.mark.parametrize("keys", [(-(2**63), -1, 2**63 - 1), (-1001, -500, -33), (31, 64, 100_001)])
