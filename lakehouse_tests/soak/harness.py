@@ -32,10 +32,7 @@ MAX_SECONDS = 1800
 class Soak:
     def __init__(self, root: Path, seed: int, without: str | None = None):
         quick = {"attempts": 20, "first_wait_seconds": 0.05, "max_wait_seconds": 0.5}
-        spark = {
-            "master": "local[4]",
-            "spark.driver.extraJavaOptions": "-XX:TieredStopAtLevel=1 -XX:ReservedCodeCacheSize=512m",
-        }
+        spark = {"master": "local[4]", "spark.driver.extraJavaOptions": "-XX:TieredStopAtLevel=1"}
         table = PRODUCTS | {"partition_by": ["category"]}
         self.project = Project(root, table, spark=spark, retry={"merge": quick, "maintenance": quick})
         self.root, self.without, self.chance = root, without, random.Random(seed)

@@ -100,8 +100,8 @@ def test_the_warm_server_is_restarted_when_it_dies_and_its_clients_never_hang(tm
     ("options", "verdict"),
     [
         (["--kills", "10", "--conflicts", "10"], "no row was lost"),
-        (["--without", "position-guard"], "is not whole"),
-        (["--without", "exactly-once"], "repeats Counter({"),
+        pytest.param(["--without", "position-guard"], "is not whole", marks=pytest.mark.long),
+        pytest.param(["--without", "exactly-once"], "repeats Counter({", marks=pytest.mark.long),
     ],
 )
 def test_a_short_soak_passes_and_fails_without_either_protection(options, verdict):
