@@ -1,0 +1,57 @@
+"""What a reader gives back: batches of changes, and a report on the file."""
+
+from collections import Counter
+from dataclasses import dataclass, field
+
+import pyarrow as pa
+
+from lakehouse import column_types
+from lakehouse.sources.shape import Shape
+
+# Beside the shape's columns. Only the op and the line are always there.
+CHANGE_FIELDS = {
+    "_cdc_op": pa.string(),  # I, U, D or T (truncate)
+    "_cdc_line": pa.int64(),  # where the record starts, from 1; in Avro and Parquet, its number
+    "_cdc_position": pa.string(),  # the place in the source's log, as text that sorts
+    "_cdc_committed_at": column_types.TIMESTAMP,
+    "_cdc_unchanged": pa.string(),  # a JSON array of the columns that keep their previous value, and are null here
+    "_cdc_snapshot": pa.string(),  # for a row that a snapshot read: first, true, last or incremental
+    "_cdc_fault": pa.string(),  # why the row cannot be taken, and the cure
+    "_cdc_raw": pa.string(),  # a bad row's text
+    "_cdc_layout": pa.string(),  # how to read a bad row's text again, where that can be done
+}
+
+
+def batch_schema(shape: Shape) -> pa.Schema:
+    """Return the schema of every batch that a reader yields for this shape."""
+    return pa.schema({name: column_types.stored(kind) for name, kind in shape.types.items()} | CHANGE_FIELDS)
+
+
+@dataclass
+class Sighting:
+    """What one file shows of one column, whether the shape has it or not."""
+
+    stated: list[pa.DataType] = field(default_factory=list)
+    """Each type that the file's own schema gives it, in order of appearance."""
+
+
+@dataclass
+class FileReport:
+    """Filled in as the file is read."""
+
+    path: str
+    is_load: bool = False
+    rows: int = 0
+    bad_rows: int = 0
+    first_fault: str | None = None
+    """As `Line 7: …`."""
+    held_because: str | None = None
+    """With this set, none of the file's rows count."""
+    columns: dict[str, Sighting] = field(default_factory=dict)
+    """Each column that the file names."""
+    layouts: list[tuple[str, ...]] = field(default_factory=list)
+    """Each set of columns that its inserts and updates name, the latest last. Empty for documents, which vary."""
+    snapshot_rows: int = 0
+    """Those of a whole snapshot, and not of an incremental one."""
+    adjusted: Counter[str] = field(default_factory=Counter)
+    """Values that no Iceberg type holds as they are, by what was done: `cut`, `infinite` or `zero_date`."""
