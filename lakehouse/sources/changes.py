@@ -1,100 +1,172 @@
-"""Fields to change rows: typed values, an op, and the fault of any row that cannot be taken."""
+"""The last step of every reader: typed columns become a batch of changes, with a fault for each row that is bad."""
 
-from __future__ import annotations
+import json
+from collections.abc import Callable, Iterable, Mapping, Sequence
 
-from typing import TYPE_CHECKING
+import pyarrow as pa
+import pyarrow.compute as pc
 
-from lakehouse.config.types import family, spark_type, widens
-from lakehouse.iceberg import sql
-from lakehouse.sources import spellings, values
-from lakehouse.sources.layout import OPS, Field, Fields, Shape
+from lakehouse.errors import UnreadableFileError
+from lakehouse.sources.reports import FileReport, Sighting, batch_schema
+from lakehouse.sources.shape import MAX_COLUMNS, Shape
+from lakehouse.sources.values import Parsed, as_text, rows_where
 
-if TYPE_CHECKING:
-    from pyspark.sql import DataFrame
-
+OPS = {"I": "I", "U": "U", "D": "D", "INSERT": "I", "UPDATE": "U", "DELETE": "D"}
 SHOWN_CHARACTERS = 80
-MOMENTS = ("timestamp", "timestamptz")
+BATCH_OVERHEAD_BYTES = 16 * 2**20
 
 
-def typed(fields: Fields, shape: Shape, careful: bool) -> DataFrame:
-    """The records' `_cdc_` columns, and every column of the shape in its own type."""
-    table = shape.table
-    present = [
-        (index, name, kind) for index, (name, kind) in enumerate(shape.columns.items()) if name in fields.columns
-    ]
-    spelt = [(index, name, kind) for index, name, kind in present if not _needs_no_parsing(fields.columns[name], kind)]
-    ops = OPS | ({"T": "T"} if table.source.format == "debezium" else {})
-    rows = fields.records.selectExpr(
-        *(column for column in fields.records.columns if column.startswith("_cdc_")),
-        "_line AS _cdc_line",
-        "_raw AS _cdc_raw",
-        f"CAST({fields.position} AS string) AS _cdc_position",
-        f"CAST({fields.committed_at} AS timestamp_ntz) AS _cdc_committed_at",
-        f"CAST({fields.unchanged} AS string) AS _cdc_unchanged",
-        f"coalesce(_fault, {fields.fault}) AS _fault",
-        f"{fields.op} AS _op",
-        *(f"{_as_given(fields.columns[name], kind)} AS _given{index}" for index, name, kind in present),
-    )
-
-    texts = {index: f"_given{index}" for index, _, _ in spelt}
-    rewrites = {
-        index: spellings.steps(kind, table.source, fields.point_is_ambiguous)
-        for index, name, kind in spelt
-        if careful and fields.columns[name].type in ("string", *MOMENTS)
-    }
-    for stage in range(max(map(len, rewrites.values()), default=0)):
-        due = {index: steps[stage] for index, steps in rewrites.items() if stage < len(steps)}
-        rows = rows.selectExpr("*", *(f"{step(texts[index])} AS _text{index}_{stage}" for index, step in due.items()))
-        texts |= {index: f"_text{index}_{stage}" for index in due}
-
-    word = "upper(trim(_op))" if careful else "_op"
-    spelt_op = " ".join(f"WHEN '{spelling}' THEN '{op}'" for spelling, op in ops.items() if careful or spelling == op)
-    rows = rows.selectExpr(
-        "*",
-        f"IF(_op IS NULL AND _cdc_load, 'I', CASE {word} {spelt_op} END) AS _cdc_op",
-        *(
-            f"{values.parse(texts[index], kind, careful) if index in texts else f'_given{index}'} AS _value{index}"
-            if name in fields.columns
-            else f"CAST(NULL AS {spark_type(kind)}) AS _value{index}"
-            for index, (name, kind) in enumerate(shape.columns.items())
-        ),
-    )
-
-    faults = ["_fault", f"IF(_cdc_op IS NULL, 'the op ' || {_shown('_op')} || ' is not I, U or D. Correct it', NULL)"]
-    for index, name, kind in spelt:
-        if kind != "string":
-            cure = sql.text(f"does not fit {kind} exactly. Correct the value, or the column's type")
-            if careful:
-                unclear = spellings.ambiguity(f"_given{index}", kind, table.source, fields.point_is_ambiguous)
-                cure = f"coalesce({unclear}, {cure})"
-            reason = f"{sql.text(name + ': ')} || {_shown(f'_given{index}')} || ' ' || {cure}"
-            faults.append(f"IF({texts[index]} IS NOT NULL AND _value{index} IS NULL, {reason}, NULL)")
-    places = {name: index for index, name in enumerate(shape.columns)}
-    for name in table.key:
-        reason = sql.text(f"the key column {name} is empty. Fill it in, or have the source log its keys")
-        faults.append(f"IF(_value{places[name]} IS NULL AND _cdc_op != 'T', {reason}, NULL)")
-    return rows.selectExpr(
-        *(column for column in rows.columns if column.startswith("_cdc_")),
-        f"coalesce({', '.join(faults)}) AS _cdc_fault",
-        *(f"_value{index} AS {sql.name(name)}" for name, index in places.items()),
-    )
+def is_op(text: str) -> bool:
+    return text.strip().upper() in OPS
 
 
-def _needs_no_parsing(field: Field, kind: str) -> bool:
-    if field.type == "string":
-        return False
-    return field.type == kind or widens(field.type, kind) or (field.type in MOMENTS and kind in MOMENTS)
+def max_rows(shape: Shape) -> int:
+    """Return how many rows a batch may have. Even a row of nulls takes room, and so do a fault and a layout."""
+    row_bytes = 256 + sum(20 + len(name) for name in shape.columns)
+    return max(1, BATCH_OVERHEAD_BYTES // row_bytes)
 
 
-def _as_given(field: Field, kind: str) -> str:
-    """A value of another type goes through its text, so that the same rules refuse what does not fit."""
-    if _needs_no_parsing(field, kind):
-        return f"CAST({field.sql} AS {spark_type(kind)})"
-    if field.type == "binary":
-        hexed = f"hex({field.sql})"
-        return hexed if family(kind) == "fixed" else f"coalesce(try_validate_utf8(string({field.sql})), {hexed})"
-    return f"CAST({field.sql} AS string)"
+def assemble(
+    shape: Shape,
+    report: FileReport,
+    *,
+    ops: pa.Array,
+    lines: pa.Array,
+    columns: Mapping[str, Parsed],
+    raw: Callable[[list[int]], Sequence[str]],
+    faults: Mapping[int, str] | None = None,
+    layout: str | None = None,
+    fields: Mapping[str, pa.Array] | None = None,
+) -> pa.RecordBatch:
+    """Return the rows as a batch of `batch_schema(shape)`, and count them in the report.
+
+    Args:
+        ops: Each row's op, as the file spells it.
+        lines: Each row's line.
+        columns: The shape's columns that the rows have. The others become null.
+        raw: Gives the text of the rows at these indexes. It is asked only for bad rows.
+        faults: What the reader has found wrong already, by index. These must quote nothing if the shape is private.
+        layout: How to read a bad row's text again.
+        fields: Any other of the `CHANGE_FIELDS`, such as `_cdc_position`.
+    """
+    schema, count = batch_schema(shape), len(lines)
+    arrays = {name: column.values for name, column in columns.items()}
+    arrays |= {"_cdc_op": _standard_ops(ops, shape, report.is_load), "_cdc_line": lines, **(fields or {})}
+
+    # A row keeps the first fault that is found in it.
+    found = _empty_keys(shape, arrays) | _value_faults(shape, columns)
+    found |= _op_faults(shape, ops, arrays["_cdc_op"]) | dict(faults or {})
+    if bad := sorted(found):
+        arrays["_cdc_fault"] = _sparse(count, found.items())
+        if not shape.is_private:
+            arrays["_cdc_raw"] = _sparse(count, zip(bad, raw(bad), strict=True))
+            arrays["_cdc_layout"] = _sparse(count, ((row, layout) for row in bad))
+        report.first_fault = report.first_fault or f"Line {lines[bad[0]].as_py()}: {found[bad[0]]}"
+
+    report.rows += count
+    report.bad_rows += len(bad)
+    for column in columns.values():
+        report.adjusted.update(column.adjusted)
+    nulls = {kind: pa.nulls(count, kind) for kind in {field.type for field in schema if field.name not in arrays}}
+    return pa.record_batch([arrays.get(field.name, nulls.get(field.type)) for field in schema], schema=schema)
 
 
-def _shown(value: str) -> str:
-    return f"'\"' || left(coalesce({value}, ''), {SHOWN_CHARACTERS}) || '\"'"
+def match_names(shape: Shape, names: Sequence[str], op_at: int | None) -> tuple[str | None, ...]:
+    """Return the column for each name, like `Shape.match`, but with errors that quote no name of a private file."""
+    try:
+        return shape.match(names, op_at)
+    except UnreadableFileError:
+        if not shape.is_private or len(names) > MAX_COLUMNS + 1 + len(shape.log_only):
+            raise
+    if missing := shape.required - {shape.column_for(name) for name in names}:
+        raise UnreadableFileError(
+            f"it lacks the column `{min(missing)}`. Correct the file, "
+            "or declare the change with `renamed` or `source.older_layouts`"
+        )
+    raise UnreadableFileError("it names a column twice. Remove or rename one")
+
+
+def record_columns(report: FileReport, stated: Mapping[str, pa.DataType | None]) -> None:
+    """Note in the report that the file's rows have these columns, and the types that it states for them."""
+    for name, kind in stated.items():
+        sighting = report.columns.setdefault(name, Sighting())
+        if kind is not None and kind not in sighting.stated:
+            sighting.stated.append(kind)
+    layout = tuple(stated)
+    report.layouts[:] = [*(earlier for earlier in report.layouts if earlier != layout), layout]
+
+
+def take_unchanged(shape: Shape, given: Mapping[str, pa.Array]) -> tuple[dict[str, pa.Array], dict[str, pa.Array]]:
+    """Return the columns with null for each `unchanged_value`, and the `_cdc_unchanged` field that lists those."""
+    columns, placeholder = dict(given), shape.settings.unchanged_value
+    if placeholder is None:
+        return columns, {}
+    listed = None
+    for name, array in given.items():
+        if name in shape.key or array.type not in (pa.string(), pa.binary()):
+            continue
+        is_unchanged = pc.equal(array, pa.scalar(placeholder, array.type)).fill_null(False)
+        if is_unchanged.true_count:
+            columns[name] = pc.if_else(is_unchanged, None, array)
+            entry = pc.if_else(is_unchanged, "," + json.dumps(name, ensure_ascii=False), "")
+            listed = entry if listed is None else pc.binary_join_element_wise(listed, entry, "")
+    if listed is None:
+        return columns, {}
+    as_json = pc.binary_join_element_wise("[", pc.ascii_ltrim(listed, ","), "]", "")
+    return columns, {"_cdc_unchanged": pc.if_else(pc.equal(listed, ""), None, as_json)}
+
+
+def _standard_ops(ops: pa.Array, shape: Shape, is_load: bool) -> pa.Array:
+    """Return I, U, D or T for each op, and null for one that is none of them."""
+    known = dict(OPS)
+    if shape.settings.format == "debezium":
+        known["T"] = "T"
+    if is_load:
+        known[""] = "I"
+    spellings = ops.fill_null("").dictionary_encode()
+    standard = [known.get(spelling.strip().upper()) for spelling in spellings.dictionary.to_pylist()]
+    return pa.array(standard, pa.string()).take(spellings.indices)
+
+
+def _op_faults(shape: Shape, given: pa.Array, ops: pa.Array) -> dict[int, str]:
+    rows = rows_where(ops.is_null())
+    quotes = _quotes(shape, given, rows, unquoted="")
+    return {row: f"the op {quote}is not I, U or D. Correct it" for row, quote in zip(rows, quotes, strict=True)}
+
+
+def _value_faults(shape: Shape, columns: Mapping[str, Parsed]) -> dict[int, str]:
+    faults: dict[int, str] = {}
+    for name in shape.columns:
+        if name in columns and (rows := [row for row in columns[name].faults if row not in faults]):
+            column = columns[name]
+            for row, quote in zip(rows, _quotes(shape, column.given, rows, unquoted="the value "), strict=True):
+                faults[row] = f"{name}: {quote}{column.faults[row]}"
+    return faults
+
+
+def _empty_keys(shape: Shape, arrays: Mapping[str, pa.Array]) -> dict[int, str]:
+    faults: dict[int, str] = {}
+    for name in shape.key:
+        if name in arrays and not arrays[name].null_count:
+            continue
+        is_empty = pc.not_equal(arrays["_cdc_op"], "T")
+        if name in arrays:
+            is_empty = pc.and_(is_empty, arrays[name].is_null())
+        for row in rows_where(is_empty):
+            faults.setdefault(row, f"the key column {name} is empty. Fill it in, or have the source log its keys")
+    return faults
+
+
+def _quotes(shape: Shape, given: pa.Array | None, rows: list[int], unquoted: str) -> list[str]:
+    """Return how a fault speaks of each of these values, with a space after it."""
+    if shape.is_private or given is None or not rows:
+        return [unquoted] * len(rows)
+    return [f'"{(text or "")[:SHOWN_CHARACTERS]}" ' for text in as_text(given.take(rows)).to_pylist()]
+
+
+def _sparse(count: int, texts: Iterable[tuple[int, str | None]]) -> pa.Array:
+    """Return an array that is null but for these texts at their indexes."""
+    column: list[str | None] = [None] * count
+    for row, text in texts:
+        column[row] = text
+    return pa.array(column, pa.string())

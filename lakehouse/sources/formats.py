@@ -1,38 +1,42 @@
-"""Which reader takes which file. A new format is a `Layout`, a function that sniffs it, and a line in `sniff`."""
+"""Which reader takes which file. A new format is a function from a stream to batches, and a branch in `read`."""
 
-from typing import IO, Annotated
+import io
+from collections.abc import Iterator, Sequence
+from typing import IO
 
-from pydantic import Field, TypeAdapter
+import pyarrow as pa
 
-from lakehouse.sources.debezium.events import DebeziumLayout, sniff_debezium
-from lakehouse.sources.dms.csv import CsvLayout
-from lakehouse.sources.dms.csv_sniff import sniff_csv
-from lakehouse.sources.dms.parquet import sniff_parquet
-from lakehouse.sources.layout import Layout, Shape
-from lakehouse.sources.listing import LandedFile
-
-# Layouts whose records are text. Quarantine keeps them, so that its rows can be read again without the file.
-TEXT_LAYOUT: TypeAdapter[CsvLayout | DebeziumLayout] = TypeAdapter(
-    Annotated[CsvLayout | DebeziumLayout, Field(union_mode="left_to_right")]
-)
+from lakehouse.sources.debezium import files as debezium
+from lakehouse.sources.dms import csv, parquet
+from lakehouse.sources.reports import FileReport
+from lakehouse.sources.shape import Shape
 
 
-def is_parquet(file: LandedFile) -> bool:
-    return file.path.lower().endswith((".parquet", ".parq", ".pq"))
+def is_parquet(path: str) -> bool:
+    return path.lower().endswith((".parquet", ".parq", ".pq"))
 
 
-def sniff(file: LandedFile, stream: IO[bytes], shape: Shape) -> Layout | None:
-    """The file's layout, or None if it is empty. Raises UnreadableFileError."""
-    if not file.size:
-        return None
-    if shape.table.source.format == "debezium":
-        return sniff_debezium(file, stream, shape)
-    return sniff_parquet(file, stream, shape) if is_parquet(file) else sniff_csv(file, stream, shape)
+def read(stream: IO[bytes], shape: Shape, report: FileReport) -> Iterator[pa.RecordBatch]:
+    """Yield a file's rows, good and bad, in batches of `batch_schema(shape)`, and fill in the report on the way.
+
+    Raises UnreadableFileError, at any point, if the file must be held. The stream's own errors pass through.
+    """
+    if not stream.seek(0, io.SEEK_END):
+        return
+    stream.seek(0)
+    if shape.settings.format == "debezium":
+        yield from debezium.read(stream, shape, report)
+    elif is_parquet(report.path):
+        yield from parquet.read(stream, shape, report)
+    else:
+        yield from csv.read(stream, shape, report)
 
 
-def describe(layout: Layout) -> str | None:
-    return TEXT_LAYOUT.dump_json(layout).decode() if isinstance(layout, CsvLayout | DebeziumLayout) else None
-
-
-def restore(description: str) -> Layout:
-    return TEXT_LAYOUT.validate_json(description)
+def read_quarantined(
+    layout: str, records: Sequence[tuple[int, str]], shape: Shape, report: FileReport
+) -> Iterator[pa.RecordBatch]:
+    """Yield quarantined rows read again, without their file, from their `_cdc_layout` and each one's line and text."""
+    if shape.settings.format == "debezium":
+        yield from debezium.read_quarantined(layout, records, shape, report)
+    else:
+        yield from csv.read_quarantined(layout, records, shape, report)

@@ -1,120 +1,171 @@
-"""Text files as numbered lines, whatever their encoding, line ends and compression."""
-
-from __future__ import annotations
+"""Text files as numbered lines of UTF-8, whatever their encoding, line ends and compression."""
 
 import codecs
 import gzip
+import json
 import zlib
-from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import IO, TYPE_CHECKING
+from collections.abc import Iterable, Iterator
+from typing import IO, NamedTuple
 
 from lakehouse.errors import UnreadableFileError
-from lakehouse.iceberg import sql
-from lakehouse.sources.layout import MAX_ROW_BYTES, RECORD_NUMBER, TOO_LARGE, load, url_of_record
-from lakehouse.sources.listing import HEAD_BYTES, LandedFile
+from lakehouse.sources.shape import MAX_ROW_BYTES
 
-if TYPE_CHECKING:
-    from pyspark.sql import DataFrame, SparkSession
+BLOCK_BYTES = 2 * 2**20
+GZIP_SIGNATURE = b"\x1f\x8b"
+OTHER_SIGNATURES = {b"PK\x03\x04": "a zip archive or a spreadsheet", b"PAR1": "Parquet, but not named .parquet"}
+REPLACEMENT = "\ufffd"
 
-BYTE_ORDER_MARKS = {
-    codecs.BOM_UTF32_LE: "utf-32-le",
-    codecs.BOM_UTF32_BE: "utf-32-be",
-    codecs.BOM_UTF16_LE: "utf-16-le",
-    codecs.BOM_UTF16_BE: "utf-16-be",
-    codecs.BOM_UTF8: "utf-8",
-}
-JAVA_NAMES = {"mac-roman": "x-MacRoman", "cp932": "windows-31j", "cp949": "x-windows-949", "utf-8-sig": "utf-8"}
-MAX_WIDE_FILE_BYTES = 128 * 2**20
-SIGNATURES = {b"PK\x03\x04": "a zip archive or a spreadsheet", b"PAR1": "Parquet, but not named .parquet"}
+# Bytes that an encoding lacks are carried on as 0xFF, which UTF-8 lacks too, so that their line is found later.
+KEEP_DAMAGE = "lakehouse.keep_damage"
+codecs.register_error(KEEP_DAMAGE, lambda error: ("\udcff", getattr(error, "end", 0)))
 
 
-@dataclass(frozen=True)
-class TextForm:
-    encoding: str | None = None
-    """None is UTF-8, or Windows-1252 in a file that is not UTF-8 anywhere."""
-    line_end: str = "\n"
+class Block(NamedTuple):
+    """Some whole lines of a file."""
 
-    @property
-    def is_wide(self) -> bool:
-        return (self.encoding or "").startswith(("utf-16", "utf-32"))
-
-    def lines(self, spark: SparkSession, files: Sequence[LandedFile], careful: bool) -> DataFrame:
-        """Rows with `_url`, `_line`, `_raw` and `_fault`. A line keeps the CR of a CRLF."""
-        reader = spark.read.format("text").option("lineSep", self.line_end).option("wholetext", self.is_wide)
-        read = load(reader, files).selectExpr(f"{url_of_record(files)} AS _url", f"{RECORD_NUMBER} AS _line", "value")
-        if self.is_wide:  # a line end is several bytes, so decode before splitting
-            text = f"ltrim('\ufeff', {self._decode(self.encoding)})"
-            read = read.selectExpr("_url", f"posexplode(split({text}, {sql.text(self.line_end)})) AS (_place, value)")
-            read = read.selectExpr("_url", "_place + 1L AS _line", "value")
-        raw, valid = "value", "is_valid_utf8(value)"
-        if self.encoding not in (None, "utf-8") and not self.is_wide:
-            raw = self._decode(self.encoding)
-            valid = f"NOT contains({raw}, '\ufffd')"
-        elif careful:
-            accented = "is_valid_utf8(value) AND octet_length(value) > length(value)"
-            is_utf8 = "true" if self.encoding else f"bool_or({accented}) OVER (PARTITION BY _url)"
-            read = read.selectExpr("*", f"{is_utf8} AS _utf8")
-            western = self._decode("windows-1252")
-            raw = f"CASE WHEN {valid} THEN value WHEN _utf8 THEN make_valid_utf8(value) ELSE {western} END"
-            valid = f"({valid} OR NOT _utf8 AND NOT contains({western}, '\ufffd'))"
-        undecodable = f"it is not valid {self.encoding or 'UTF-8'}. Correct the line, or set `source.encoding`"
-        fault = (
-            f"CASE WHEN octet_length(value) > {MAX_ROW_BYTES} THEN {sql.text(TOO_LARGE)} "
-            f"WHEN NOT {valid} THEN {sql.text(undecodable)} END"
-        )
-        return read.selectExpr("_url", "_line", f"{raw} AS _raw", f"{fault} AS _fault")
-
-    @staticmethod
-    def _decode(encoding: str | None) -> str:
-        name = JAVA_NAMES.get(encoding or "", (encoding or "").replace("-le", "le").replace("-be", "be"))
-        return f"decode(CAST(value AS binary), {sql.text(name)})"
+    first_line: int
+    data: bytes
+    """Valid UTF-8. Every line has its line end, the file's last too."""
+    line_end: bytes
+    """LF or CR. A line keeps the CR of a CRLF."""
+    faults: dict[int, str]
+    """By line number, for the lines in which U+FFFD stands for bytes that could not be decoded."""
 
 
-def sniff_text(file: LandedFile, stream: IO[bytes], encoding: str | None) -> tuple[TextForm, str]:
-    """The file's form, and its first whole lines."""
-    head, is_whole = _head(file, stream)
-    marked = next((name for mark, name in BYTE_ORDER_MARKS.items() if head.startswith(mark)), None)
-    encoding = marked or _unmarked_utf16(head) or encoding
-    if kind := next((kind for signature, kind in SIGNATURES.items() if head.startswith(signature)), None):
+class Line(NamedTuple):
+    number: int
+    data: bytes
+    """Valid UTF-8, without the line end."""
+    fault: str | None
+
+
+def lines(stream: IO[bytes], encoding: str | None = None) -> Iterator[Line]:
+    """Yield every line of a file, blank ones too. Raises UnreadableFileError."""
+    for block in blocks(stream, encoding):
+        for number, data in enumerate(block.data.split(block.line_end)[:-1], block.first_line):
+            yield Line(number, data.rstrip(b"\r"), block.faults.get(number))
+
+
+def blocks(stream: IO[bytes], encoding: str | None = None) -> Iterator[Block]:
+    """Yield a file's lines, about 2 MiB at a time. Raises UnreadableFileError.
+
+    The file is UTF-8, UTF-16 or UTF-32, or else in `encoding`. Without that, one that has bytes which are not UTF-8,
+    and no accent which is, is Windows-1252.
+    """
+    head = next(_chunks(stream, 4), b"")
+    if kind := OTHER_SIGNATURES.get(head):
         raise UnreadableFileError(f"it is {kind}. Save it as CSV, or rename it")
-    try:
-        text = codecs.getincrementaldecoder(encoding or "utf-8")().decode(head)
-    except UnicodeError:
-        text = head.decode(encoding or "cp1252", "replace")
-    if sum(text[:4096].count(control) for control in "\0\1\2\3\4\5\6\7") > len(text[:4096]) / 100 + 1:
-        raise UnreadableFileError("it is not text. Remove it, or set `source.encoding`")
-    form = TextForm(encoding, "\r" if "\r" in text and text.count("\r") > 2 * text.count("\n") else "\n")
-    if form.is_wide and file.size > MAX_WIDE_FILE_BYTES:
-        raise UnreadableFileError(f"it is {encoding} and over {MAX_WIDE_FILE_BYTES // 2**20} MiB. Save it as UTF-8")
-    return form, (text if is_whole else text.rpartition(form.line_end)[0]).lstrip("\ufeff")
+    if (unicode_form := json.detect_encoding(head)) != "utf-8":
+        encoding = unicode_form
+
+    chunks = _recoded(_chunks(stream), encoding) if encoding else _chunks(stream)
+    is_windows_1252 = False if encoding else None  # left open until it matters, because it takes a second pass
+    for block in _whole_lines(chunks):
+        if block.first_line == 1:
+            _refuse_binary(block.data[:4096])
+        if not _is_utf8(block.data):
+            if is_windows_1252 is None:
+                is_windows_1252 = not _has_utf8_accent(stream)
+            if is_windows_1252:
+                block = block._replace(data=b"".join(_recoded([block.data], "cp1252")))
+            block = _with_faults(block, encoding)
+        yield block
 
 
-def _head(file: LandedFile, stream: IO[bytes]) -> tuple[bytes, bool]:
-    zipped = stream.read(2) == b"\x1f\x8b"
+def undecodable(encoding: str | None) -> str:
+    """Return the fault of a line with bytes that are no text."""
+    name = "UTF-8" if encoding in (None, "utf-8-sig") else encoding
+    return f"it is not valid {name}. Correct the line, or set `source.encoding`"
+
+
+def too_long(line: int) -> UnreadableFileError:
+    """Return the error for a row that starts at this line and is over the limit."""
+    return UnreadableFileError(
+        f"line {line}: a row is over the limit of {MAX_ROW_BYTES // 2**20} MiB. Look for a quote that is never closed"
+    )
+
+
+def _chunks(stream: IO[bytes], size: int | None = None) -> Iterator[bytes]:
+    """Yield the file's bytes from its start, unzipped."""
     stream.seek(0)
-    if file.size and zipped != file.path.endswith(".gz"):  # Spark goes by the name
-        raise UnreadableFileError(
-            "it is gzipped, so end its name in .gz" if zipped else "it is named .gz but is not gzip"
-        )
-    source = gzip.GzipFile(fileobj=stream) if zipped else stream
-    head = b""
+    is_zipped = stream.read(2) == GZIP_SIGNATURE
+    stream.seek(0)
+    source = gzip.GzipFile(fileobj=stream, mode="rb") if is_zipped else stream
     try:
-        while len(chunk := source.read(HEAD_BYTES)) == HEAD_BYTES:
-            head += chunk
-            if b"\n" in chunk or b"\r" in chunk:
-                return head, False
-            if len(head) > MAX_ROW_BYTES:
-                raise UnreadableFileError(f"line 1 is over the limit of {MAX_ROW_BYTES // 2**20} MiB. Shorten it")
+        while chunk := source.read(size or BLOCK_BYTES):
+            yield chunk
     except (EOFError, gzip.BadGzipFile, zlib.error) as error:
-        raise UnreadableFileError(f"its gzip is damaged ({error}). Deliver it again") from None
-    return head + chunk, True
+        if not is_zipped:
+            raise
+        cause = str(error).partition(" (")[0]  # the rest may quote the file
+        raise UnreadableFileError(f"its gzip is damaged ({cause}). Deliver it again") from None
 
 
-def _unmarked_utf16(head: bytes) -> str | None:
-    even, odd = head[:512:2], head[1:512:2]
-    if len(odd) > 2 and odd.count(0) > len(odd) * 0.6 and even.count(0) < len(even) * 0.1:
-        return "utf-16-le"
-    if len(odd) > 2 and even.count(0) > len(even) * 0.6 and odd.count(0) < len(odd) * 0.1:
-        return "utf-16-be"
-    return None
+def _recoded(chunks: Iterable[bytes], encoding: str) -> Iterator[bytes]:
+    """Yield the same text in UTF-8."""
+    try:
+        for text in codecs.iterdecode(chunks, encoding, KEEP_DAMAGE):
+            yield text.encode("utf-8", "surrogateescape")
+    except UnicodeError:
+        raise UnreadableFileError(f"it is not {encoding}. Correct `source.encoding`") from None
+
+
+def _whole_lines(chunks: Iterable[bytes]) -> Iterator[Block]:
+    """Cut the chunks at line ends, and refuse a line as soon as it is too long."""
+    line, pending, line_end = 1, b"", b""
+    for chunk in chunks:
+        pending += chunk
+        line_end = line_end or _line_end(pending)
+        end = pending.rfind(line_end) + 1 if line_end else 0
+        if (pending.find(line_end) if end else len(pending)) > MAX_ROW_BYTES:
+            raise too_long(line)
+        if end:
+            data, pending = pending[:end], pending[end:]
+            yield Block(line, data.removeprefix(codecs.BOM_UTF8) if line == 1 else data, line_end, {})
+            line += data.count(line_end)
+    if pending:
+        line_end = line_end or b"\n"
+        yield Block(line, pending + line_end, line_end, {})
+
+
+def _line_end(head: bytes) -> bytes:
+    """Return what ends the lines, or nothing if no line has ended yet."""
+    returns, feeds = head.count(b"\r", 0, -1), head.count(b"\n")  # a last CR may be half of a CRLF
+    if returns > 2 * feeds:
+        return b"\r"
+    return b"\n" if feeds else b""
+
+
+def _refuse_binary(head: bytes) -> None:
+    if sum(head.count(control) for control in range(8)) > len(head) / 100 + 1:
+        raise UnreadableFileError("it is not text. Remove it, or set `source.encoding`")
+
+
+def _is_utf8(data: bytes) -> bool:
+    try:
+        data.decode()
+    except UnicodeDecodeError:
+        return False
+    return True
+
+
+def _has_utf8_accent(stream: IO[bytes]) -> bool:
+    """Whether any line of the file is valid UTF-8 and more than ASCII. The stream stays where it is."""
+    position = stream.tell()
+    found = any(
+        not line.isascii() and _is_utf8(line)
+        for block in _whole_lines(_chunks(stream))
+        if not block.data.decode(errors="ignore").isascii()
+        for line in block.data.split(block.line_end)
+    )
+    stream.seek(position)
+    return found
+
+
+def _with_faults(block: Block, encoding: str | None) -> Block:
+    """Return the block with its undecodable bytes replaced, and a fault for each line that had some."""
+    if _is_utf8(block.data):
+        return block
+    numbered = enumerate(block.data.split(block.line_end), block.first_line)
+    faults = {number: undecodable(encoding) for number, line in numbered if not line.isascii() and not _is_utf8(line)}
+    return block._replace(data=block.data.decode(errors="replace").encode(), faults=faults)
