@@ -1,0 +1,135 @@
+"""Read the tables of a live database, by SQLAlchemy's reflection."""
+
+import warnings
+from collections.abc import Mapping
+from contextlib import suppress
+from typing import TYPE_CHECKING, Any
+
+from lakehouse.sources.schemas import types
+from lakehouse.sources.schemas.connections import connect, dialect_of
+from lakehouse.sources.schemas.defaults import constant_default
+from lakehouse.sources.schemas.statements import MYSQL, POSTGRES
+from lakehouse.sources.schemas.tables import ForeignKey, SourceColumn, SourceTable, full_name
+from lakehouse.sources.schemas.tokens import tokenize
+
+if TYPE_CHECKING:
+    from sqlalchemy import Connection, Inspector
+
+SYSTEM_SCHEMAS = {"information_schema", "performance_schema", "mysql", "sys", "cdc"}
+# Reflection leaves out replica identities, partitions, the sizes of domains and the types of extensions.
+POSTGRES_TABLES = """
+    SELECT n.nspname, c.relname, c.relreplident = 'f',
+        (SELECT array_agg(a.attname::text ORDER BY array_position(i.indkey::int2[], a.attnum))
+         FROM pg_index i JOIN pg_attribute a ON a.attrelid = i.indrelid
+             AND a.attnum = ANY ((i.indkey::int2[])[0:i.indnkeyatts - 1])
+         WHERE i.indrelid = c.oid AND i.indisreplident),
+        (SELECT pn.nspname || '.' || p.relname
+         FROM pg_inherits h JOIN pg_class p ON p.oid = h.inhparent JOIN pg_namespace pn ON pn.oid = p.relnamespace
+         WHERE h.inhrelid = c.oid AND c.relispartition)
+    FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace WHERE c.relkind IN ('r', 'p')
+"""
+POSTGRES_DOMAINS = """
+    SELECT n.nspname || '.' || t.typname, format_type(t.typbasetype, t.typtypmod)
+    FROM pg_type t JOIN pg_namespace n ON n.oid = t.typnamespace WHERE t.typtype = 'd' ORDER BY t.oid
+"""
+POSTGRES_COLUMNS = """
+    SELECT n.nspname || '.' || c.relname, a.attname, format_type(a.atttypid, a.atttypmod)
+    FROM pg_attribute a JOIN pg_class c ON c.oid = a.attrelid JOIN pg_namespace n ON n.oid = c.relnamespace
+    WHERE c.relkind IN ('r', 'p') AND a.attnum > 0 AND NOT a.attisdropped
+"""
+
+
+def from_database(url: str) -> dict[str, SourceTable]:
+    """Return a database's tables by their full names. Raises LakehouseError."""
+    with connect(url) as connection:
+        return Reflection(connection).tables()
+
+
+class Reflection:
+    """What one connection tells of its database."""
+
+    def __init__(self, connection: "Connection") -> None:
+        import sqlalchemy
+
+        self._connection = connection
+        self._dialect = dialect_of(connection)
+        self._inspector: Inspector = sqlalchemy.inspect(connection)
+        self._domains: dict[str, types.SqlType] = {}
+        self._spellings: dict[tuple[str, str], str] = {}
+        self.declared_types: dict[tuple[str, str], types.SqlType] = {}
+        """By table and column, for the tables that have been read."""
+        if self._dialect == POSTGRES:
+            # Every name then comes with its schema.
+            connection.exec_driver_sql("SET LOCAL search_path = pg_catalog")
+            for name, spelling in connection.exec_driver_sql(POSTGRES_DOMAINS):
+                self._domains[name.lower()] = self._read_type(spelling)
+            self._spellings = {(row[0], row[1]): row[2] for row in connection.exec_driver_sql(POSTGRES_COLUMNS)}
+
+    def names(self) -> dict[str, SourceTable]:
+        """Return every table, with nothing but its name."""
+        tables = [
+            SourceTable(schema, name) for schema in self._schemas() for name in self._inspector.get_table_names(schema)
+        ]
+        return {table.full_name: table for table in tables}
+
+    def tables(self, only: SourceTable | None = None) -> dict[str, SourceTable]:
+        """Return every table, or just one."""
+        from sqlalchemy.exc import SAWarning
+
+        tables: list[SourceTable] = []
+        with warnings.catch_warnings(action="ignore", category=SAWarning):  # of the types that it does not know
+            for schema in [only.schema] if only else self._schemas():
+                tables += self._tables_in(schema, [only.name] if only else None)
+        by_name = {table.full_name: table for table in tables}
+        if self._dialect == POSTGRES:
+            for schema, name, is_full, identity, parent in self._connection.exec_driver_sql(POSTGRES_TABLES):
+                if table := by_name.get(full_name(schema, name)):
+                    table.replica_identity_full, table.partition_of = is_full, parent
+                    table.key = tuple(identity or table.key)
+        return by_name
+
+    def _schemas(self) -> list[str | None]:
+        if self._dialect == "sqlite":
+            return [None]
+        if self._dialect == MYSQL and self._inspector.default_schema_name:
+            return [self._inspector.default_schema_name]  # MySQL's schemas are its databases
+        own = SYSTEM_SCHEMAS if self._dialect != POSTGRES else {"information_schema"}
+        return [schema for schema in self._inspector.get_schema_names() if schema.lower() not in own]
+
+    def _tables_in(self, schema: str | None, names: list[str] | None) -> list[SourceTable]:
+        keys = self._inspector.get_multi_pk_constraint(schema, names)
+        references = self._inspector.get_multi_foreign_keys(schema, names)
+        tables = []
+        for place, columns in self._inspector.get_multi_columns(schema, names).items():
+            table = SourceTable(*place, key=tuple(keys[place]["constrained_columns"]))
+            table.columns = [self._column(table, column) for column in columns]
+            for key in references[place]:
+                parent = full_name(key["referred_schema"] or schema, key["referred_table"])
+                table.foreign_keys.append(
+                    ForeignKey(tuple(key["constrained_columns"]), parent, tuple(key["referred_columns"]))
+                )
+            tables.append(table)
+        return tables
+
+    def _column(self, table: SourceTable, reflected: Mapping[str, Any]) -> SourceColumn:
+        from sqlalchemy.exc import CompileError
+
+        name = reflected["name"]
+        spelling = self._spellings.get((table.full_name, name))
+        if spelling is None:
+            try:
+                spelling = reflected["type"].compile(self._connection.dialect)
+            except CompileError:  # a type that SQLAlchemy does not know
+                spelling = "text"
+        declared = self.declared_types[table.full_name, name] = self._read_type(spelling)
+        column = SourceColumn(name, types.column_type(declared), encoding=types.time_unit(declared))
+        column.not_null = not reflected["nullable"] or name in table.key
+        column.is_generated = "computed" in reflected
+        if reflected["default"]:
+            with suppress(ValueError):  # then it is no constant
+                expression = tokenize(reflected["default"], self._dialect).take_until({"ON"})
+                column.default = constant_default(expression, declared)
+        return column
+
+    def _read_type(self, spelling: str) -> types.SqlType:
+        return types.read_type(tokenize(spelling, self._dialect), self._domains)

@@ -1,0 +1,72 @@
+"""A table as the source database describes it."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+import pyarrow as pa
+
+
+@dataclass
+class SourceColumn:
+    name: str
+    """As the source spells it."""
+    type: pa.DataType
+    not_null: bool = False
+    default: str | None = None
+    """A constant default, as CSV would write it. None for no default, and for one such as `now()`."""
+    encoding: str | None = None
+    """The unit in which Debezium's default modes count a time or timestamp."""
+    is_generated: bool = False
+    """Whether the database computes it from other columns. Change files often leave such a column out."""
+
+
+@dataclass(frozen=True)
+class ForeignKey:
+    columns: tuple[str, ...]
+    parent: str
+    """The full name of the table that it points at."""
+    parent_columns: tuple[str, ...]
+
+
+@dataclass
+class SourceTable:
+    schema: str | None
+    name: str
+    columns: list[SourceColumn] = field(default_factory=list)
+    key: tuple[str, ...] = ()
+    """The primary key, unless an index is the replica identity: deletes then carry only that. May be empty."""
+    replica_identity_full: bool = False
+    """PostgreSQL's setting, or Oracle's supplemental logging of all columns."""
+    foreign_keys: list[ForeignKey] = field(default_factory=list)
+    partition_of: str | None = None
+    """The full name of a PostgreSQL partition's parent."""
+
+    @property
+    def full_name(self) -> str:
+        return full_name(self.schema, self.name)
+
+    def column(self, name: str) -> SourceColumn | None:
+        """Return the column of this name, in any case."""
+        alike = [column for column in self.columns if column.name.casefold() == name.casefold()]
+        exact = [column for column in alike if column.name == name]
+        return next(iter(exact or alike), None)
+
+
+def full_name(schema: str | None, name: str) -> str:
+    """Return `schema.table`, or `table` where there is no schema."""
+    return f"{schema}.{name}" if schema else name
+
+
+def find_table(tables: Mapping[str, SourceTable], name: str) -> SourceTable | None:
+    """Return the one table that a name stands for, in any case. Either side may lack the schema."""
+    if name in tables:
+        return tables[name]
+    wanted = name.casefold()
+    found = [table for known, table in tables.items() if known.casefold() == wanted]
+    if not found:
+        found = [table for table in tables.values() if table.name.casefold() == wanted]
+    if not found:
+        bare = name.partition(".")[2]
+        found = [table for table in tables.values() if not table.schema and table.name.casefold() == bare.casefold()]
+        found = [table for table in found if table.name == bare] or found
+    return found[0] if len(found) == 1 else None
