@@ -3,6 +3,7 @@
 import json
 from collections.abc import Iterator
 from datetime import timedelta
+from decimal import Decimal
 from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
@@ -112,7 +113,7 @@ def _text(value: Any, declared: types.SqlType) -> str | None:
         seconds, fraction = divmod(abs(value), timedelta(seconds=1))
         sign = "-" if value < timedelta() else ""
         return f"{sign}{seconds // 3600:02}:{seconds // 60 % 60:02}:{seconds % 60:02}.{fraction.microseconds:06}"
-    return str(value)
+    return f"{value:f}" if isinstance(value, Decimal) else str(value)
 
 
 def _bits(value: bytes | str, declared: types.SqlType) -> str:
