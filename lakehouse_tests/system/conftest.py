@@ -1,14 +1,13 @@
-"""Real servers on loopback. `weed`, `mvn`, `initdb`, `postgres` and `chromium` must be on PATH."""
+"""Real servers on loopback. `weed`, `mvn`, `chromium` and the programs of PostgreSQL and MySQL must be on PATH."""
 
 import os
-import shutil
 import subprocess
-import tempfile
 from pathlib import Path
 
 import pytest
 
-from lakehouse_tests.support.environment import free_port, running, until
+from lakehouse_tests.databases.servers import POSTGRES_PASSWORD, POSTGRES_USER, postgres_server
+from lakehouse_tests.support.environment import free_port, running
 from lakehouse_tests.support.moto_server import Account
 
 
@@ -56,17 +55,8 @@ def rest(seaweed, tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def postgres():
-    """A `catalog:` section. The server refuses to run as root."""
-    port, user = free_port(), {"user": "nobody"} if os.geteuid() == 0 else {}
-    os.environ["CATALOG_PASSWORD"] = "p@ss/word"
-    with tempfile.TemporaryDirectory() as folder:
-        with open(f"{folder}/password", "w") as file:
-            file.write(os.environ["CATALOG_PASSWORD"])
-        if user:
-            shutil.chown(folder, "nobody")
-        create = ["initdb", "-U", "lake", "-A", "scram-sha-256", "--pwfile=password", "data"]
-        subprocess.run(create, check=True, capture_output=True, cwd=folder, **user)
-        with running(["postgres", "-D", "data", "-h", "127.0.0.1", "-p", port, "-k", folder], port, cwd=folder, **user):
-            until(lambda: subprocess.run(["pg_isready", "-q", "-h", "127.0.0.1", "-p", str(port)]).returncode == 0)
-            login = {"jdbc.user": "lake", "jdbc.password": "${env:CATALOG_PASSWORD}"}
-            yield {"type": "jdbc", "uri": f"jdbc:postgresql://127.0.0.1:{port}/postgres", "properties": login}
+    """A `catalog:` section."""
+    os.environ["CATALOG_PASSWORD"] = POSTGRES_PASSWORD
+    with postgres_server() as port:
+        login = {"jdbc.user": POSTGRES_USER, "jdbc.password": "${env:CATALOG_PASSWORD}"}
+        yield {"type": "jdbc", "uri": f"jdbc:postgresql://127.0.0.1:{port}/postgres", "properties": login}
