@@ -1,7 +1,7 @@
 """The last step of every reader: typed columns become a batch of changes, with a fault for each row that is bad."""
 
 import json
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -13,6 +13,7 @@ from lakehouse.sources.values import Parsed, as_text, rows_where
 
 OPS = {"I": "I", "U": "U", "D": "D", "INSERT": "I", "UPDATE": "U", "DELETE": "D"}
 SHOWN_CHARACTERS = 80
+BATCH_VALUE_BYTES = 8 * 2**20
 BATCH_OVERHEAD_BYTES = 16 * 2**20
 
 
@@ -24,6 +25,15 @@ def max_rows(shape: Shape) -> int:
     """Return how many rows a batch may have. Even a row of nulls takes room, and so do a fault and a layout."""
     row_bytes = 256 + sum(20 + len(name) for name in shape.columns)
     return max(1, BATCH_OVERHEAD_BYTES // row_bytes)
+
+
+def slices(rows: pa.RecordBatch, shape: Shape) -> Iterator[pa.RecordBatch]:
+    """Yield a reader's rows in parts that are each small enough to become one batch."""
+    if len(rows) > max_rows(shape) or (len(rows) > 1 and rows.nbytes > BATCH_VALUE_BYTES):
+        yield from slices(rows[: len(rows) // 2], shape)
+        yield from slices(rows[len(rows) // 2 :], shape)
+    elif len(rows):
+        yield rows
 
 
 def assemble(

@@ -1,112 +1,96 @@
 """Read DMS's Parquet files."""
 
-from __future__ import annotations
+import io
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import IO
 
-from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import IO, TYPE_CHECKING, Any, NamedTuple
+import pyarrow as pa
+from pyarrow.parquet import FileMetaData, ParquetFile
 
 from lakehouse.errors import UnreadableFileError
-from lakehouse.iceberg import sql
-from lakehouse.sources.layout import RECORD_NUMBER, Field, Fields, Layout, Shape, load, url_of_record
-from lakehouse.sources.listing import LandedFile
+from lakehouse.sources import changes, tabular
+from lakehouse.sources.reports import FileReport
+from lakehouse.sources.shape import Shape
 
-if TYPE_CHECKING:
-    from pyspark.sql import DataFrame, SparkSession
-
-DIGITS = {"s": 0, "ms": 3, "us": 6, "ns": 9}
-PLAIN_TYPES = {
-    **dict.fromkeys(("int8", "int16", "int32", "uint8", "uint16"), "int"),
-    **dict.fromkeys(("int64", "uint32"), "bigint"),
-    **dict.fromkeys(("string", "large_string", "extension<arrow.json>"), "string"),
-    **dict.fromkeys(("binary", "large_binary", "fixed_size_binary"), "binary"),
-    **{"uint64": "decimal(20,0)", "bool": "boolean", "float": "float", "double": "double", "date32": "date"},
-}
+# A file's stated sizes are those of its encoded values, so rows are decoded in small steps and then measured.
+STEP_ROWS = 512
+BUFFERS_BYTES = 64 * 2**20
+MAX_BUFFER_BYTES = 2**20
 
 
-class ParquetField(NamedTuple):
-    name: str
-    type: str
-    """The column type that holds it."""
-    stored: str
-    """What Spark reads it as."""
-    digits: int | None = None
-    """For times that Spark reads as numbers: how many digits of a second they count."""
-
-    def value(self, column: str) -> Field:
-        if self.stored == "void":
-            return Field("CAST(NULL AS string)")
-        if self.type == "uuid":
-            groups = sql.text("(.{8})(.{4})(.{4})(.{4})(.{12})")
-            return Field(f"regexp_replace(lower(hex({column})), {groups}, '$1-$2-$3-$4-$5')")
-        if self.digits is None:
-            return Field(column, self.type)
-        fraction = f"pmod({column}, {10**self.digits})"
-        pattern = "HH:mm:ss" if self.type == "time" else "yyyy-MM-dd HH:mm:ss"
-        whole = f"date_format(timestamp_seconds(({column} - {fraction}) div {10**self.digits}), '{pattern}')"
-        return Field(f"{whole} || '.' || lpad({fraction}, {self.digits}, '0')")
+def read(stream: IO[bytes], shape: Shape, report: FileReport) -> Iterator[pa.RecordBatch]:
+    """Yield the file's changes. Raises UnreadableFileError."""
+    return tabular.read_batches(batches(stream, shape.is_private), shape, report)
 
 
-@dataclass(frozen=True)
-class ParquetLayout(Layout):
-    stored: tuple[ParquetField, ...]
-    slots: tuple[str | None, ...]
-    op_at: int | None
+def batches(stream: IO[bytes], is_private: bool = False) -> Iterator[pa.RecordBatch]:
+    """Yield a Parquet file's rows as they are, a few MiB at a time. Raises UnreadableFileError.
 
-    def records(self, spark: SparkSession, files: Sequence[LandedFile], careful: bool) -> DataFrame:
-        present = [field for field in self.stored if field.stored != "void"]
-        schema = ", ".join(f"{sql.name(field.name)} {field.stored}" for field in present)
-        return load(spark.read.format("parquet").schema(schema), files).selectExpr(
-            f"{url_of_record(files)} AS _url",
-            f"{RECORD_NUMBER} AS _line",
-            f"to_json(struct({sql.names(field.name for field in present)})) AS _raw",
-            "CAST(NULL AS string) AS _fault",
-            *(f"{sql.name(field.name)} AS _p{index}" for index, field in enumerate(self.stored) if field in present),
+    The first batch is empty, so that even a file without rows shows its schema.
+    """
+    source = _WatchedStream(stream)
+    with _holding_damage(source, is_private):
+        metadata = ParquetFile(source).metadata
+        file = ParquetFile(
+            source,
+            metadata=metadata,
+            buffer_size=min(MAX_BUFFER_BYTES, BUFFERS_BYTES // max(1, metadata.num_columns)),
+            pre_buffer=False,
+            coerce_int96_timestamp_unit="us",  # nanoseconds reach only from 1677 to 2262
+            page_checksum_verification=True,
         )
+        yield pa.record_batch([pa.nulls(0, field.type) for field in file.schema_arrow], names=file.schema_arrow.names)
+        steps, size, rows = [], 0, 0
+        for step in file.iter_batches(_step_rows(metadata), use_threads=False):
+            step.validate()
+            steps.append(step)
+            size += step.get_total_buffer_size()
+            rows += len(step)
+            if size >= changes.BATCH_VALUE_BYTES // 2:
+                yield pa.concat_batches(steps)
+                steps, size = [], 0
+        if rows != metadata.num_rows:
+            raise pa.ArrowInvalid(f"{rows} of its {metadata.num_rows} rows can be read")
+        if steps:
+            yield pa.concat_batches(steps)
 
-    def fields(self, records: DataFrame, shape: Shape) -> Fields:
-        values = [field.value(f"_p{index}") for index, field in enumerate(self.stored)]
-        columns = {slot: value for slot, value in zip(self.slots, values, strict=True) if slot}
-        types = {slot: field.type for slot, field in zip(self.slots, self.stored, strict=True) if slot}
-        return Fields(records, columns, types, "'I'" if self.op_at is None else values[self.op_at].sql)
+
+def _step_rows(metadata: FileMetaData) -> int:
+    groups = map(metadata.row_group, range(metadata.num_row_groups))
+    row_bytes = max((group.total_byte_size // max(1, group.num_rows) for group in groups), default=0)
+    return max(1, min(STEP_ROWS, changes.BATCH_VALUE_BYTES // max(1, row_bytes)))
 
 
-def parquet_fields(stream: IO[bytes]) -> tuple[ParquetField, ...]:
-    import pyarrow
-    from pyarrow.parquet import ParquetFile
+class _WatchedStream:
+    """Remembers a failed read. Arrow raises OSError for damage too, and only damage may hold a file."""
 
+    closed = False
+
+    def __init__(self, stream: IO[bytes]) -> None:
+        self._stream = stream
+        self.failure: Exception | None = None
+
+    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
+        return self._stream.seek(offset, whence)
+
+    def tell(self) -> int:
+        return self._stream.tell()
+
+    def read(self, size: int = -1) -> bytes:
+        try:
+            return self._stream.read(size)
+        except Exception as error:
+            self.failure = error
+            raise
+
+
+@contextmanager
+def _holding_damage(source: _WatchedStream, is_private: bool) -> Iterator[None]:
     try:
-        file = ParquetFile(stream)
-    except (pyarrow.ArrowException, OSError) as error:
-        raise UnreadableFileError(f"it is not whole Parquet ({error}). Deliver it again") from None
-    legacy = {column.name for column in file.schema if column.physical_type == "INT96"}
-    return tuple(_field(field.name, field.type, field.name in legacy) for field in file.schema_arrow)
-
-
-def sniff_parquet(file: LandedFile, stream: IO[bytes], shape: Shape) -> ParquetLayout:
-    stored = parquet_fields(stream)
-    names = [field.name for field in stored]
-    op_at = shape.op_position(names, starts_with_ops=False)
-    return ParquetLayout(stored, shape.match(names, op_at), op_at)
-
-
-def _field(name: str, arrow: Any, is_int96: bool) -> ParquetField:
-    kind = str(arrow).partition("[")[0].partition("(")[0]
-    if kind.startswith("dictionary"):
-        return _field(name, arrow.value_type, is_int96)
-    if kind in PLAIN_TYPES:
-        return ParquetField(name, PLAIN_TYPES[kind], PLAIN_TYPES[kind])
-    if kind.startswith("decimal") and arrow.precision <= 38:
-        decimal = f"decimal({arrow.precision},{arrow.scale})"
-        return ParquetField(name, decimal, decimal)
-    if kind in ("time32", "time64"):
-        return ParquetField(name, "time", "int" if kind == "time32" else "bigint", max(3, DIGITS[arrow.unit]))
-    if kind == "timestamp" and arrow.unit == "ns" and not is_int96:
-        return ParquetField(name, "timestamp", "bigint", 9)
-    if kind == "timestamp":
-        return ParquetField(name, "timestamp", "timestamp" if arrow.tz or is_int96 else "timestamp_ntz")
-    if kind == "extension<arrow.uuid>":
-        return ParquetField(name, "uuid", "binary")
-    if kind == "null":
-        return ParquetField(name, "string", "void")
-    raise UnreadableFileError(f"its column `{name}` is {arrow}, which no column type holds. Export it as text")
+        yield
+    except (pa.ArrowException, OSError, ValueError) as error:
+        if source.failure:
+            raise source.failure from None
+        cause = "" if is_private else f" ({' '.join(str(error).split())})"
+        raise UnreadableFileError(f"it is not whole Parquet{cause}. Deliver it again") from None
