@@ -16,16 +16,19 @@ def is_parquet(path: str) -> bool:
     return path.lower().endswith((".parquet", ".parq", ".pq"))
 
 
-def read(stream: IO[bytes], shape: Shape, report: FileReport) -> Iterator[pa.RecordBatch]:
+def read(
+    stream: IO[bytes], shape: Shape, report: FileReport, keys: IO[bytes] | None = None
+) -> Iterator[pa.RecordBatch]:
     """Yield a file's rows, good and bad, in batches of `batch_schema(shape)`, and fill in the report on the way.
 
     Raises UnreadableFileError, at any point, if the file must be held. The stream's own errors pass through.
+    `keys` is the file of Kafka keys that a sink wrote beside it, if any.
     """
     if not stream.seek(0, io.SEEK_END):
         return
     stream.seek(0)
     if shape.settings.format == "debezium":
-        yield from debezium.read(stream, shape, report)
+        yield from debezium.read(stream, shape, report, keys)
     elif is_parquet(report.path):
         yield from parquet.read(stream, shape, report)
     else:

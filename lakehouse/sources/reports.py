@@ -2,6 +2,7 @@
 
 from collections import Counter
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import pyarrow as pa
 
@@ -27,12 +28,47 @@ def batch_schema(shape: Shape) -> pa.Schema:
     return pa.schema({name: column_types.stored(kind) for name, kind in shape.types.items()} | CHANGE_FIELDS)
 
 
+class Clue(NamedTuple):
+    """What one value shows of its column's encoding."""
+
+    possible: tuple[str, ...]
+    """The encodings that can read it at all."""
+    likely: tuple[str, ...]
+    """Those that give an everyday value."""
+    is_plain: bool = False
+    """Whether any other reading would be a surprise."""
+
+
+class Digits(NamedTuple):
+    """The most digits that a column's numbers have before and after the point."""
+
+    whole: int
+    scale: int
+    allowed_scale: int
+    """The most after the point that the source allows."""
+
+
+class Default(NamedTuple):
+    """A column's default in the source."""
+
+    text: str
+    """As CSV would write it."""
+    is_nullable: bool
+
+
 @dataclass
 class Sighting:
     """What one file shows of one column, whether the shape has it or not."""
 
     stated: list[pa.DataType] = field(default_factory=list)
     """Each type that the file's own schema gives it, in order of appearance."""
+    digits: Digits | None = None
+    """In place of a stated type, for numbers that the source bounds at over 38 digits or not at all."""
+    encoding: str | None = None
+    """How the file's own schema says that it is written."""
+    clues: Counter[Clue] = field(default_factory=Counter)
+    """What its values show of that, where no schema says."""
+    default: Default | None = None
 
 
 @dataclass

@@ -1,1 +1,1 @@
-"""The reader of Debezium's JSON events."""
+"""The reader of Debezium's events. `files.py` is the way in."""

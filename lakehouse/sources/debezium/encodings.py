@@ -1,113 +1,170 @@
-"""Debezium's encodings of decimals, times and bytes, turned into the text that `values.py` reads."""
+"""Tell how a column's times, decimals or bytes are written, when no schema says.
 
-import json
+Each value gives a clue, and a column's clues decide together.
+"""
 
-from lakehouse.config.types import family, parameters
-from lakehouse.iceberg import sql
-from lakehouse.sources.layout import Shape
+import re
+from collections import Counter
+from collections.abc import Collection, Iterator
+from datetime import date
 
-DIGITS = {"milliseconds": 3, "microseconds": 6, "nanoseconds": 9}
-CONNECT_TYPES = {
-    **dict.fromkeys(("int8", "int16", "int32"), "int"),
-    **dict.fromkeys(("float", "float32"), "float"),
-    **dict.fromkeys(("double", "float64"), "double"),
-    **{"int64": "bigint", "boolean": "boolean", "bytes": "binary"},
+import pyarrow as pa
+
+from lakehouse import column_types
+from lakehouse.sources.reports import Clue
+from lakehouse.sources.shape import Settings
+
+MILLI, MICRO, NANO = UNITS = ("milliseconds", "microseconds", "nanoseconds")
+BASE64, HEX, TEXT = "base64", "hex", "text"
+# By the name of the table-wide setting that chooses among them.
+CHOICES = {"time_unit": UNITS, "decimals": (BASE64, TEXT), "binary": (BASE64, HEX)}
+
+# PostgreSQL's `infinity`, as Debezium counts it in a column of each unit.
+INFINITIES = {
+    **dict.fromkeys((9223372036825200, 9223372036825200000, 2**63 - 1), "infinity"),
+    **dict.fromkeys((-9223372036832400, -9223372036832400000, -(2**63)), "-infinity"),
 }
-BASE64 = sql.text(r"\A([A-Za-z0-9+/]{4})*+([A-Za-z0-9+/]{2}==|[A-Za-z0-9+/]{3}=)?\z")
-WHOLE = sql.text(r"\A-?\d{1,19}\z")
-NUMBER = sql.text(r"\A-?\d+(\.\d+([eE][-+]?\d+)?|[eE]-\d+)?\z")
+DAY_SECONDS = 86_400
+FIRST_SECOND, LAST_SECOND = -62_135_596_800, 253_402_300_799  # of the years 1 and 9999
+LONGEST_MYSQL_TIME_SECONDS = 839 * 3600
+# The days that people pick to mean "always" or "never", counted from 1970.
+FAR_DAYS = {
+    (date(year, month, day) - date(1970, 1, 1)).days
+    for year in (1, 1000, 2500, 2999, 3000, 4000, 4712, 5000, 9000, 9999)
+    for month, day in ((1, 1), (9, 9), (12, 30), (12, 31))
+}
+
+IS_BASE64 = re.compile(r"(?:[A-Za-z0-9+/_-]{4})*+(?:[A-Za-z0-9+/_-]{2}==|[A-Za-z0-9+/_-]{3}=)?").fullmatch
+IS_HEX = re.compile(r"(?i)(?:0x|\\x)?(?:[0-9a-f]{2})*+").fullmatch
+IS_LOWER_HEX = re.compile(r"[0-9a-f]+").fullmatch
+IS_NUMBER = re.compile(r"-?[0-9]+(\.[0-9]+([eE][-+]?[0-9]+)?|[eE]-[0-9]+)?|-?Infinity").fullmatch
+
+NEAR_ZERO = Clue(UNITS, (MILLI,))
+PLAINLY_MILLI = Clue(UNITS, (MILLI,), is_plain=True)
+MILLI_OR_MICRO = Clue(UNITS, (MILLI, MICRO))
+PLAINLY_MICRO = Clue((MICRO, NANO), (MICRO,), is_plain=True)
+MICRO_OR_NANO = Clue((MICRO, NANO), (MICRO, NANO))
+LIKELY_NANO = Clue((MICRO, NANO), (NANO,))
+ONLY = {encoding: Clue((encoding,), (encoding,), is_plain=True) for encoding in (NANO, BASE64, HEX, TEXT)}
+BASE64_OR_TEXT = Clue((BASE64, TEXT), (BASE64, TEXT))
+BASE64_OR_HEX = Clue((BASE64, HEX), (BASE64, HEX))
+LIKELY_BASE64 = Clue((BASE64, HEX), (BASE64,))
+LIKELY_HEX = Clue((BASE64, HEX), (HEX,))
+PLAINLY_HEX = Clue((BASE64, HEX), (HEX,), is_plain=True)
 
 
-def column_type(schema_json: str | None) -> str:
-    """The column type for a field's schema."""
-    schema = json.loads(schema_json or "{}")
-    logical = schema.get("name", "").rpartition(".")[2]
-    if logical == "Decimal":
-        facts = schema.get("parameters", {})
-        return f"decimal({min(38, int(facts.get('connect.decimal.precision', 38)))},{facts.get('scale', 0)})"
-    for ending, kind in (("Timestamp", "timestamp"), ("Time", "time"), ("Date", "date"), ("Uuid", "uuid")):
-        if logical.endswith(ending) and logical != "ZonedTime":
-            return kind
-    return CONNECT_TYPES.get(schema.get("type"), "string")
+def setting_for(kind: pa.DataType) -> str | None:
+    """Return the setting that is about this type's encoding. A nested type goes by its first such element."""
+    return next(filter(None, map(_own_setting, _elements(kind))), None)
 
 
-def decode(value: str, schema: str, column: str, shape: Shape) -> tuple[str, str]:
-    """SQL for the value as text, and for the fault when its encoding cannot be told."""
-    kind, source = shape.columns[column], shape.table.source
-
-    def doubt(condition: str, setting: str) -> str:
-        cure = sql.text(f" is ambiguous without a schema. Set `source.{setting}`")
-        return f"IF({schema} IS NULL AND {condition}, {sql.text(column + ': ')} || {value} || {cure}, NULL)"
-
-    whole = f"IF({value} RLIKE {WHOLE}, try_cast({value} AS bigint), NULL)"
-    if kind == "date":
-        day = f"IF({whole} BETWEEN -719162 AND 2932896, string(date_from_unix_date(int({whole}))), {value})"
-        return day, "NULL"
-    if kind in ("time", "timestamp", "timestamptz"):
-        # Without a schema the size tells the unit, except where two readings are both everyday values.
-        milli, micro, nano = (8.64e7, 8.64e7, 8.64e10) if kind == "time" else (1e13, 2.6e14, 2.6e17)
-        size = f"abs(double({whole}))"
-        by_size = f"CASE WHEN {size} < {milli} THEN 3 WHEN {size} < {nano} THEN 6 ELSE 9 END"
-        digits = (
-            f"CASE WHEN {schema}.name LIKE '%.Nano%' THEN 9 WHEN {schema}.name LIKE '%.Micro%' THEN 6 "
-            f"WHEN {schema}.name IS NOT NULL THEN 3 "
-            f"ELSE {DIGITS[source.time_unit] if source.time_unit else by_size} END"
-        )
-        unclear = "false" if source.time_unit else f"{size} >= {milli} AND {size} < {micro}"
-        return f"coalesce({_clock(whole, digits, kind == 'time')}, {value})", doubt(unclear, "time_unit")
-    if family(kind) in ("binary", "fixed"):
-        return f"IF({value} RLIKE {BASE64}, hex(unbase64({value})), {value})", "NULL"
-    if kind in ("float", "double"):  # Spark hands on a bare NaN or Infinity in quotes
-        value = f"""trim(BOTH '"' FROM {value})"""
-    described = f"{schema}.name LIKE '%.Decimal'"
-    scale, unclear = f"try_cast({schema}.parameters.scale AS int)", "false"
-    if family(kind) == "decimal" and source.decimals != "text":
-        quoted = f"contains(_raw, '\"' || {value} || '\"')"
-        bare = quoted if source.decimals else f"NOT {value} RLIKE {NUMBER}"
-        described, scale = (
-            f"coalesce({described}, {schema} IS NULL AND {bare})",
-            f"coalesce({scale}, {parameters(kind)[1]})",
-        )
-        if not source.decimals:
-            unclear = f"{value} RLIKE {NUMBER} AND {value} RLIKE {BASE64} AND {quoted}"
-    variable = f"{schema}.name LIKE '%.VariableScaleDecimal'"
-    if family(kind) == "decimal":
-        variable = f"startswith({value}, '{{')"
-    parts = f"get_json_object({value}, '$.value')", f"try_cast(get_json_object({value}, '$.scale') AS int)"
-    decoded = _decimal(
-        f"CASE WHEN {variable} THEN {parts[0]} WHEN {described} THEN {value} END",
-        f"IF({variable}, {parts[1]}, {scale})",
-    )
-    return f"coalesce({decoded}, {value})", doubt(unclear, "decimals")
+def choice(encoding: str | None, setting: str | None) -> str | None:
+    """Return the encoding if it is one that the setting chooses among."""
+    if encoding == "base64-url-safe":  # one decoder reads both alphabets
+        encoding = BASE64
+    return encoding if encoding in CHOICES.get(setting or "", ()) else None
 
 
-def _clock(count: str, digits: str, time_only: bool) -> str:
-    per_second = f"bigint(pow(10, {digits}))"
-    seconds = f"(({count} div {per_second}) - IF({count} % {per_second} < 0, 1, 0))"
-    low, high = (0, 86399) if time_only else (-62135596800, 253402300799)
-    pattern = "HH:mm:ss" if time_only else "yyyy-MM-dd HH:mm:ss"
-    fraction = f"lpad(pmod({count}, {per_second}), {digits}, '0')"
-    return (
-        f"IF({seconds} BETWEEN {low} AND {high}, "
-        f"date_format(timestamp_seconds({seconds}), '{pattern}') || '.' || {fraction}, NULL)"
-    )
+def preferred(settings: Settings, setting: str) -> str | None:
+    """Return what the user chose for all of the table's columns that leave doubt."""
+    return choice(getattr(settings, setting), setting)
 
 
-def _decimal(encoded: str, scale: str) -> str:
-    """Base64 of a two's complement integer, as plain digits with the point in place."""
-    digits = (
-        "string(aggregate(regexp_extract_all(hex(unbase64(b.encoded)), '..', 0), "
-        "CAST(IF(unbase64(b.encoded) >= X'80', -1, 0) AS decimal(38,0)), "
-        "(total, byte) -> try_add(try_multiply(total, 256), int(conv(byte, 16, 10)))))"
-    )
-    padded = "lpad(ltrim('-', d), greatest(length(ltrim('-', d)), b.scale + 1), '0')"
-    pointed = (
-        f"IF(startswith(d, '-'), '-', '') || IF(b.scale > 0, left({padded}, length({padded}) - b.scale) || '.' || "
-        f"right({padded}, b.scale), ltrim('-', d) || repeat('0', least(-b.scale, 38)))"
-    )
-    # A one-element transform names a value without computing it twice.
-    return (
-        f"transform(array(named_struct('encoded', {encoded}, 'scale', {scale})), b -> "
-        f"IF(b.encoded != '' AND b.encoded RLIKE {BASE64} AND b.scale < 100, "
-        f"transform(array({digits}), d -> {pointed})[0], NULL))[0]"
-    )
+def timestamp_clue(count: int) -> Clue | None:
+    """Return what a count since 1970 shows of its unit. Far years in one unit are the 1970s in the next."""
+    size = abs(count)
+    if size == 0 or count in INFINITIES:
+        return None
+    if size < 10**11:
+        return NEAR_ZERO
+    if size < 10**13:  # up to the year 2286
+        return PLAINLY_MILLI
+    if FIRST_SECOND <= count // 10**3 <= LAST_SECOND:
+        return PLAINLY_MILLI if _means_never(count // 10**3) else MILLI_OR_MICRO
+    if size < 10**16:
+        return PLAINLY_MICRO
+    if FIRST_SECOND <= count // 10**6 <= LAST_SECOND:
+        return PLAINLY_MICRO if _means_never(count // 10**6) else MICRO_OR_NANO
+    return ONLY[NANO]
+
+
+def time_clue(count: int) -> Clue | None:
+    """Return what a count since midnight shows of its unit."""
+    if count <= 0:
+        return None
+    if count < DAY_SECONDS * 10**3:
+        return NEAR_ZERO
+    if count <= DAY_SECONDS * 10**6:
+        return PLAINLY_MICRO
+    return LIKELY_NANO if count < LONGEST_MYSQL_TIME_SECONDS * 10**6 else ONLY[NANO]
+
+
+def decimal_clue(text: str) -> Clue | None:
+    """Return what a string shows of how decimals are written. `1234` is base64 too."""
+    is_base64 = text and IS_BASE64(text)
+    if IS_NUMBER(text):
+        return BASE64_OR_TEXT if is_base64 and text != "Infinity" else ONLY[TEXT]
+    return ONLY[BASE64] if is_base64 else None
+
+
+def binary_clue(text: str) -> Clue | None:
+    """Return what a string shows of how bytes are written. Debezium's hex is in lower case."""
+    if not text:
+        return None
+    if not IS_BASE64(text):
+        return ONLY[HEX] if IS_HEX(text) else None
+    if not IS_HEX(text):
+        return ONLY[BASE64]
+    if not IS_LOWER_HEX(text):
+        return LIKELY_BASE64
+    if len(text) == 4:  # the longer it is, the less likely that base64 keeps to hex's letters
+        return BASE64_OR_HEX
+    return LIKELY_HEX if len(text) < 24 else PLAINLY_HEX
+
+
+def decide(clues: Collection[Clue], preference: str | None) -> str | None:
+    """Return the encoding that a column's clues point to, or None if they leave doubt."""
+    named = {encoding for clue in clues for encoding in clue.possible}
+    fitting = {encoding for encoding in named if not objections(clues, encoding)}
+    plain = {clue.likely[0] for clue in clues if clue.is_plain}
+    likely = {encoding for clue in clues for encoding in clue.likely}
+    for favourites in ({preference}, plain, likely, named):
+        if len(chosen := fitting & favourites) == 1:
+            return chosen.pop()
+    return None
+
+
+def objections(clues: Collection[Clue], encoding: str) -> list[Clue]:
+    """Return the clues that speak against an encoding."""
+    # Among birthdays of the 1970s, one of January 1970 is no surprise.
+    has_neighbours = any(encoding in clue.likely for clue in clues if not clue.is_plain)
+    return [
+        clue
+        for clue in clues
+        if encoding not in clue.possible or (clue.is_plain and encoding not in clue.likely and not has_neighbours)
+    ]
+
+
+def candidates(clues: Counter[Clue]) -> list[str]:
+    """Return the encodings to offer the user, the likeliest first."""
+    return list(dict.fromkeys(encoding for clue, _ in clues.most_common() for encoding in clue.likely))
+
+
+def _means_never(second: int) -> bool:
+    return second // DAY_SECONDS in FAR_DAYS
+
+
+def _own_setting(kind: pa.DataType) -> str | None:
+    if pa.types.is_timestamp(kind) or kind == column_types.TIME:
+        return "time_unit"
+    if pa.types.is_decimal(kind):
+        return "decimals"
+    return "binary" if column_types.stored(kind) == pa.binary() else None
+
+
+def _elements(kind: pa.DataType) -> Iterator[pa.DataType]:
+    if not pa.types.is_nested(kind):
+        yield kind
+        return
+    for index in range(kind.num_fields):
+        yield from _elements(kind.field(index).type)

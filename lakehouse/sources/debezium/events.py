@@ -1,130 +1,184 @@
-"""Read Debezium's JSON events, one a line, with or without schemas."""
+"""Take an event apart, whatever its shape: an envelope, a flattened row or a MongoDB document."""
 
-from __future__ import annotations
+from functools import lru_cache
+from typing import Any
 
-from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import IO, TYPE_CHECKING
+import msgspec
 
-from lakehouse.config.table import MAX_COLUMNS
-from lakehouse.errors import UnreadableFileError
-from lakehouse.iceberg import sql
-from lakehouse.sources.debezium import encodings
-from lakehouse.sources.layout import Field, Fields, Layout, Shape, column_name
-from lakehouse.sources.listing import LandedFile
-from lakehouse.sources.text import TextForm, sniff_text
+from lakehouse.sources.debezium import json_values, mongodb, schemas
+from lakehouse.sources.debezium.origin import Origin
+from lakehouse.sources.debezium.schemas import Fields
 
-if TYPE_CHECKING:
-    from pyspark.sql import DataFrame, SparkSession
+Row = dict[str, Any]
 
-ENVELOPE = "before: map<string,string>, after: map<string,string>, source: map<string,string>, op: string"
-COLUMN_SCHEMA = "struct<field: string, type: string, name: string, parameters: map<string,string>>"
-EVENT = (
-    f"struct<{ENVELOPE}, payload: struct<{ENVELOPE}>, _malformed: string, "
-    f"schema: struct<fields: array<struct<field: string, fields: array<{COLUMN_SCHEMA}>>>>>"
-)
-# In a binary column the placeholder is base64, like any other value.
-PLACEHOLDERS = "'__debezium_unavailable_value', 'X19kZWJleml1bV91bmF2YWlsYWJsZV92YWx1ZQ=='"
-TOMBSTONE = r'\A\s*(null|\{\s*"schema"\s*:\s*null\s*,\s*"payload"\s*:\s*null\s*\})?\s*\z'
-
-# The place in the source's log, as text that sorts: PostgreSQL, MySQL, SQL Server, Oracle.
-POSITION = """coalesce(
-    lpad(_source.lsn, 20, '0'),
-    lpad(regexp_extract(_source.file, '([0-9]+)$'), 12, '0') || lpad(_source.pos, 20, '0')
-        || lpad(coalesce(_source.row, '0'), 12, '0'),
-    lower(_source.commit_lsn || coalesce(_source.change_lsn, ''))
-        || lpad(coalesce(_source.event_serial_no, '0'), 12, '0'),
-    lpad(coalesce(_source.commit_scn, _source.scn), 24, '0') || lpad(_source.scn, 24, '0'))"""
+NO_FIELDS: Fields = {}
+NO_ORIGIN = Origin()
+OPS = ("c", "r", "u", "d", "t")
+# What `add.fields` can put beside a flattened row's columns, after `__`. A column may start with `__` too.
+ADDED_FIELDS = {
+    *Origin.__struct_fields__,
+    *("op", "deleted", "ts_ns", "name", "version", "txId", "xmin", "sequence"),
+    *("server_id", "gtid", "thread", "query", "rs"),
+}
+NOT_AN_EVENT = "it is not a Debezium event on one line. Correct the line"
+OTHER_TOPIC = "which changes no row. Leave its topic out of the table's path"
 
 
-@dataclass(frozen=True)
-class DebeziumLayout(Layout):
-    form: TextForm
-
-    @property
-    def is_plain(self) -> bool:
-        return False
-
-    def records(self, spark: SparkSession, files: Sequence[LandedFile], careful: bool) -> DataFrame:
-        return self.form.lines(spark, files, careful).where(f"NOT _raw RLIKE {sql.text(TOMBSTONE)}")
-
-    def fields(self, records: DataFrame, shape: Shape) -> Fields:
-        events = _events(records, shape)
-        survey = self._survey(events, shape)
-        types = {column: kind for _, column, kind in survey}
-        shape = shape.extended(types)
-        spellings: dict[str, set[str]] = {}
-        for field, column, _ in survey:
-            spellings.setdefault(column, set()).add(field)
-
-        def lookup(mapping: str, column: str) -> str:
-            return f"coalesce({', '.join(f'{mapping}[{sql.text(field)}]' for field in sorted(spellings[column]))})"
-
-        events = events.selectExpr(
-            "*",
-            *(f"{lookup('_row', column)} AS _j{index}" for index, column in enumerate(spellings)),
-            *(f"{lookup('_types', column)} AS _k{index}" for index, column in enumerate(spellings)),
-        )
-        columns, faults, unchanged = {}, [], ["CAST(NULL AS string)"]
-        for index, column in enumerate(spellings):
-            text, fault = encodings.decode(f"_j{index}", f"_k{index}", column, shape)
-            columns[column] = Field(f"IF(_j{index} IN ({PLACEHOLDERS}), NULL, {text})")
-            faults.append(f"IF(_j{index} IN ({PLACEHOLDERS}), NULL, {fault})")
-            unchanged.append(f"IF(_j{index} IN ({PLACEHOLDERS}), {sql.text(column)}, NULL)")
-        envelope = (
-            "CASE WHEN _op IS NULL THEN 'it is not a Debezium event on one line. Correct the line' "
-            "WHEN _op NOT IN ('c', 'r', 'u', 'd', 't') THEN 'its op is not one of c, r, u, d, t and m. Correct it' END"
-        )
-        return Fields(
-            events,
-            columns,
-            types,
-            op="CASE WHEN _op IN ('c', 'r') THEN 'I' ELSE _op END",
-            fault=f"coalesce({', '.join([envelope, *faults])})",
-            position=POSITION,
-            committed_at="timestamp_millis(nullif(try_cast(_source.ts_ms AS bigint), 0) % 253402300800000)",
-            unchanged=f"nullif(to_json(array_compact(array({', '.join(unchanged)}))), '[]')",
-        )
-
-    def _survey(self, events: DataFrame, shape: Shape) -> list[tuple[str, str, str]]:
-        """Each field's name, column and type. Any event may bring a new one."""
-        named = events.selectExpr("explode(map_keys(_row)) AS field", "_types")
-        described = named.selectExpr("field", "to_json(_types[field]) AS schema").distinct()
-        found = described.limit(2 * MAX_COLUMNS).collect()
-        if len({row.field for row in found}) > MAX_COLUMNS:
-            raise UnreadableFileError(f"its events have over {MAX_COLUMNS} columns, which is the limit")
-        survey = [
-            (row.field, shape.column_for(row.field) or column_name(row.field), encodings.column_type(row.schema))
-            for row in sorted(found, key=lambda row: (row.field, row.schema or ""))
-        ]
-        return [entry for entry in survey if entry[1]]
+class BadEventError(Exception):
+    """A record cannot be taken. The message gives the cause and the cure, and quotes nothing of it."""
 
 
-def _events(records: DataFrame, shape: Shape) -> DataFrame:
-    parsed = records.selectExpr(
-        "*", f"from_json(_raw, '{EVENT}', map('columnNameOfCorruptRecord', '_malformed')) AS _e"
+class Event(msgspec.Struct, gc=False):
+    op: str
+    before: Row | None
+    after: Row | None
+    origin: Origin
+    fields: Fields
+    """Empty without a schema."""
+    is_document: bool = False
+
+
+class Envelope(msgspec.Struct, gc=False):
+    """The commonest shape, for the parser to skip all else. The schema is most of a line, and seldom changes."""
+
+    op: Any = None
+    before: Any = None
+    after: Any = None
+    source: Origin | None = None
+    schema: msgspec.Raw = msgspec.Raw(b"null")
+    payload: "Envelope | None" = None
+    # With either of these, the names above are those of a flattened row's columns.
+    flat_op: Any = msgspec.field(default=None, name="__op")
+    deleted: Any = msgspec.field(default=None, name="__deleted")
+
+
+ENVELOPES = msgspec.json.Decoder(Envelope, float_hook=json_values.Number)
+
+
+def from_json(line: bytes) -> Event | None:
+    """Return a line's event, or None if it has no change: a blank, a tombstone or a message. Raises BadEventError."""
+    try:
+        outer = ENVELOPES.decode(line)
+    except (ValueError, RecursionError):
+        pass
+    else:
+        envelope = outer.payload or outer
+        if envelope.op is not None and envelope.source is not None and envelope.flat_op is envelope.deleted is None:
+            return _from_envelope(envelope, bytes(outer.schema))
+    if not line.strip():
+        return None
+    try:
+        schema, payload = unwrapped(json_values.parse(line))
+    except ValueError:
+        raise BadEventError(NOT_AN_EVENT) from None
+    return from_payload(payload, json_values.ENCODER.encode(schema))
+
+
+def unwrapped(record: Any) -> tuple[Any, Any]:
+    """Return the schema, or None, and the payload of a record that may be inside `{schema, payload}`."""
+    if isinstance(record, dict) and "payload" in record and record.keys() <= {"schema", "payload"}:
+        return record.get("schema"), record["payload"]
+    return None, record
+
+
+def from_payload(payload: Any, schema: bytes) -> Event | None:
+    """Return the event of a parsed record, given its schema as JSON. Raises BadEventError."""
+    if payload is None:
+        return None
+    if not isinstance(payload, dict):
+        raise BadEventError(NOT_AN_EVENT)
+    if _is_flat(payload):
+        return _from_flat_row(payload, schema)
+    if payload.get("op") is None or payload.keys().isdisjoint(("before", "after", "source")):
+        raise BadEventError(_what_else(payload))
+    source = payload.get("source")
+    origin = msgspec.convert(source, Origin) if isinstance(source, dict) else None
+    return _from_envelope(Envelope(payload["op"], payload.get("before"), payload.get("after"), origin), schema)
+
+
+def _from_envelope(envelope: Envelope, schema: bytes) -> Event | None:
+    op = _op(envelope.op)
+    if op is None:
+        return None
+    before, after, origin = envelope.before, envelope.after, envelope.source or NO_ORIGIN
+    if origin.connector == "mongodb" or type(after) is str or type(before) is str:
+        return Event(op, _document(before), _document(after), origin, NO_FIELDS, is_document=True)
+    if (before is not None and type(before) is not dict) or (after is not None and type(after) is not dict):
+        raise BadEventError(NOT_AN_EVENT)
+    return Event(op, before, after, origin, _fields(schema, False))
+
+
+def _op(given: Any) -> str | None:
+    if given in OPS:
+        return str(given)
+    op = str(given).lower()
+    if op not in (*OPS, "m"):
+        raise BadEventError("its op is not one of c, r, u, d, t and m. Correct it")
+    return None if op == "m" else op
+
+
+def _document(image: Any) -> Row | None:
+    if image is None or isinstance(image, dict):
+        return image
+    try:
+        return mongodb.document(str(image))
+    except ValueError:
+        raise BadEventError("its `before` or `after` is neither a row nor a MongoDB document. Correct it") from None
+
+
+def _is_flat(payload: Row) -> bool:
+    return "__op" in payload or "__deleted" in payload
+
+
+def _from_flat_row(payload: Row, schema: bytes) -> Event | None:
+    """Return the event of a row that `ExtractNewRecordState` has taken out of its envelope."""
+    is_deleted = str(payload.get("__deleted")).lower() == "true"
+    op = "d" if is_deleted else _op(payload.get("__op") or "u")
+    if op is None:
+        return None
+    added, of_source = _added_fields(tuple(payload))
+    origin = Origin(**{name: payload[field] for name, field in of_source.items()})
+    row = {field: value for field, value in payload.items() if field not in added}
+    before, after = (row, None) if op == "d" else (None, row)
+    return Event(op, before, after, origin, _fields(schema, True))
+
+
+@lru_cache(maxsize=16)
+def _added_fields(fields: tuple[str, ...]) -> tuple[set[str], dict[str, str]]:
+    """Return the fields of a flattened row that are no columns, and the one for each field of the source block."""
+    added = {
+        field
+        for field in fields
+        if field.startswith(("__source_", "__transaction_")) or (field.startswith("__") and field[2:] in ADDED_FIELDS)
+    }
+    # A bare `__ts_ms` is the connector's clock, and not the database's.
+    names = {field[2:].removeprefix("source_"): field for field in sorted(added) if not field.startswith("__ts_")}
+    return added, {name: field for name, field in names.items() if name in Origin.__struct_fields__}
+
+
+@lru_cache(maxsize=16)
+def _fields(schema: bytes, is_flat: bool) -> Fields:
+    if schema == b"null":
+        return NO_FIELDS
+    try:
+        return schemas.row_fields(json_values.parse(schema), is_flat)
+    except ValueError:
+        raise BadEventError("its `schema` is not one of Kafka Connect. Correct it") from None
+
+
+def _what_else(payload: Row) -> str:
+    """Name a shape that is not supported."""
+    if "specversion" in payload:
+        return "it is a CloudEvent, which is not supported. Set `value.converter` to JsonConverter or AvroConverter"
+    if "ddl" in payload or "tableChanges" in payload:
+        return f"it is a schema change event, {OTHER_TOPIC}"
+    if payload.get("status") in ("BEGIN", "END") and "event_count" in payload:
+        return f"it is a transaction's boundary, {OTHER_TOPIC}"
+    if payload and payload.keys() <= {"ts_ms", "ts_us", "ts_ns"}:
+        return f"it is a heartbeat, {OTHER_TOPIC}"
+    if not payload or not payload.keys().isdisjoint(("before", "after", "payload")):
+        return NOT_AN_EVENT
+    return (
+        "it is not a Debezium event, or a flattened one without `__op` or `__deleted`, which hides deletes. "
+        "Give the transform `add.fields=op` and `delete.tombstone.handling.mode=rewrite`"
     )
-
-    def part(name: str) -> str:
-        return f"IF(_e._malformed IS NULL, coalesce(_e.payload.{name}, _e.{name}), NULL)"
-
-    described = "get(filter(_e.schema.fields, image -> image.field = 'after'), 0).fields"
-    named = f"filter({described}, c -> c.field IS NOT NULL)"
-    events = parsed.selectExpr(
-        *records.columns,
-        f"lower({part('op')}) AS _op",
-        f"IF(lower({part('op')}) = 'd', {part('before')}, {part('after')}) AS _row",
-        f"{part('source')} AS _source",
-        f"map_from_entries(transform({named}, c -> struct(c.field, c))) AS _types",
-    ).where("NOT _op <=> 'm'")
-    if not shape.table.source.table:
-        return events
-    schema, _, table = shape.table.source.table.lower().rpartition(".")
-    ours = [f"lower(_source.table) = {sql.text(table)}"]
-    if schema:
-        ours.append(f"lower(coalesce(_source.schema, _source.db)) = {sql.text(schema)}")
-    return events.where(f"coalesce({sql.all_of(ours)}, true)")
-
-
-def sniff_debezium(file: LandedFile, stream: IO[bytes], shape: Shape) -> DebeziumLayout:
-    return DebeziumLayout(sniff_text(file, stream, shape.table.source.encoding)[0])

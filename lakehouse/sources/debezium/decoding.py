@@ -1,0 +1,233 @@
+"""Undo Debezium's encodings of a column's values, so that `sources.values` can give them the column's type."""
+
+import re
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import replace
+from functools import cache, partial
+from typing import Any
+
+import pyarrow as pa
+
+from lakehouse import column_types
+from lakehouse.sources import values
+from lakehouse.sources.debezium import encodings, json_values, scalars
+from lakehouse.sources.debezium.json_values import Number
+from lakehouse.sources.debezium.schemas import Field
+from lakehouse.sources.reports import Clue
+from lakehouse.sources.shape import Column, Settings
+from lakehouse.sources.values import Parsed
+from lakehouse.sources.values.spellings import field_for
+
+Writer = Callable[[Any], Any]
+"""From a value that is not null to its text, or to lists and dicts of texts. Raises ValueError."""
+
+ARROW_UNITS = {encodings.MILLI: "ms", encodings.MICRO: "us", encodings.NANO: "ns"}
+# Strings that say no more than their number does. `0042` says more.
+IS_PLAIN_INTEGER = re.compile(r"0|-?[1-9][0-9]*").fullmatch
+IS_PLAIN_NUMBER = re.compile(r"-?(0|[1-9][0-9]*)(\.[0-9]+)?([eE][-+]?[0-9]+)?|NaN|-?Infinity").fullmatch
+
+
+class Decoder:
+    """Reads one column's values, and counts in `clues` what they show of an encoding that no schema gives."""
+
+    def __init__(self, column: Column, field: Field | None, settings: Settings) -> None:
+        self.column, self.field = column, field
+        self.settings = replace(settings, decimal_mark=".")
+        self.setting = encodings.setting_for(column.type)
+        self.clues: Counter[Clue] = Counter()
+
+    def read(self, given: list[Any], types: set[type]) -> Parsed:
+        """Return the values in the column's type. `types` has the Python types of those that are not null."""
+        kind = self.column.type
+        if (array := self._as_array(given, types)) is not None:
+            return values.convert(array, kind, self.settings)
+        write = self._writer(kind, self.field)
+        texts, refused = [], []
+        for row, value in enumerate(given):
+            try:
+                text = None if value is None else write(value)
+                texts.append(json_values.write(text) if isinstance(text, list | dict) else text)
+            except (ValueError, RecursionError):
+                texts.append(None)
+                refused.append(row)
+        parsed = values.parse(pa.array(texts, pa.string()), kind, self.settings)
+        if not refused:
+            return parsed
+        for row in refused:  # for the fault to quote
+            texts[row] = scalars.as_text(given[row])
+        faults = parsed.faults | dict.fromkeys(refused, values.does_not_fit(kind))
+        return replace(parsed, faults=faults, given=pa.array(texts, pa.string()))
+
+    def _as_array(self, given: list[Any], types: set[type]) -> pa.Array | None:
+        """Return the values as an array if they need no work one by one, as most do not."""
+        kind, field = self.column.type, self.field
+        if not types:
+            return pa.nulls(len(given))
+        if types == {bool}:
+            return pa.array(given, pa.bool_())
+        if types == {Number} and (pa.types.is_floating(kind) or pa.types.is_decimal(kind)):
+            return pa.array(given, pa.string())
+        is_text = field is None or field.type in (pa.string(), pa.uuid())
+        if types == {str} and kind in (pa.string(), pa.uuid()) and is_text:
+            return pa.array(given, pa.string())
+        if types != {int}:
+            return None
+        numbers = [number for number in given if number is not None]
+        size = max(max(numbers), -min(numbers))
+        source = self._source_type(kind, field)
+        if pa.types.is_integer(source) and size < 2**63:
+            return pa.array(given, pa.int64())
+        if source == pa.date32() and min(numbers) >= scalars.FIRST_DAY and size <= scalars.LAST_DAY:
+            return pa.array(given, pa.date32())
+        if pa.types.is_timestamp(source):
+            return self._as_timestamps(given, numbers)
+        return None
+
+    def _as_timestamps(self, given: list[Any], counts: list[int]) -> pa.Array | None:
+        stated = encodings.choice(self.field.encoding, "time_unit") if self.field else None
+        unit = stated or encodings.choice(self.column.encoding, "time_unit")
+        if unit is None or not encodings.INFINITIES.keys().isdisjoint(counts):
+            return None
+        if not (scalars.is_a_moment(min(counts), unit) and scalars.is_a_moment(max(counts), unit)):
+            return None
+        if not stated:
+            self.clues.update(filter(None, map(encodings.timestamp_clue, counts)))
+        return pa.array(given, pa.int64()).view(pa.timestamp(ARROW_UNITS[unit]))
+
+    def _source_type(self, kind: pa.DataType, field: Field | None) -> pa.DataType:
+        """Return the type that says what a whole number counts: days, some unit of time, or nothing."""
+        if field is None or not pa.types.is_temporal(field.type):
+            return kind
+        # A column that became text holds its older times as text. One declared as text keeps the count.
+        became_text = kind == pa.string() and self.column.stated not in (None, self.field and self.field.type)
+        return field.type if pa.types.is_temporal(kind) or became_text else kind
+
+    def _writer(self, kind: pa.DataType, field: Field | None) -> Writer:
+        if pa.types.is_nested(kind):
+            return self._nested_writer(kind, field)
+        source = self._source_type(kind, field)
+        if field and field.scale is not None:
+            return partial(scalars.decimal_text, scale=field.scale)
+        if source == pa.date32():
+            return scalars.date_text
+        if pa.types.is_temporal(source):
+            return self._time_writer(source, field)
+        if pa.types.is_decimal(kind) and (field is None or field.type == pa.binary()):
+            return self._decimal_writer(kind)
+        if pa.types.is_integer(kind):
+            return partial(_number_text, IS_PLAIN_INTEGER)
+        if pa.types.is_floating(kind) or pa.types.is_decimal(kind):
+            return partial(_number_text, IS_PLAIN_NUMBER)
+        if column_types.stored(kind) == pa.binary():
+            return self._bytes_writer(field)
+        return scalars.as_text
+
+    def _time_writer(self, source: pa.DataType, field: Field | None) -> Writer:
+        stated = encodings.choice(field.encoding, "time_unit") if field else None
+        is_time = source == column_types.TIME
+        clue = encodings.time_clue if is_time else encodings.timestamp_clue
+        count_text = scalars.time_text if is_time else scalars.timestamp_text
+        iso_text = scalars.iso_time_text if is_time else scalars.iso_text
+
+        def write(value: Any) -> str:
+            if type(value) is not int:
+                return iso_text(value)
+            return count_text(value, stated or self._encoding("time_unit", clue(value)) or encodings.MICRO)
+
+        return write
+
+    def _decimal_writer(self, kind: pa.DataType) -> Writer:
+        scale = kind.scale  # the events do not say
+
+        def write(value: Any) -> str:
+            if type(value) is str:
+                clue = encodings.decimal_clue(value)
+                if (
+                    self._encoding("decimals", clue) != encodings.BASE64
+                    or not clue
+                    or encodings.BASE64 not in clue.possible
+                ):
+                    return _number_text(IS_PLAIN_NUMBER, value)
+            return scalars.decimal_text(value, scale)
+
+        return write
+
+    def _bytes_writer(self, field: Field | None) -> Writer:
+        stated = encodings.choice(field.encoding, "binary") if field else None
+
+        def write(value: Any) -> str:
+            if isinstance(value, bytes):
+                return value.hex()
+            if type(value) is not str:
+                raise ValueError("not bytes")
+            encoding = stated or self._encoding("binary", encodings.binary_clue(value))
+            return value if encoding == encodings.HEX else scalars.from_base64(value).hex()
+
+        return write
+
+    def _nested_writer(self, kind: pa.DataType, field: Field | None) -> Writer:
+        children = field.children if field else {}
+
+        def writer(child_type: pa.DataType, name: str) -> Writer:
+            write = self._writer(child_type, children.get(name))
+            return lambda value: None if value is None else write(value)
+
+        if pa.types.is_map(kind):
+            return partial(_map_texts, writer(kind.key_type, "keys"), writer(kind.item_type, "values"))
+        if pa.types.is_list(kind):
+            return partial(_array_texts, writer(kind.value_type, "items"))
+
+        @cache
+        def member_writer(name: str) -> Writer:
+            known = field_for(kind, name)
+            return writer(pa.string() if known is None else kind.field(known).type, name)
+
+        return partial(_struct_texts, member_writer)
+
+    def _encoding(self, setting: str, clue: Clue | None) -> str | None:
+        """Note a value's clue, and return the encoding to read it in.
+
+        Until the column has one, this is a guess. It is never published: learning then holds the file, or gives the
+        column its encoding, and the file is read again.
+        """
+        if setting == self.setting:
+            if clue:
+                self.clues[clue] += 1
+            if recorded := encodings.choice(self.column.encoding, setting):
+                return recorded
+        return _guess(clue, encodings.preferred(self.settings, setting)) if clue else None
+
+
+@cache
+def _guess(clue: Clue, preference: str | None) -> str:
+    return encodings.decide([clue], preference) or clue.likely[0]
+
+
+def _number_text(is_plain: Callable[[str], object], value: Any) -> str:
+    if type(value) is str and not is_plain(value):
+        raise ValueError("as a number, it would not be the same text")
+    return scalars.as_text(value)
+
+
+def _array_texts(write: Writer, value: Any) -> Any:
+    return [write(item) for item in value] if isinstance(value, list) else scalars.as_text(value)
+
+
+def _map_texts(write_key: Writer, write_value: Writer, value: Any) -> Any:
+    """Write a map. Connect gives one whose keys are not strings as an array of pairs."""
+    if isinstance(value, list) and all(isinstance(pair, list | tuple) for pair in value):
+        pairs = value
+    elif isinstance(value, dict):
+        pairs = list(value.items())
+    else:
+        return scalars.as_text(value)
+    if any(key is None for key, _ in pairs):
+        raise ValueError("a null key")
+    return {scalars.as_text(write_key(key)): write_value(item) for key, item in pairs}
+
+
+def _struct_texts(member_writer: Callable[[str], Writer], value: Any) -> Any:
+    if not isinstance(value, dict):
+        return scalars.as_text(value)
+    return {name: member_writer(name)(member) for name, member in value.items()}

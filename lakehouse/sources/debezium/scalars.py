@@ -1,0 +1,118 @@
+"""One value of an event as the text that CSV would have. Each function raises ValueError if it is no such value."""
+
+import base64
+import binascii
+from datetime import date, datetime, timedelta
+from decimal import Decimal
+from typing import Any
+
+from lakehouse.sources.debezium import encodings, json_values
+from lakehouse.sources.debezium.encodings import DAY_SECONDS, FIRST_SECOND, LAST_SECOND
+
+FRACTION_DIGITS = {encodings.MILLI: 3, encodings.MICRO: 6, encodings.NANO: 9}
+FIRST_DAY, LAST_DAY = FIRST_SECOND // DAY_SECONDS, LAST_SECOND // DAY_SECONDS
+LAST_POSTGRES_DAY = 2_145_042_905  # Debezium's date for `infinity` lies beyond it
+# The years of `infinity`, in `isostring` mode.
+INFINITE_YEARS = {
+    **dict.fromkeys(("+294247", "+5877611", "+292278994"), "infinity"),
+    **dict.fromkeys(("-290308", "-5877611", "-292275055"), "-infinity"),
+}
+MAX_SCALE = 16_383  # PostgreSQL's
+
+
+def as_text(value: Any) -> str:
+    """Return any value as a string column holds it: arrays and objects as JSON, and bytes as base64."""
+    if isinstance(value, str):
+        return value
+    if isinstance(value, bytes):
+        return base64.b64encode(value).decode()
+    if isinstance(value, Decimal):
+        return f"{value:f}"
+    if is_variable_decimal(value):
+        return _pointed(from_base64(value["value"]), value["scale"])
+    return json_values.write(value) if isinstance(value, bool | list | dict) else str(value)
+
+
+def is_variable_decimal(value: Any) -> bool:
+    """Whether it is the `{scale, value}` of a number whose column has no fixed scale."""
+    if not isinstance(value, dict) or value.keys() != {"scale", "value"}:
+        return False
+    scale, data = value["scale"], value["value"]
+    is_data = isinstance(data, bytes) or (type(data) is str and encodings.IS_BASE64(data))
+    return bool(type(scale) is int and abs(scale) <= MAX_SCALE and is_data and data)
+
+
+def decimal_text(value: Any, scale: int) -> str:
+    """Return a decimal's digits. Bytes and base64 are its unscaled integer."""
+    return _pointed(from_base64(value), scale) if type(value) in (str, bytes) else as_text(value)
+
+
+def from_base64(value: str | bytes) -> bytes:
+    """Return the bytes of base64 in either alphabet. Avro and Parquet give the bytes themselves."""
+    if isinstance(value, bytes):
+        return value
+    return binascii.a2b_base64(value.replace("-", "+").replace("_", "/"), strict_mode=True)
+
+
+def date_text(value: Any) -> str:
+    """Return a date, given days since 1970 or text."""
+    if type(value) is not int:
+        return iso_text(value)
+    if FIRST_DAY <= value <= LAST_DAY:
+        return (date(1970, 1, 1) + timedelta(value)).isoformat()
+    if LAST_POSTGRES_DAY < abs(value) <= 2**31:
+        return "infinity" if value > 0 else "-infinity"
+    return str(value)  # such as 20240613
+
+
+def timestamp_text(count: int, unit: str) -> str:
+    """Return the moment at this count since 1970."""
+    if count in encodings.INFINITIES and (unit != encodings.NANO or abs(count) > 10**18):
+        return encodings.INFINITIES[count]
+    if not is_a_moment(count, unit):
+        raise ValueError("outside the years 1 to 9999")
+    seconds, fraction = _seconds_and_fraction(count, unit)
+    return (datetime(1970, 1, 1) + timedelta(seconds=seconds)).isoformat(" ") + fraction
+
+
+def is_a_moment(count: int, unit: str) -> bool:
+    """Whether a count since 1970 is in the years 1 to 9999."""
+    return abs(count) < 2**63 and bool(FIRST_SECOND <= count // 10 ** FRACTION_DIGITS[unit] <= LAST_SECOND)
+
+
+def time_text(count: int, unit: str) -> str:
+    """Return the time at this count since midnight."""
+    seconds, fraction = _seconds_and_fraction(count, unit)
+    if not 0 <= seconds <= DAY_SECONDS:
+        raise ValueError("not a time of day")
+    return f"{seconds // 3600:02}:{seconds // 60 % 60:02}:{seconds % 60:02}{fraction}"
+
+
+def iso_text(value: Any) -> str:
+    """Return a date or a moment that is text already. `isostring` mode ends even a date in Z."""
+    text = as_text(value)
+    if text.startswith(("+", "-")):
+        return INFINITE_YEARS.get(text[: text.find("-", 1)], text)
+    return text.removesuffix("Z") if len(text) == len("2024-06-13Z") else text
+
+
+def iso_time_text(value: Any) -> str:
+    """Return a time of day that is text already."""
+    return as_text(value).removesuffix("Z")
+
+
+def _seconds_and_fraction(count: int, unit: str) -> tuple[int, str]:
+    digits = FRACTION_DIGITS[unit]
+    seconds, fraction = divmod(count, 10**digits)
+    return seconds, f".{fraction:0{digits}}".rstrip("0").rstrip(".")
+
+
+def _pointed(unscaled: bytes, scale: int) -> str:
+    """Return the digits of a two's complement integer, with the point in place."""
+    if not unscaled or abs(scale) > MAX_SCALE:
+        raise ValueError("not a decimal")
+    number = int.from_bytes(unscaled, signed=True)
+    if scale <= 0:
+        return str(number * 10**-scale)
+    digits = str(abs(number)).zfill(scale + 1)
+    return f"{'-' if number < 0 else ''}{digits[:-scale]}.{digits[-scale:]}"

@@ -1,0 +1,216 @@
+"""Work out what a table's files teach about its columns: new ones, other types, encodings and defaults."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from functools import reduce
+
+import pyarrow as pa
+
+from lakehouse import column_types
+from lakehouse.column_types import MAX_PRECISION, common, widens
+from lakehouse.errors import UnreadableFileError
+from lakehouse.sources.debezium import encodings
+from lakehouse.sources.reports import Clue, Default, Digits, FileReport, Sighting
+from lakehouse.sources.shape import MAX_COLUMNS, Column, Settings, Shape
+
+# What Debezium gives as the default where the database calls a function, such as now().
+STAND_INS = ("1970-01-01", "1970-01-01 00:00:00", "00:00:00", "00000000-0000-0000-0000-000000000000")
+SURPRISES_TO_HOLD = 3
+"""One or two odd values may be just that."""
+
+
+@dataclass(frozen=True)
+class Learnt:
+    shape: Shape
+    held: dict[str, str] = field(default_factory=dict)
+    """Why each of these files cannot be taken, by its path."""
+    doubts: dict[str, str] = field(default_factory=dict)
+    """What may be wrong with each of these columns, and the cure."""
+
+
+def learn(shape: Shape, reports: Sequence[FileReport]) -> Learnt:
+    """Return the shape that reads these files rightly. The reports are in file order, and were made with `shape`.
+
+    If it differs in more than `stated`, the files must be read again.
+    """
+    held: dict[str, str] = {}
+    while True:
+        lesson = _lesson(shape, [r for r in reports if not r.held_because and r.path not in held])
+        if not lesson.held:
+            return replace(lesson, held=held)
+        held |= lesson.held  # and start again, because a held file teaches nothing
+
+
+def _lesson(shape: Shape, reports: Sequence[FileReport]) -> Learnt:
+    columns, held = _with_types(shape, reports)
+    if held:
+        return Learnt(shape, held)
+    sightings: dict[str, dict[str, Sighting]] = {}
+    for report in reports:
+        for name, sighting in report.columns.items():
+            sightings.setdefault(name, {})[report.path] = sighting
+    added = _added_to_the_source(shape, reports)
+    doubts: dict[str, str] = {}
+    for name, by_path in sightings.items():
+        column = columns[name]
+        if name in shape.columns and column.type != shape.columns[name].type:
+            # The clues are about the old type. The next read brings new ones.
+            by_path = {path: replace(sighting, clues=Counter()) for path, sighting in by_path.items()}
+        column = _with_encoding(name, column, by_path, shape.settings, held, doubts)
+        default = next((sighting.default for sighting in by_path.values() if sighting.default), None)
+        if default and name in added and column.default is None:
+            if doubt := _doubt_about(name, default, column.type):
+                doubts[name] = doubt
+            else:
+                column = replace(column, default=default.text)
+        columns[name] = column
+    return Learnt(replace(shape, columns=columns), held, doubts)
+
+
+def _with_types(shape: Shape, reports: Sequence[FileReport]) -> tuple[dict[str, Column], dict[str, str]]:
+    """Return the columns with the files' types, and the files whose types the table cannot take."""
+    columns, held = dict(shape.columns), {}
+    stated_so_far: dict[str, pa.DataType] = {}
+    for report in reports:
+        taught = {
+            name: _typed(columns.get(name), sighting, stated_so_far.get(name))
+            for name, sighting in report.columns.items()
+        }
+        try:
+            _check_allowed(shape, columns, taught)
+        except UnreadableFileError as error:
+            held[report.path] = str(error)
+            continue
+        columns |= taught
+        stated_so_far |= {name: sighting.stated[-1] for name, sighting in report.columns.items() if sighting.stated}
+    return {name: _string_if_unknown(column) for name, column in columns.items()}, held
+
+
+def _check_allowed(shape: Shape, columns: dict[str, Column], taught: dict[str, Column]) -> None:
+    for name, column in taught.items():
+        if shape.refuses_changes and (name not in columns or column.type != columns[name].type):
+            kind = column_types.spell(_string_if_unknown(column).type)
+            raise UnreadableFileError(
+                f"it brings `{name}` as {kind}, and `schema_changes` is refuse. Declare it in `columns`"
+            )
+    count = len((columns.keys() | taught.keys()) - shape.log_only)
+    if count > MAX_COLUMNS and not taught.keys() <= columns.keys():
+        raise UnreadableFileError(f"it would give the table {count} columns, and the limit is {MAX_COLUMNS}")
+
+
+def _string_if_unknown(column: Column) -> Column:
+    return replace(column, type=pa.string()) if column.type == pa.null() else column
+
+
+def _typed(column: Column | None, sighting: Sighting, last_stated: pa.DataType | None) -> Column:
+    """Return the column after one file. A new one has the null type until some file states another."""
+    column = column or Column(pa.null())
+    for stated in sighting.stated:
+        column = _with_stated(column, stated, last_stated)
+        last_stated = stated
+    return _with_digits(column, sighting.digits) if sighting.digits else column
+
+
+def _with_stated(column: Column, stated: pa.DataType, last_stated: pa.DataType | None) -> Column:
+    if column.type == pa.null():
+        return replace(column, type=stated, stated=stated)
+    all_stated = stated if column.stated is None else common(column.stated, stated)
+    has_changed = column.stated not in (None, all_stated) or last_stated not in (None, stated)
+    holds_both = common(column.type, all_stated if has_changed else stated)
+    is_wider = widens(column.type, stated) or (pa.types.is_nested(stated) and widens(column.type, holds_both))
+    return replace(column, type=holds_both if has_changed or is_wider else column.type, stated=all_stated)
+
+
+def _with_digits(column: Column, digits: Digits) -> Column:
+    """Return the column after a file of numbers that no decimal type is sure to hold.
+
+    Its `stated` becomes the digits seen so far, so that a later type still holds the stored values.
+    """
+    is_new = column.type == pa.null()
+    is_roomy = pa.types.is_decimal(column.type) and column.type.precision == MAX_PRECISION
+    follows_source = column.stated is not None and common(column.type, column.stated) == column.type
+    if not (is_new or is_roomy or follows_source):  # the user has declared something narrower, which stays
+        return replace(column, stated=column.stated or pa.decimal128(MAX_PRECISION, digits.allowed_scale))
+    precision = max(1, digits.whole + digits.scale)
+    seen = pa.decimal128(precision, digits.scale) if precision <= MAX_PRECISION else pa.string()
+    stated = seen if column.stated is None else common(column.stated, seen)
+    if not is_new and common(column.type, stated) == column.type:
+        return replace(column, stated=stated)
+    if pa.types.is_decimal(stated) and (is_new or pa.types.is_decimal(column.type) or pa.types.is_integer(column.type)):
+        room = MAX_PRECISION - (stated.precision - stated.scale)
+        kind = pa.decimal128(MAX_PRECISION, max(stated.scale, min(digits.allowed_scale, room)))
+        return replace(column, type=kind, stated=stated)
+    return replace(column, type=pa.string(), stated=stated)
+
+
+def _with_encoding(
+    name: str,
+    column: Column,
+    sightings: dict[str, Sighting],
+    settings: Settings,
+    held: dict[str, str],
+    doubts: dict[str, str],
+) -> Column:
+    """Return the column with its encoding, and add to `held` and `doubts` where its values leave that unclear."""
+    setting = encodings.setting_for(column.type)
+    if setting is None:
+        return column
+    preference = encodings.preferred(settings, setting)
+    clues = {path: sighting.clues for path, sighting in sightings.items() if sighting.clues}
+    recorded = encodings.choice(column.encoding, setting)
+    if recorded is None:
+        together = reduce(Counter.__add__, clues.values(), Counter[Clue]())
+        from_schemas = (encodings.choice(sighting.encoding, setting) for sighting in reversed(sightings.values()))
+        decided = encodings.decide(together, preference) if together else next(filter(None, from_schemas), None)
+        if together and decided is None:
+            held |= dict.fromkeys(clues, _unclear(name, together))
+        return replace(column, encoding=decided) if decided else column
+    if recorded == preference:  # the user has confirmed it, so whatever it cannot read is a bad row
+        return column
+    for path, found in clues.items():
+        against = Counter({clue: found[clue] for clue in encodings.objections(found, recorded)})
+        if not against:
+            continue
+        other = encodings.candidates(against)[0]
+        reason = (
+            f"`{name}` has been written as {recorded}, but now has values that look like {other}. If the source has "
+            f"changed, set `source.encodings: {{{name}: {other}}}`; if not, set `source.{setting}: {recorded}`"
+        )
+        if against.total() >= SURPRISES_TO_HOLD or any(recorded not in clue.possible for clue in against):
+            held[path] = reason
+        else:
+            doubts[name] = reason
+    return column
+
+
+def _unclear(name: str, clues: Counter[Clue]) -> str:
+    offered = encodings.candidates(clues)
+    return (
+        f"without a schema, the values of `{name}` could be {' or '.join(offered)}. "
+        f"Say which, as in `source.encodings: {{{name}: {offered[-1]}}}`"
+    )
+
+
+def _added_to_the_source(shape: Shape, reports: Sequence[FileReport]) -> set[str]:
+    """Return the sighted columns that earlier events lack, in these files or in those of an earlier sync."""
+    sighted = {name for report in reports for name in report.columns}
+    first_layout = next((report.layouts[0] for report in reports if report.layouts), None)
+    added = set() if first_layout is None else sighted - set(first_layout)
+    if stated_before := {name for name, column in shape.columns.items() if column.stated is not None}:
+        added |= sighted - stated_before
+    return added
+
+
+def _doubt_about(name: str, default: Default, kind: pa.DataType) -> str | None:
+    """Return why the rows from before a column was added may not hold its default."""
+    if default.is_nullable:
+        cause = "it may be null, so the events do not say whether older rows got the default"
+    elif default.text in STAND_INS and kind != pa.string():
+        cause = "its default is computed, like now(), so the events do not say what older rows got"
+    else:
+        return None
+    return (
+        f"`{name}` was added to the source with a default, but {cause}. They are null here until they change. "
+        "Have Debezium take an incremental snapshot of the table"
+    )
