@@ -1,8 +1,9 @@
 """The last step of every reader: typed columns become a batch of changes, with a fault for each row that is bad."""
 
 import json
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -67,10 +68,10 @@ def assemble(
     found = _empty_keys(shape, arrays) | _value_faults(shape, columns)
     found |= _op_faults(shape, ops, arrays["_cdc_op"]) | dict(faults or {})
     if bad := sorted(found):
-        arrays["_cdc_fault"] = _sparse(count, found.items())
+        arrays["_cdc_fault"] = spread([found[row] for row in bad], bad, count)
         if not shape.is_private:
-            arrays["_cdc_raw"] = _sparse(count, zip(bad, raw(bad), strict=True))
-            arrays["_cdc_layout"] = _sparse(count, ((row, layout) for row in bad))
+            arrays["_cdc_raw"] = spread(raw(bad), bad, count)
+            arrays["_cdc_layout"] = spread([layout] * len(bad), bad, count)
         report.first_fault = report.first_fault or f"Line {lines[bad[0]].as_py()}: {found[bad[0]]}"
 
     report.rows += count
@@ -126,6 +127,13 @@ def take_unchanged(shape: Shape, given: Mapping[str, pa.Array]) -> tuple[dict[st
     return columns, {"_cdc_unchanged": pc.if_else(pc.equal(listed, ""), None, as_json)}
 
 
+def spread(texts: Sequence[str | None], rows: Sequence[int], count: int) -> pa.Array:
+    """Return an array that is null but for these texts in these rows."""
+    indexes = np.full(count, -1)
+    indexes[rows] = np.arange(len(rows))
+    return pa.array(texts, pa.string()).take(pa.array(indexes, mask=indexes < 0))
+
+
 def _standard_ops(ops: pa.Array, shape: Shape, is_load: bool) -> pa.Array:
     """Return I, U, D or T for each op, and null for one that is none of them."""
     known = dict(OPS)
@@ -172,11 +180,3 @@ def _quotes(shape: Shape, given: pa.Array | None, rows: list[int], unquoted: str
     if shape.is_private or given is None or not rows:
         return [unquoted] * len(rows)
     return [f'"{(text or "")[:SHOWN_CHARACTERS]}" ' for text in as_text(given.take(rows)).to_pylist()]
-
-
-def _sparse(count: int, texts: Iterable[tuple[int, str | None]]) -> pa.Array:
-    """Return an array that is null but for these texts at their indexes."""
-    column: list[str | None] = [None] * count
-    for row, text in texts:
-        column[row] = text
-    return pa.array(column, pa.string())

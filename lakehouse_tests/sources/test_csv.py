@@ -1,9 +1,27 @@
 import gzip
+import io
+import random
+from datetime import datetime
 
 import pytest
 
-from lakehouse_tests.support.project import FIRST, HEADER, LOAD, NOTES, PRODUCTS, Project
+from lakehouse.errors import UnreadableFileError
+from lakehouse.sources import formats, text
+from lakehouse.sources.reports import FileReport
+from lakehouse.sources.shape import MAX_ROW_BYTES, Shape
+from lakehouse_tests.support.reading import NOTES, read, read_quarantined, shape_of
 
+LOAD = "LOAD00000001.csv"
+PRODUCTS = shape_of(
+    {
+        "product_id": "bigint",
+        "category": "string",
+        "product_name": "string",
+        "quantity_available": "bigint",
+        "last_update_time": "timestamp",
+    }
+)
+HEADER = "op,product_id,category,product_name,quantity_available,last_update_time\n"
 CLEAN = 'I,1,Toys,"Kite, red",1200,2024-06-13 15:00:00\nI,2,Food,Crème brûlée,7,2024-06-13 15:00:00\n'
 NAMED = HEADER + CLEAN
 WAYS = {
@@ -18,6 +36,8 @@ WAYS = {
     },
     "sep line": "sep=;\n" + CLEAN.replace(",", ";").replace("; ", ", "),
     **{encoding: NAMED.encode(encoding) for encoding in ("utf-8-sig", "cp1252", "utf-16", "utf-16-be", "utf-32")},
+    "gzip": gzip.compress(CLEAN.encode()),
+    "gzipped cp1252": gzip.compress(CLEAN.encode("cp1252")),
     "crlf": NAMED.replace("\n", "\r\n"),
     "cr": NAMED.replace("\n", "\r"),
     "no last line end": CLEAN.strip(),
@@ -46,112 +66,262 @@ WAYS = {
 }
 
 
-@pytest.fixture(scope="module")
-def logged(jvm, tmp_path_factory):
-    project = Project(tmp_path_factory.mktemp("ways"), PRODUCTS)
-    files = {f"{way.replace('/', '-').replace(':', '-')}/a.csv": content for way, content in WAYS.items()}
-    project.ingest(files | {"gzip/a.csv.gz": gzip.compress(CLEAN.encode())})
-    columns = "_cdc_op, product_id, category, product_name, quantity_available, string(last_update_time)"
-    rows = project.sql(f"SELECT _cdc_file, {columns} FROM products_raw_cdc ORDER BY product_id")
-    assert project.lake.table("products").columns == PRODUCTS["columns"]
-    return rows, project.quarantine(), project.held()
+@pytest.fixture(params=[7, text.BLOCK_BYTES], ids=["tiny blocks", "usual blocks"])
+def any_block_size(request, monkeypatch):
+    monkeypatch.setattr(text, "BLOCK_BYTES", request.param)
 
 
-@pytest.mark.parametrize("way", [*WAYS, "gzip"])
-def test_each_ordinary_way_of_saving_gives_the_clean_rows(logged, way):
-    rows, quarantine, held = logged
-    folder = way.replace("/", "-").replace(":", "-") + "/"
-    assert [row[1:] for row in rows if row[0].startswith(folder)] == [
-        ("I", 1, "Toys", "Kite, red", 1200, "2024-06-13 15:00:00"),
-        ("I", 2, "Food", "Crème brûlée", 7, "2024-06-13 15:00:00"),
-    ], (quarantine, held)
-    assert not [row for row in quarantine if row[0].startswith(folder)]
+def held(content, shape=None, path="a.csv"):
+    with pytest.raises(UnreadableFileError) as error:
+        read(content, shape, path)
+    return str(error.value)
 
 
-def test_quotes_line_breaks_and_text_stay_as_written(make_project):
-    project = make_project(NOTES)
-    written = [
-        '"a\r\n\r\nI,9,""b"""',
-        '12" pipe',
-        '""',
-        "",
-        "NULL",
-        " 007 ",
-        '"C:\\dir\\"',
-        "x'); DROP TABLE t; --${env:HOME}",
+@pytest.mark.parametrize("way", WAYS)
+def test_each_ordinary_way_of_saving_gives_the_clean_rows(way):
+    reading = read(WAYS[way], PRODUCTS)
+    assert reading.rows("_cdc_op", *PRODUCTS.columns) == [
+        ("I", 1, "Toys", "Kite, red", 1200, datetime(2024, 6, 13, 15)),
+        ("I", 2, "Food", "Crème brûlée", 7, datetime(2024, 6, 13, 15)),
     ]
-    project.ingest(
-        {
-            "it's ${env:HOME} [1]+%20{a}.csv": "".join(f"I,{n},{text}\r\n" for n, text in enumerate(written)),
-            "b c.csv": "I,8,z\n",
-        }
-    )
-    assert project.sql(
-        "SELECT _cdc_line, note FROM products_raw_cdc WHERE _cdc_file LIKE 'it%20{a}.csv' ORDER BY id"
-    ) == [
+    assert not reading.bad() and set(reading.report.columns) == set(PRODUCTS.columns)
+
+
+@pytest.mark.parametrize("content", ["", "\n\n", ",,\r\n", "\ufeff", gzip.compress(b""), "op,id,note"])
+def test_a_file_without_rows_gives_nothing(content):
+    assert read(content).report.rows == 0
+
+
+def test_quotes_line_breaks_and_text_stay_as_written(any_block_size):
+    code = "x'); DROP TABLE t; --${env:HOME}"
+    written = ['"a\r\n\r\nI,9,""b"""', '12" pipe', '""', "", "NULL", " 007 ", '"C:\\dir\\"', code, "a\rb", '"c" ']
+    reading = read("".join(f"I,{key},{note}\r\n" for key, note in enumerate(written)))
+    assert reading.rows("_cdc_line", "note") == [
         (1, 'a\r\n\r\nI,9,"b"'),
-        *enumerate(['12" pipe', "", None, "NULL", " 007 ", "C:\\dir\\", written[-1]], 4),
+        *enumerate(['12" pipe', "", None, "NULL", " 007 ", "C:\\dir\\", code, "a\rb", "c"], 4),
     ]
 
 
-def test_an_unclosed_quote_costs_only_its_own_row(make_project):
-    project = make_project(NOTES)
-    project.merge({FIRST: 'I,1,a\nI,2,"open\nI,3,c\nI,4,"d"\nI,5,"e\nf"\n'})
-    assert project.rows() == [(1, "a"), (3, "c"), (4, "d"), (5, "e\nf")]
-    assert [row[:3] for row in project.quarantine()] == [(FIRST, 2, 'I,2,"open')]
+def test_an_unclosed_quote_costs_only_its_own_row(any_block_size):
+    reading = read('I,1,a\nI,2,"open\nI,3,c\nI,4,"d"\nI,5,"e\nf"\nI,6,"open\nI,7,g')
+    assert reading.rows() == [(1, "a"), (3, "c"), (4, "d"), (5, "e\nf"), (7, "g")]
+    assert reading.bad("_cdc_line", "_cdc_raw", "id") == [(2, 'I,2,"open', 2), (7, 'I,6,"open', 6)]
+    assert reading.report.first_fault.startswith("Line 2: a quoted value is not closed")
 
 
-def test_a_line_break_and_an_accent_far_into_a_large_file(make_project):
-    project = make_project(NOTES)
-    plain = "".join(f"{key},plain text\n" for key in range(60_000))
-    project.ingest({LOAD: (plain + f'-1,"two\nlines{"." * 200_000}"\n-2,café\n').encode("cp1252")})
-    assert project.sql("SELECT _cdc_line, left(note, 9) FROM products_raw_cdc WHERE id < 0 ORDER BY 1") == [
-        (60_001, "two\nlines"),
-        (60_003, "café"),
+def test_a_line_break_and_an_accent_far_into_a_large_file():
+    plain = "".join(f"{key},plain text\n" for key in range(200_000))
+    long = f"two\nlines{'.' * 3_000_000}"
+    reading = read((plain + f'-1,"{long}"\n-2,café\n').encode("cp1252"), path=LOAD)
+    assert reading.rows("_cdc_line", "note")[-2:] == [(200_001, long), (200_003, "café")]
+
+
+@pytest.mark.parametrize("pack", [bytes, gzip.compress])
+@pytest.mark.parametrize("step", [1, -1], ids=["after the accent", "before the accent"])
+def test_a_damaged_byte_in_a_utf_8_file_is_a_bad_row_and_not_reinterpreted(any_block_size, pack, step):
+    reading = read(pack(b"".join(["I,1,café\n".encode(), b"I,2,b\n", b"I,3,caf\xe9\n"][::step])))
+    assert sorted(reading.rows()) == [(1, "café"), (2, "b")]
+    [(line, raw, fault, layout)] = reading.bad("_cdc_line", "_cdc_raw", "_cdc_fault", "_cdc_layout")
+    assert raw == "I,3,caf\ufffd" and "source.encoding" in fault
+    assert read_quarantined(layout, [(line, raw)], reading.shape).bad() == [(line, raw, fault)]
+
+
+def test_settings_decide_the_encoding_and_the_null_text():
+    content = 'I,1,表示\nI,2,\\N\nI,3,\nI,4,"\\N"\n'.encode("shift_jis") + b"I,5,\x81\n"
+    reading = read(content, shape_of(encoding="shift_jis", null_value="\\N"))
+    assert reading.rows() == [(1, "表示"), (2, None), (3, ""), (4, "\\N")]
+    assert reading.report.first_fault.startswith("Line 5: it is not valid shift_jis")
+
+
+def test_a_delimiter_need_not_be_ascii():
+    assert read('I§1§a,b\nI§2§"c§"\n', shape_of(delimiter="§")).rows() == [(1, "a,b"), (2, "c§")]
+
+
+def test_dms_columns_may_be_present_or_absent():
+    log_only = {"committed": "timestamp", "seq": "decimal(38,0)", "old_id": "int"}
+    shape = shape_of(log_only=log_only, timestamp_column="committed", extra_columns=("seq", "old_id"))
+    when = datetime(2024, 6, 12, 10, 0, 0, 1)
+    assert read(f"{when},1,a\n", shape, LOAD).rows(*shape.columns) == [(1, "a", when, None, None)]
+    assert read("I,3,c\n", shape).rows(*shape.columns) == [(3, "c", None, None, None)]
+    assert read(f"I,{when},2,b,{'9' * 35}\nU,{when},4,d,5,6\n", shape).rows(*shape.columns) == [
+        (2, "b", when, 10**35 - 1, None),
+        (4, "d", when, 5, 6),
     ]
 
 
-def test_a_damaged_byte_in_a_utf_8_file_is_quarantined_and_not_reinterpreted(make_project):
-    project = make_project(NOTES)
-    project.merge({FIRST: "I,1,café\nI,2,b\n".encode() + b"I,3,caf\xe9\n"})
-    assert project.rows() == [(1, "café"), (2, "b")] and "source.encoding" in project.quarantine()[0][3]
+def test_a_transactions_file_gives_each_table_its_own_rows():
+    shape, path = shape_of(table="shop.Notes"), "_transactions/CDC_TXN-20240612100000.csv"
+    reading = read("I,notes,shop,2,b\nI,orders,shop,1,2,3,4\nI,notes,other,3,c\nU,notes,shop,1,z\n", shape, path)
+    assert (reading.rows("_cdc_line", "id", "note"), reading.bad()) == ([(1, 2, "b"), (4, 1, "z")], [])
+    assert read("I,orders,shop,1,2,3,4\n", shape, path).report.rows == 0
 
 
-def test_settings_decide_the_encoding_and_the_null_text(make_project):
-    project = make_project(NOTES | {"source": {"encoding": "shift_jis", "null_value": "\\N"}})
-    project.merge({FIRST: 'I,1,表示\nI,2,\\N\nI,3,\nI,4,"\\N"\n'.encode("shift_jis")})
-    assert project.rows() == [(1, "表示"), (2, None), (3, ""), (4, "\\N")]
+def test_a_header_that_lacks_a_column_holds_the_file():
+    assert "lacks the column `quantity_available`" in held(NAMED.replace("quantity_available", "quantiti"), PRODUCTS)
 
 
-def test_dms_columns_may_be_present_or_absent(make_project):
-    source = {"timestamp_column": "committed", "extra_columns": {"seq": "decimal(38,0)", "old_id": "int"}}
-    project = make_project(NOTES | {"source": source})
-    when = "2024-06-12 10:00:00.000001"
-    project.merge(
-        {
-            LOAD: f"{when},1,a\n",
-            "a.csv": f"I,{when},2,b,{'9' * 35}\n",
-            "b.csv": "I,3,c\n",
-            "c.csv": f"U,{when},4,d,5,\n",
-        }
-    )
-    assert project.rows() == [(1, "a"), (2, "b"), (3, "c"), (4, "d")]
-    assert project.sql("SELECT string(seq), string(committed) FROM products_raw_cdc WHERE id = 2") == [("9" * 35, when)]
+def test_a_new_column_is_reported_and_not_read():
+    reading = read("op,id,note,Hair Colour\nI,1,a,red\n")
+    assert reading.rows() == [(1, "a")] and reading.report.layouts == [("id", "note", "hair_colour")]
 
 
-def test_a_transactions_file_gives_each_table_its_own_rows(make_project):
-    project = make_project(NOTES | {"source": {"transactions_path": "landing/cdc", "table": "shop.Notes"}})
-    shared = "I,notes,shop,2,b\nI,orders,shop,1,2,3,4\nI,notes,other,3,c\nU,notes,shop,1,z\n"
-    project.merge(
-        {
-            LOAD: "1,a\n",
-            "../cdc/CDC_TXN-20240612100000.csv": shared,
-            "../cdc/CDC_TXN-20240612110000.csv": "I,orders,shop,1,2,3,4\n",
-        }
-    )
-    assert (project.rows(), project.quarantine(), project.held()) == ([(1, "z"), (2, "b")], [], {})
+def test_each_bad_row_says_why():
+    reading = read("op,id,note,\nI,x,a\nX,2,b\nI,,c\nI,4\nI,5,e,f\nI,6,g,,\n,7,h\n")
+    assert reading.bad("id", "_cdc_fault") == [
+        (None, """id: "x" does not fit int exactly. Correct the value, or the column's type"""),
+        (2, 'the op "X" is not I, U or D. Correct it'),
+        (None, "the key column id is empty. Fill it in, or have the source log its keys"),
+        (4, "it has 2 fields where 4 are expected. Correct the row"),
+        (5, "it has a value beyond the named columns. Correct the row"),
+        (6, "it has 5 fields where 4 are expected. Correct the row"),
+        (7, 'the op "" is not I, U or D. Correct it'),
+    ]
 
 
-def test_a_header_that_lacks_a_column_holds_the_file(project):
-    project.ingest({FIRST: NAMED.replace("quantity_available", "quantiti")})
-    assert "lacks the column `quantity_available`" in project.held()[FIRST]
+def test_a_table_without_a_key_takes_any_null():
+    assert read("I,,a\n", shape_of(key=[])).rows() == [(None, "a")]
+
+
+def test_a_private_table_s_values_are_never_quoted():
+    shape = shape_of(NOTES | {"size": "int"}, is_private=True)
+    bad = read("I,1,a,secret\nsecret,2,b,3\nI,3,c,4\n", shape).bad("_cdc_raw", "_cdc_layout", "_cdc_fault")
+    assert [row[:2] for row in bad] == [(None, None)] * 2 and "secret" not in str(bad)
+    assert "secret" not in held("id,note,secret\n1,a,2\n", shape) + held("id,note,size,secret,secret\n", shape)
+
+
+def test_the_unchanged_value_is_null_and_listed_whatever_the_type():
+    shape = shape_of({"id": "string", "note": "string", "size": "int"}, unchanged_value="NOSUP")
+    assert read("U,NOSUP,NOSUP,NOSUP\nU,2,b,NOSUP\nU,3,c,\n", shape).rows(*shape.columns, "_cdc_unchanged") == [
+        ("NOSUP", None, None, '["note","size"]'),
+        ("2", "b", None, '["size"]'),
+        ("3", "c", None, None),
+    ]
+
+
+def two_layouts(size="int", **settings):
+    columns = NOTES | {"size": size}
+    return shape_of(columns, older=[list(NOTES)], log_only={"seq": "bigint"}, extra_columns=("seq",), **settings)
+
+
+def test_two_layouts_that_fit_equally_hold_the_file():
+    reason = held("U,1,b,900\n", two_layouts())
+    assert "(id, note, size, seq) and (id, note, seq)" in reason and "source.columns_since" in reason
+
+
+def test_two_layouts_hold_the_file_however_late_they_differ():
+    assert "two layouts" in held("U,1,b,\n" * 100_000 + "U,1,b,900\n", two_layouts())
+
+
+@pytest.mark.parametrize(
+    ("content", "size", "expected"),
+    [
+        ("U,1,b,large\n", "string", ("large", None)),
+        ("U,1,b,900\n", "date", (None, 900)),
+        ("U,1,b,\n", "int", (None, None)),
+        ("U,1,b,7,900\n", "int", (7, 900)),
+    ],
+)
+def test_a_file_is_read_where_two_layouts_leave_no_doubt(content, size, expected):
+    assert read(content, two_layouts(size)).rows("size", "seq") == [expected]
+
+
+@pytest.mark.parametrize(
+    ("path", "expected"),
+    [(LOAD, (None, 900)), ("z/1.csv", (None, 900)), ("2.csv", (900, None)), ("3.csv", (900, None))],
+)
+def test_columns_since_decides_between_two_layouts(path, expected):
+    assert read("I,1,b,900\n", two_layouts(columns_since="2.csv"), path).rows("size", "seq") == [expected]
+
+
+def test_a_file_without_a_header_needs_a_layout():
+    assert "`schema`" in held("I,1,a\n", Shape("notes", {}, []))
+
+
+DAMAGED = {
+    "line 1 has 2 fields": b"U,1\n",
+    "gzip is damaged": gzip.compress(b"I,1,a\n" * 1000)[:-9],
+    "not text": b"I,1" + bytes(range(256)) * 4,
+    "a spreadsheet": b"PK\x03\x04 and so on",
+    "over 2000 columns": b"I" + b",1" * 3000,
+}
+
+
+@pytest.mark.parametrize("reason", DAMAGED)
+def test_a_file_that_makes_no_sense_is_held(reason):
+    assert reason in held(DAMAGED[reason])
+
+
+@pytest.mark.parametrize("pack", [bytes, lambda data: gzip.compress(data, 1)])
+@pytest.mark.parametrize("piece", [b"x" * 1024, b"x" * 1023 + b"\n"], ids=["one line", "many lines"])
+def test_a_row_over_the_limit_is_refused_by_its_line(pack, piece):
+    content = b"I,1,a\n" * 1000 + b'I,2,"' + piece * (MAX_ROW_BYTES // 1024) + b'"\nI,3,c\n'
+    assert held(pack(content)).startswith("line 1001: a row is over the limit of 16 MiB")
+
+
+def test_batches_stay_small_when_short_rows_have_many_columns():
+    columns = {f"c{place}": "bigint" for place in range(2000)}
+    content = (",".join(columns) + "\n" + "1\n" * 100_000).encode()
+    first = next(formats.read(io.BytesIO(content), shape_of(columns), FileReport("a.csv")))
+    assert first.nbytes < 32 * 2**20
+
+
+@pytest.mark.parametrize("path", ["a.csv", "a.csv.gz", "a.parquet"])
+def test_a_failure_of_the_stream_is_not_the_file_s(path):
+    class Failing(io.BytesIO):
+        def read(self, size=-1):
+            if size > 4:
+                raise ConnectionResetError
+            return super().read(size)
+
+    content = gzip.compress(b"I,1,a\n") if path.endswith(".gz") else b"I,1,a\n" * 10
+    with pytest.raises(ConnectionResetError):
+        list(formats.read(Failing(content), shape_of(), FileReport(path)))
+
+
+@pytest.mark.parametrize(
+    ("layout", "raw"),
+    [
+        (
+            '{"form":{"encoding":null,"line_end":"\\n"},"dialect":{"delimiter":";","padded":false},'
+            '"slots":["id","day"],"op_at":null,"min_width":2,"header_line":1,"shared":false}',
+            "1;03/04/2022",
+        ),
+        (
+            '{"form":{"encoding":"utf-16-le","line_end":"\\r"},"dialect":{"delimiter":",","padded":true},'
+            '"slots":[null,"id","day"],"op_at":0,"min_width":3,"header_line":0,"shared":false}',
+            "I, 1, 03/04/2022",
+        ),
+    ],
+)
+def test_rows_that_the_first_release_quarantined_are_read_again(layout, raw):
+    columns, renamed = {"id": "int", "born": "date"}, {"day": "born"}
+    assert "date_order" in read_quarantined(layout, [(2, raw)], shape_of(columns, renamed=renamed)).report.first_fault
+    reading = read_quarantined(layout, [(2, raw)], shape_of(columns, renamed=renamed, date_order="dmy"))
+    assert reading.rows("_cdc_line", "id", "born") == [(2, 1, datetime(2022, 4, 3).date())]
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_any_bytes_give_rows_or_bad_rows_or_a_held_file(seed, monkeypatch):
+    chance = random.Random(seed)
+    pieces = [b'"', b'"', b'""', b",", b"\n", b"\r", b" ", b"\0", b"\xff", "é".encode(), b"x", b"7"]
+    for _ in range(100):
+        monkeypatch.setattr(text, "BLOCK_BYTES", chance.choice([40, 4096]))
+        content = bytearray(b"".join(b"I,%d,%s\n" % (key, chance.choice([b"a", b'"b,\nc"'])) for key in range(20)))
+        for _ in range(chance.randrange(12)):
+            place = chance.randrange(6, len(content))
+            content[place : place + chance.randrange(2)] = chance.choice(pieces)
+        for damaged in (bytes(content), chance.randbytes(chance.randrange(60))):
+            try:
+                reading = read(damaged)
+            except UnreadableFileError:
+                continue
+            if damaged == content:
+                assert_every_line_is_accounted_for(damaged, reading)
+
+
+def assert_every_line_is_accounted_for(content, reading):
+    covered = []
+    for line, raw in [*reading.rows("_cdc_line", "note"), *reading.bad("_cdc_line", "_cdc_raw")]:
+        covered += range(line, line + 1 + (raw or "").count("\n"))
+    filled = {number for number, line in enumerate(content.split(b"\n"), 1) if line.strip(b' ,"\r')}
+    assert len(covered) == len(set(covered)) and filled <= set(covered), content

@@ -1,11 +1,15 @@
 """Each type's spellings: read exactly, or refused."""
 
+from datetime import UTC, date, datetime
+from decimal import Decimal
+
+import pyarrow as pa
 import pytest
 
-from lakehouse.config import Table
-from lakehouse.iceberg import sql
-from lakehouse.sources.changes import typed
-from lakehouse.sources.layout import Field, Fields, Shape
+from lakehouse import column_types
+from lakehouse.sources import values
+from lakehouse.sources.shape import Settings
+from lakehouse_tests.support.reading import read, shape_of
 
 UUID = "123e4567-e89b-12d3-a456-426614174000"
 REFUSED, NUMBER, DATE = "does not fit", "source.decimal_mark", "source.date_order"
@@ -21,6 +25,12 @@ CASES = {
         "1.000": NUMBER,
         "1,234,567": "1234567",
         "7d": REFUSED,
+        "0x10": REFUSED,
+        "--7": REFUSED,
+        "-2147483648": "-2147483648",
+        "1'200": "1200",
+        "7-": "-7",
+        "\uff17": REFUSED,
     },
     "bigint": {"9007199254740993": "9007199254740993", "1e2": "100", "1e-2": REFUSED, "9223372036854775808": REFUSED},
     "decimal(6,2)": {
@@ -30,6 +40,13 @@ CASES = {
         "12,5": "12.50",
         "+1.25e+01": "12.50",
         "10000": REFUSED,
+        "1250e-2": "12.50",
+        "0" * 50 + "1." + "0" * 90: "1.00",
+        "12.5" + "0" * 29: "12.50",
+        "0." + "0" * 50 + "1": REFUSED,
+        "1e999999999": REFUSED,
+        "0e999": "0.00",
+        "NaN": REFUSED,
     },
     "double": {
         "+3.23800011e+01": "32.3800011",
@@ -40,7 +57,16 @@ CASES = {
         "1,234": NUMBER,
     },
     "float": {"0.5": "0.5", "1e50": REFUSED},
-    "boolean": {"TRUE": "true", "no": "false", "Y": "true", "0": "false", "on": "true", "2": REFUSED},
+    "boolean": {
+        "TRUE": "true",
+        "no": "false",
+        "Y": "true",
+        "0": "false",
+        "on": "true",
+        "t": "true",
+        "f": "false",
+        "2": REFUSED,
+    },
     "date": {
         "2024-06-12": "2024-06-12",
         "20240612": "2024-06-12",
@@ -52,62 +78,166 @@ CASES = {
         "2023-02-29": REFUSED,
         "1/2/24": REFUSED,
         "0001-01-01": "0001-01-01",
+        "Wed, June 12th, 2024": "2024-06-12",
+        "infinity": "9999-12-31",
+        "-infinity": "0001-01-01",
+        "0000-00-00": None,
+        "2024-06-00": None,
+        "0044-03-15 BC": REFUSED,
     },
     "timestamp": {
         "2024-06-12 10:00:00.123456": "2024-06-12 10:00:00.123456",
-        "2024-06-12 10:00:00.1234567": REFUSED,
+        "2024-06-12 10:00:00.1234567": "2024-06-12 10:00:00.123456",
         "10:00:00": REFUSED,
+        "2024-06-12 10": REFUSED,
+        "2024-06-12 24:00:00": REFUSED,
+        "2024-06-12 10:00:00 BC": REFUSED,
+        "infinity": "9999-12-31 23:59:59.999999",
+        "0000-00-00 00:00:00": None,
         "2024-02-29 23:59:59.123456": "2024-02-29 23:59:59.123456",
-        "2024-02-29 23:59:59.1234567": REFUSED,
+        "2024-02-29 23:59:59.1234567": "2024-02-29 23:59:59.123456",
         "2023-02-29 23:59:59": REFUSED,
         "2024-06-12 12:30 AM": "2024-06-12 00:30:00",
         "2024-06-12 10:00:00-05": "2024-06-12 15:00:00",
         "2024-06-12T10:00+01:00": "2024-06-12 09:00:00",
     },
-    "timestamptz": {"2024-06-12 12:00:00+02:00": "2024-06-12 10:00:00"},
-    "time": {"9:05": "09:05:00", "1:05:00.25 PM": "13:05:00.25", "25:00:00": REFUSED},
+    "timestamptz": {
+        "2024-06-12 12:00:00+02:00": "2024-06-12 10:00:00",
+        "2024-06-12 10:00:00.123+00": "2024-06-12 10:00:00.123",
+        "1900-01-01 05:53:28+05:53:28": "1900-01-01 00:00:00",
+    },
+    "time": {
+        "9:05": "09:05:00",
+        "1:05:00.25 PM": "13:05:00.25",
+        "25:00:00": REFUSED,
+        "24:00:00": "24:00:00",
+        "10:00:00.000": "10:00:00",
+        "10:00:00.1234567": "10:00:00.123456",
+        "10:00:00+02": REFUSED,
+    },
     "uuid": {UUID.upper(): UUID, "123": REFUSED},
     "binary": {"4869": "Hi", "\\x4869": "Hi", "486": REFUSED},
     "fixed(2)": {"0x4869": "Hi", "48": REFUSED},
+    "decimal(2,2)": {"0.25": "0.25", ".5": "0.50", "1": REFUSED},
+    "array<int>": {
+        "[1, null]": "[1,null]",
+        "{1,NULL}": "[1,null]",
+        "{}": "[]",
+        "[0:1]={1,2}": "[1,2]",
+        "{1.5}": REFUSED,
+        "{1": REFUSED,
+        "7": REFUSED,
+        "[" * 5000: REFUSED,
+    },
+    "array<string>": {
+        r'{a b,"c,\"d","NULL",""}': r'["a b","c,\"d","NULL",""]',
+        '[{"a": 1.10}, true]': r'["{\"a\":1.10}","true"]',
+        '{"a}': REFUSED,
+        r'["\ud800"]': REFUSED,
+    },
+    "array<array<date>>": {"{{2024-06-12},{infinity}}": '[["2024-06-12"],["9999-12-31"]]', "{2024-06-12}": REFUSED},
+    "map<int,decimal(20,2)>": {'{"1": 12345678901234567.89}': '{"1":12345678901234567.89}', '{"x": 1}': REFUSED},
+    "struct<a:int,b:boolean>": {'{"B": true}': '{"a":null,"b":true}', '{"c": 1}': REFUSED},
 }
 
 
-def read(project, kind, texts, careful=True, **source):
-    table = Table.model_validate(
-        {"source": {"path": "in", **source}, "key": ["id"], "columns": {"id": "int", "v": kind}}
-    )
-    rows = sql.values(
-        {"_line": "int", "_raw": "string", "_fault": "string", "_cdc_load": "boolean"},
-        [(n, text, None, False) for n, text in enumerate(texts)],
-    )
-    fields = Fields(project.lake.spark.sql(rows), {"id": Field("_line", "int"), "v": Field("_raw")}, {}, "'I'")
-    changes = typed(fields, Shape(table, table.columns, []), careful)
-    return changes.orderBy("id").selectExpr("string(v)", "_cdc_fault").collect()
+def outcomes(parsed):
+    """Return each value's text, or else its fault."""
+    parsed.values.validate(full=True)
+    return [parsed.faults.get(row, text) for row, text in enumerate(values.as_text(parsed.values).to_pylist())]
 
 
-@pytest.mark.parametrize("kind", CASES)
-def test_spellings(project, kind):
-    careful, plain = (read(project, kind, CASES[kind], careful) for careful in (True, False))
-    for (text, expected), (value, fault), (plain_value, plain_fault) in zip(
-        CASES[kind].items(), careful, plain, strict=True
-    ):
-        if expected in (REFUSED, NUMBER, DATE):
-            assert expected in (fault or "") and plain_fault, text
-        else:
-            assert (value, fault) == (expected, None), text
-            assert plain_fault or plain_value == expected, text  # the fast pass agrees, or stands back
+def assert_outcome(outcome, expected):
+    assert expected in outcome if expected in (REFUSED, NUMBER, DATE) else outcome == expected
+
+
+@pytest.mark.parametrize("spelling", CASES)
+def test_spellings(spelling):
+    kind, cases = column_types.parse(spelling), CASES[spelling]
+    together = values.parse(pa.array([*cases, None] * 100), kind, Settings())
+    assert together.values.type == column_types.stored(kind)
+    alone = [outcomes(values.parse(pa.array([text]), kind, Settings()))[0] for text in cases]
+    assert outcomes(together) == [*alone, None] * 100
+    for outcome, expected in zip(alone, cases.values(), strict=True):
+        assert_outcome(outcome, expected)
 
 
 @pytest.mark.parametrize(
     ("kind", "text", "setting", "expected"),
     [
-        ("double", "1,234", {"decimal_mark": ","}, "1.234"),
-        ("double", "1.234", {"decimal_mark": ","}, "1234.0"),
-        ("int", "1,234", {"decimal_mark": "."}, "1234"),
-        ("date", "03/04/2022", {"date_order": "mdy"}, "2022-03-04"),
+        ("double", "1,234", {"decimal_mark": ","}, 1.234),
+        ("double", "1.234", {"decimal_mark": ","}, 1234.0),
+        ("int", "1,234", {"decimal_mark": "."}, 1234),
+        ("date", "03/04/2022", {"date_order": "mdy"}, date(2022, 3, 4)),
     ],
 )
-def test_a_setting_decides_an_ambiguous_form(make_project, kind, text, setting, expected):
-    project = make_project({"key": ["id"], "columns": {"id": "int", "v": kind}, "source": setting})
-    project.ingest({"a.csv": f'I,1,"{text}"\n'})
-    assert project.sql("SELECT string(v) FROM products_raw_cdc") == [(expected,)]
+def test_a_setting_decides_an_ambiguous_form(kind, text, setting, expected):
+    assert read(f'I,1,"{text}"\n', shape_of({"id": "int", "v": kind}, **setting)).rows("v") == [(expected,)]
+
+
+def test_a_point_is_ambiguous_between_semicolons():
+    reading = read("I;1;1.234\nI;2;1.25\n", shape_of({"id": "int", "v": "double"}))
+    assert reading.rows() == [(2, 1.25)] and NUMBER in reading.report.first_fault
+
+
+def test_adjusted_values_are_counted():
+    moments = ["2024-06-12 10:00:00.1234567", "2024-06-12 10:00:00.1234560", "2024-06-12T10:00:00.1234567Z"]
+    moments += ["infinity", "-infinity", "infinity", "0000-00-00 00:00:00"]
+    reading = read("".join(f"I,1,{moment}\n" for moment in moments), shape_of({"id": "int", "v": "timestamp"}))
+    assert reading.report.adjusted == {"cut": 2, "infinite": 3, "zero_date": 1}
+
+
+def test_one_text_gives_a_python_value():
+    assert values.parse_one("1.5", pa.decimal128(6, 2), Settings()) == Decimal("1.50")
+    assert values.parse_one("2024-06-12", column_types.TIMESTAMPTZ, Settings()) == datetime(2024, 6, 12, tzinfo=UTC)
+    with pytest.raises(ValueError, match='"x" does not fit int'):
+        values.parse_one("x", pa.int32(), Settings())
+
+
+TEXT_MAP = pa.map_(pa.string(), pa.string())
+CONVERSIONS = [
+    (pa.array([1, 2**40]), "int", ["1", REFUSED]),
+    (pa.array([1, 2]), "boolean", ["true", REFUSED]),
+    (pa.array([20240612]), "date", [REFUSED]),
+    (pa.array([1.0, 1.234]), "int", ["1", REFUSED]),
+    (pa.array([1.0, 1e10, 0.00001]), "string", ["1.0", "1.0E10", "1.0E-5"]),
+    (pa.array([0.1, 0.125]), "decimal(4,2)", ["0.10", REFUSED]),
+    (
+        pa.array([Decimal("12.5"), Decimal(0), 10**30], pa.decimal256(65, 30)),
+        "decimal(20,2)",
+        ["12.50", "0.00", REFUSED],
+    ),
+    (pa.array([Decimal(0)], pa.decimal256(65, 8)), "string", ["0.00000000"]),
+    (
+        pa.array([-1, 2000], pa.timestamp("ns")),
+        "timestamp",
+        ["1969-12-31 23:59:59.999999", "1970-01-01 00:00:00.000002"],
+    ),
+    (pa.array([2**63 - 1], pa.timestamp("us")), "timestamptz", ["9999-12-31 23:59:59.999999"]),
+    (pa.array([0, 1], pa.timestamp("s", "Asia/Tokyo")), "date", ["1970-01-01", REFUSED]),
+    (pa.array([date(2024, 6, 12)]), "timestamp", ["2024-06-12 00:00:00"]),
+    (pa.array([b"Hi", b"\xff"]), "string", ["Hi", "FF"]),
+    (pa.array([b"Hi", b"H"]), "fixed(2)", ["Hi", REFUSED]),
+    (pa.array(["7", "x"]).dictionary_encode(), "int", ["7", REFUSED]),
+    (
+        pa.array([[1, None], None, [], [2**40]], pa.large_list(pa.int64())),
+        "array<int>",
+        ["[1,null]", None, "[]", REFUSED],
+    ),
+    (pa.array([[1]]), "int", [REFUSED]),
+    (pa.array([{"B": 1}, {"c": 2}, None]), "struct<a:int,b:string>", ['{"a":null,"b":"1"}', REFUSED, None]),
+    (pa.array([[("x", "1")], [("2", "3")], None], TEXT_MAP), "map<int,int>", [REFUSED, '{"2":3}', None]),
+    (pa.array([{"a": [1.5], "b": "é"}, None]), "string", ['{"a":[1.5],"b":"é"}', None]),
+]
+
+
+@pytest.mark.parametrize(
+    ("array", "spelling", "expected"), CONVERSIONS, ids=lambda case: str(getattr(case, "type", ""))
+)
+def test_typed_values_are_converted_exactly_or_refused(array, spelling, expected):
+    kind = column_types.parse(spelling)
+    sliced = pa.concat_arrays([array, array])[len(array) :]
+    converted = values.convert(sliced, kind, Settings(decimal_mark=","))
+    assert converted.values.type == column_types.stored(kind)
+    for outcome, wanted in zip(outcomes(converted), expected, strict=True):
+        assert_outcome(outcome, wanted)

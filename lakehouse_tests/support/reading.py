@@ -14,7 +14,7 @@ NOTES = {"id": "int", "note": "string"}
 
 
 def shape_of(columns=NOTES, *, key=None, log_only=None, older=(), is_private=False, renamed=None, **settings):
-    """Return a table's shape. Its key is by default its first column, and `log_only` gives the types of DMS's columns."""
+    """Return a table's shape. The key is by default its first column, and `log_only` types DMS's own columns."""
     log_only = log_only or {}
     return Shape(
         name="notes",

@@ -2,6 +2,7 @@
 
 import json
 from dataclasses import asdict, dataclass
+from functools import cached_property
 from typing import Self
 
 SHARED_FIELDS = 3  # op, table and schema
@@ -13,7 +14,7 @@ class Dialect:
     padded: bool = False
     """Spaces follow every delimiter, so they are layout and not part of the values."""
 
-    @property
+    @cached_property
     def separator(self) -> str:
         """The delimiter as Arrow gets it, which must be one byte."""
         return self.delimiter if self.delimiter.isascii() else ","
@@ -48,7 +49,7 @@ class CsvLayout:
 
     @classmethod
     def from_json(cls, text: str) -> Self:
-        """Return a stored layout. Earlier releases also stored the file's encoding, which decoded text has no use for."""
+        """Return a stored layout. Older ones also have the file's encoding, which decoded text has no use for."""
         stored = json.loads(text)
         return cls(
             Dialect(**stored["dialect"]),

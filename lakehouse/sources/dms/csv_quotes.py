@@ -9,6 +9,7 @@ from typing import NamedTuple
 from lakehouse.sources.dms.csv_layout import Dialect
 
 QUOTE = b'"'
+CR, LF = b"\r\n"
 
 
 class Quotes(Enum):
@@ -71,6 +72,6 @@ def _unquoted_field(text: bytes, dialect: Dialect) -> bytes:
     """Return the field without its padding. It gains quotes only if it must, because they tell text from null."""
     if dialect.padded:
         text = text.strip(b" ")
-    if b"\r" in text or b"\n" in text or dialect.separator.encode() in text:
+    if CR in text or LF in text or ord(dialect.separator) in text:
         return QUOTE + text.replace(QUOTE, 2 * QUOTE) + QUOTE
     return text

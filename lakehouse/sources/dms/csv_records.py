@@ -17,7 +17,7 @@ import pyarrow.compute as pc
 import pyarrow.csv
 from numpy.typing import NDArray
 
-from lakehouse.sources import text
+from lakehouse.sources import changes, text
 from lakehouse.sources.dms.csv_layout import Dialect
 from lakehouse.sources.dms.csv_quotes import QUOTE, Quotes, Record, split_record
 from lakehouse.sources.shape import MAX_ROW_BYTES
@@ -110,7 +110,7 @@ def _records(
     if rewritten:
         texts = pa.array([_regular(record, dialect, width) for record in rewritten.values()], pa.string())
         regular = pc.replace_with_mask(raw, is_rewritten[rows], texts)
-    reasons = pa.array(map(faults.get, rows.tolist()), pa.string()) if faults else pa.nulls(len(rows), pa.string())
+    reasons = changes.spread(list(faults.values()), rows.searchsorted(list(faults)).tolist(), len(rows))
     records = pa.record_batch([rows + block.first_line, raw, regular, widths[rows], reasons], schema=SCHEMA)
 
     has_text = pc.not_equal(pc.utf8_ltrim(raw, dialect.delimiter + FILLERS), "")

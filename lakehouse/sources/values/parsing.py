@@ -1,6 +1,8 @@
 """A column of texts to a column's type: Arrow reads the standard spellings, and Python each distinct other one."""
 
 from collections import Counter
+from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -14,7 +16,8 @@ from lakehouse.sources.values.numbers import ONE_POINT
 from lakehouse.sources.values.results import AmbiguousError, Parsed, does_not_fit, rows_where
 from lakehouse.sources.values.spellings import Speller
 
-RETRY_ROWS = 256
+NEIGHBOURS = 128
+RETRY_PARTS = 16
 
 
 def parse(texts: pa.Array, kind: pa.DataType, settings: Settings, point_is_ambiguous: bool = False) -> Parsed:
@@ -26,29 +29,7 @@ def parse(texts: pa.Array, kind: pa.DataType, settings: Settings, point_is_ambig
         texts = texts.cast(pa.string())
     if kind == pa.string():
         return Parsed(texts)
-    stored = column_types.stored(kind)
-    values, left, adjusted = pa.nulls(len(texts), stored), texts, Counter[str]()
-
-    may_be_thousands = settings.decimal_mark == "," or (point_is_ambiguous and settings.decimal_mark is None)
-    for form in standard.forms(kind):
-        if left.null_count == len(left):
-            break
-        matches = pc.match_substring_regex(left, f"^(?:{form.pattern})$")
-        if may_be_thousands:
-            matches = pc.and_not(matches, pc.match_substring_regex(left, f"^{ONE_POINT}$"))
-        if not matches.true_count:
-            continue
-        read = _cast(pc.if_else(matches, left, None) if matches.false_count else left, form, stored)
-        if form.adjustment:
-            adjusted[form.adjustment] += len(read) - read.null_count
-        values = read if values.null_count == len(values) else pc.coalesce(values, read)
-        if values.null_count == texts.null_count:
-            return Parsed(values, adjusted=adjusted)
-        left = pc.if_else(read.is_null(), left, None)
-
-    others = _parse_distinct(left, kind, settings, point_is_ambiguous)
-    values = others.values if values.null_count == len(values) else pc.coalesce(values, others.values)
-    return Parsed(values, others.faults, adjusted + others.adjusted, texts)
+    return replace(_parse_forms(texts, standard.forms(kind), kind, Speller(settings, point_is_ambiguous)), given=texts)
 
 
 def parse_one(text: str, kind: pa.DataType, settings: Settings) -> Any:
@@ -62,22 +43,45 @@ def parse_one(text: str, kind: pa.DataType, settings: Settings) -> Any:
         raise ValueError(f'"{text}" {does_not_fit(kind)}') from None
 
 
+def _parse_forms(texts: pa.Array, forms: Sequence[standard.Form], kind: pa.DataType, speller: Speller) -> Parsed:
+    """Read the texts that are in the first form, and hand the others on."""
+    if not forms:
+        return _parse_distinct(texts, kind, speller)
+    form, matches = forms[0], forms[0].matches(texts)
+    if speller.point_may_separate_thousands:
+        matches = pc.and_not(matches, standard.spelt(ONE_POINT)(texts))
+    if not matches.true_count:
+        return _parse_forms(texts, forms[1:], kind, speller)
+
+    values = _cast(pc.if_else(matches, texts, None) if matches.false_count else texts, form, column_types.stored(kind))
+    adjusted: Counter[str] = Counter()
+    if form.adjustment:
+        adjusted += Counter({form.adjustment: len(values) - values.null_count})
+    if values.null_count == texts.null_count:
+        return Parsed(values, adjusted=adjusted)
+
+    is_left = pc.and_(texts.is_valid(), values.is_null())
+    rest = _parse_forms(texts.filter(is_left), forms[1:], kind, speller)
+    rows = rows_where(is_left) if rest.faults else []
+    faults = {rows[index]: fault for index, fault in rest.faults.items()}
+    return Parsed(pc.replace_with_mask(values, is_left, rest.values), faults, adjusted + rest.adjusted)
+
+
 def _cast(texts: pa.Array, form: standard.Form, stored: pa.DataType) -> pa.Array:
     """Cast the texts. One such as 30 February fails the whole cast, so then only its neighbours are left null."""
     try:
         return form.cast(texts)
     except pa.ArrowInvalid:
-        if len(texts) <= RETRY_ROWS:
+        if len(texts) <= NEIGHBOURS:
             return pa.nulls(len(texts), stored)
-    starts = range(0, len(texts), RETRY_ROWS)
-    return pa.concat_arrays([_cast(texts.slice(start, RETRY_ROWS), form, stored) for start in starts])
+    step = max(NEIGHBOURS, len(texts) // RETRY_PARTS)
+    return pa.concat_arrays([_cast(texts.slice(start, step), form, stored) for start in range(0, len(texts), step)])
 
 
-def _parse_distinct(texts: pa.Array, kind: pa.DataType, settings: Settings, point_is_ambiguous: bool) -> Parsed:
+def _parse_distinct(texts: pa.Array, kind: pa.DataType, speller: Speller) -> Parsed:
     """Read each distinct text once, in Python."""
     encoded = texts.dictionary_encode()
     repeats = np.bincount(encoded.indices.drop_null().to_numpy()).tolist()
-    speller = Speller(settings, point_is_ambiguous)
     values: list[object] = []
     reasons: dict[int, str] = {}
     adjusted: Counter[str] = Counter()

@@ -25,6 +25,10 @@ class Speller:
     point_is_ambiguous: bool = False
     adjusted: Counter[str] = field(default_factory=Counter)
 
+    @property
+    def point_may_separate_thousands(self) -> bool:
+        return self.settings.decimal_mark == "," or (self.point_is_ambiguous and self.settings.decimal_mark is None)
+
     def read(self, text: str, kind: pa.DataType) -> object:
         """Return the value that a text spells. Raises ValueError."""
         if kind == pa.string():
