@@ -3,7 +3,7 @@
 import json
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
-from itertools import chain
+from itertools import chain, repeat
 from typing import Any
 
 import msgspec
@@ -155,7 +155,7 @@ class Builder:
 def _values_of(rows: list[Row], spellings: list[str]) -> list[Any]:
     """Return a column's values. It has several spellings if it was renamed."""
     first, *others = spellings
-    given = [row.get(first) for row in rows]
+    given: list[Any] = list(map(dict.get, rows, repeat(first)))
     for spelling in others:
         given = [row.get(spelling) if value is None else value for row, value in zip(rows, given, strict=True)]
     return given

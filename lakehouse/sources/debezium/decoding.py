@@ -11,7 +11,7 @@ import pyarrow as pa
 
 from lakehouse import column_types
 from lakehouse.sources import values
-from lakehouse.sources.debezium import encodings, json_values, scalars
+from lakehouse.sources.debezium import arrays, encodings, json_values, scalars
 from lakehouse.sources.debezium.json_values import Number
 from lakehouse.sources.debezium.schemas import Field
 from lakehouse.sources.reports import Clue
@@ -22,7 +22,6 @@ from lakehouse.sources.values.spellings import field_for
 Writer = Callable[[Any], Any]
 """From a value that is not null to its text, or to lists and dicts of texts. Raises ValueError."""
 
-ARROW_UNITS = {encodings.MILLI: "ms", encodings.MICRO: "us", encodings.NANO: "ns"}
 # Strings that say no more than their number does. `0042` says more.
 IS_PLAIN_INTEGER = re.compile(r"0|-?[1-9][0-9]*").fullmatch
 IS_PLAIN_NUMBER = re.compile(r"-?(0|[1-9][0-9]*)(\.[0-9]+)?([eE][-+]?[0-9]+)?|NaN|-?Infinity").fullmatch
@@ -68,39 +67,48 @@ class Decoder:
             return pa.array(given, pa.bool_())
         if types == {Number} and (pa.types.is_floating(kind) or pa.types.is_decimal(kind)):
             return pa.array(given, pa.string())
-        is_text = field is None or field.type in (pa.string(), pa.uuid())
-        if types == {str} and kind in (pa.string(), pa.uuid()) and is_text:
-            return pa.array(given, pa.string())
-        if types != {int}:
-            return None
-        numbers = [number for number in given if number is not None]
-        size = max(max(numbers), -min(numbers))
-        source = self._source_type(kind, field)
-        if pa.types.is_integer(source) and size < 2**63:
-            return pa.array(given, pa.int64())
-        if source == pa.date32() and min(numbers) >= scalars.FIRST_DAY and size <= scalars.LAST_DAY:
-            return pa.array(given, pa.date32())
-        if pa.types.is_timestamp(source):
-            return self._as_timestamps(given, numbers)
+        if types == {int}:
+            return self._counts_as_array(given)
+        if types == {str}:
+            return self._strings_as_array(given)
+        if types == {list} and kind == pa.list_(pa.string()) and (field is None or field.type == kind):
+            return arrays.string_lists(given)
         return None
 
-    def _as_timestamps(self, given: list[Any], counts: list[int]) -> pa.Array | None:
-        stated = encodings.choice(self.field.encoding, "time_unit") if self.field else None
-        unit = stated or encodings.choice(self.column.encoding, "time_unit")
-        if unit is None or not encodings.INFINITIES.keys().isdisjoint(counts):
+    def _counts_as_array(self, given: list[Any]) -> pa.Array | None:
+        source = self._source_type(self.column.type, self.field)
+        if pa.types.is_integer(source):
+            return arrays.integers(given)
+        if source == pa.date32():
+            return arrays.dates(given)
+        if not pa.types.is_timestamp(source):
             return None
-        if not (scalars.is_a_moment(min(counts), unit) and scalars.is_a_moment(max(counts), unit)):
-            return None
-        if not stated:
-            self.clues.update(filter(None, map(encodings.timestamp_clue, counts)))
-        return pa.array(given, pa.int64()).view(pa.timestamp(ARROW_UNITS[unit]))
+        if stated := _stated(self.field, "time_unit"):
+            return arrays.timestamps(given, stated)
+        recorded = encodings.choice(self.column.encoding, "time_unit")
+        moments = arrays.timestamps(given, recorded) if recorded else None
+        if moments is not None:
+            self.clues.update(filter(None, map(encodings.timestamp_clue, filter(None, given))))
+        return moments
+
+    def _strings_as_array(self, given: list[Any]) -> pa.Array | None:
+        kind, field = self.column.type, self.field
+        if field and field.scale is not None:
+            return arrays.decimals(given, field.scale)
+        if pa.types.is_decimal(kind) and field is None and self.column.encoding == encodings.BASE64:
+            return arrays.decimals(given, kind.scale)  # base64 is no clue against base64
+        if pa.types.is_timestamp(kind):
+            return arrays.iso_moments(given)
+        is_text = field is None or field.type in (pa.string(), pa.uuid())
+        return pa.array(given, pa.string()) if is_text and kind in (pa.string(), pa.uuid()) else None
 
     def _source_type(self, kind: pa.DataType, field: Field | None) -> pa.DataType:
         """Return the type that says what a whole number counts: days, some unit of time, or nothing."""
         if field is None or not pa.types.is_temporal(field.type):
             return kind
         # A column that became text holds its older times as text. One declared as text keeps the count.
-        became_text = kind == pa.string() and self.column.stated not in (None, self.field and self.field.type)
+        has_changed = self.field is not None and self.column.stated not in (None, self.field.type)
+        became_text = kind == pa.string() and has_changed
         return field.type if pa.types.is_temporal(kind) or became_text else kind
 
     def _writer(self, kind: pa.DataType, field: Field | None) -> Writer:
@@ -124,7 +132,7 @@ class Decoder:
         return scalars.as_text
 
     def _time_writer(self, source: pa.DataType, field: Field | None) -> Writer:
-        stated = encodings.choice(field.encoding, "time_unit") if field else None
+        stated = _stated(field, "time_unit")
         is_time = source == column_types.TIME
         clue = encodings.time_clue if is_time else encodings.timestamp_clue
         count_text = scalars.time_text if is_time else scalars.timestamp_text
@@ -143,18 +151,15 @@ class Decoder:
         def write(value: Any) -> str:
             if type(value) is str:
                 clue = encodings.decimal_clue(value)
-                if (
-                    self._encoding("decimals", clue) != encodings.BASE64
-                    or not clue
-                    or encodings.BASE64 not in clue.possible
-                ):
+                encoding = self._encoding("decimals", clue)
+                if clue is None or encoding != encodings.BASE64 or encoding not in clue.possible:
                     return _number_text(IS_PLAIN_NUMBER, value)
             return scalars.decimal_text(value, scale)
 
         return write
 
     def _bytes_writer(self, field: Field | None) -> Writer:
-        stated = encodings.choice(field.encoding, "binary") if field else None
+        stated = _stated(field, "binary")
 
         def write(value: Any) -> str:
             if isinstance(value, bytes):
@@ -197,6 +202,10 @@ class Decoder:
             if recorded := encodings.choice(self.column.encoding, setting):
                 return recorded
         return _guess(clue, encodings.preferred(self.settings, setting)) if clue else None
+
+
+def _stated(field: Field | None, setting: str) -> str | None:
+    return encodings.choice(field.encoding, setting) if field else None
 
 
 @cache

@@ -97,7 +97,7 @@ def from_payload(payload: Any, schema: bytes) -> Event | None:
 
 
 def _from_envelope(envelope: Envelope, schema: bytes) -> Event | None:
-    op = _op(envelope.op)
+    op = envelope.op if envelope.op in OPS else _op(envelope.op)
     if op is None:
         return None
     before, after, origin = envelope.before, envelope.after, envelope.source or NO_ORIGIN
@@ -109,8 +109,6 @@ def _from_envelope(envelope: Envelope, schema: bytes) -> Event | None:
 
 
 def _op(given: Any) -> str | None:
-    if given in OPS:
-        return str(given)
     op = str(given).lower()
     if op not in (*OPS, "m"):
         raise BadEventError("its op is not one of c, r, u, d, t and m. Correct it")

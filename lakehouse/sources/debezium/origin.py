@@ -78,7 +78,7 @@ class Origin(msgspec.Struct, frozen=True, gc=False):
 
     def snapshot_mark(self, op: str) -> str | None:
         """Return the row's place in a snapshot, or None for a change. Old connectors read snapshots as `c`."""
-        if op not in ("r", "c"):
+        if op != "r" and (op != "c" or self.snapshot in (None, "false")):
             return None
         return SNAPSHOT_MARKS.get(str(self.snapshot).lower(), "true" if op == "r" else None)
 

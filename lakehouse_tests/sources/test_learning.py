@@ -1,0 +1,220 @@
+from dataclasses import replace
+from datetime import datetime, timedelta
+from decimal import Decimal
+
+import pytest
+
+from lakehouse import column_types
+from lakehouse.sources.learning import learn
+from lakehouse.sources.reports import FileReport, Sighting
+from lakehouse.sources.shape import MAX_COLUMNS
+from lakehouse_tests.sources.test_debezium import (
+    INT,
+    TEN,
+    TEN_MS,
+    TEXT,
+    decimal,
+    event,
+    events,
+    sync,
+    table,
+    timed,
+    unscaled,
+)
+
+UNBOUNDED = {"type": "struct", "name": "io.debezium.data.VariableScaleDecimal"}
+
+
+def report(path="a", **stated):
+    sightings = {name: Sighting([column_types.parse(kind)] if kind else []) for name, kind in stated.items()}
+    return FileReport(path, columns=sightings)
+
+
+def type_of(shape, name="v"):
+    return column_types.spell(shape.columns[name].type)
+
+
+def values(rows):
+    return [row["v"] for row in rows]
+
+
+def micros(moment):
+    return (datetime.fromisoformat(moment) - datetime(1970, 1, 1)) // timedelta(microseconds=1)
+
+
+def variable(number, scale):
+    return {"scale": scale, "value": unscaled(number)}
+
+
+@pytest.mark.parametrize("one_sync", [True, False])
+@pytest.mark.parametrize(
+    ("declared", "stated", "expected"),
+    [
+        (None, [None], "string"),
+        (None, ["date"], "date"),
+        ("int", ["bigint"], "bigint"),
+        ("float", ["double"], "double"),
+        ("decimal(9,2)", ["decimal(12,2)"], "decimal(12,2)"),
+        ("decimal(9,2)", ["decimal(20,4)", "decimal(20,4)"], "decimal(9,2)"),
+        ("decimal(9,2)", ["decimal(9,2)", "decimal(9,4)"], "decimal(11,4)"),
+        ("int", ["string"], "int"),
+        ("int", ["int", "string", "int"], "string"),
+        ("string", ["array<int>"], "string"),
+        ("array<int>", ["array<bigint>"], "array<bigint>"),
+        ("struct<a:int>", ["struct<b:date,a:bigint>"], "struct<a:bigint,b:date>"),
+    ],
+)
+def test_types_follow_the_files(declared, stated, expected, one_sync):
+    shape = table({"v": declared} if declared else {})
+    reports = [report(str(index), v=kind) for index, kind in enumerate(stated)]
+    for taken in [reports] if one_sync else [[one] for one in reports]:
+        shape = learn(shape, taken).shape
+    assert type_of(shape) == expected
+    assert learn(shape, reports).shape == shape
+
+
+def test_a_column_that_becomes_text_is_never_coerced():
+    shape = sync(table(), events([7], INT))[1].shape
+    rows, _ = sync(shape, events(["0042"], TEXT), events([8], INT))
+    assert values(rows) == ["0042", "8"]
+    rows, _ = sync(table(), events([1], timed("Date", "int32")) + events(["soon"], TEXT))
+    assert values(rows) == ["1970-01-02", "soon"]
+
+
+@pytest.mark.parametrize(
+    ("field", "kind"),
+    [
+        (timed("ZonedTimestamp", "string"), "timestamptz"),
+        (timed("ZonedTime", "string"), "string"),
+        (timed("MicroDuration"), "bigint"),
+        (decimal(2, 5), "decimal(5,5)"),
+        (decimal(3, -2), "decimal(5,0)"),
+        (decimal(78, 0), "decimal(38,0)"),
+        (UNBOUNDED, "decimal(38,18)"),
+        ({"type": "map", "keys": TEXT, "values": {"type": "array", "items": INT}}, "map<string,array<int>>"),
+        ({"type": "struct", "fields": [{"field": "at", **timed("NanoTime")}]}, "struct<at:time>"),
+    ],
+)
+def test_a_new_column_has_its_schema_s_type(field, kind):
+    assert type_of(sync(table(), events([None], field))[1].shape) == kind
+
+
+@pytest.mark.parametrize("field", [UNBOUNDED, None])
+def test_an_unbounded_number_s_column_holds_all_that_was_seen(field):
+    shape = table()
+    for number, scale, kind in [(10**9, 0, "decimal(38,18)"), (1, 25, "decimal(38,25)"), (1, 30, "string")]:
+        rows, learnt = sync(shape, events([variable(number, scale)], field))
+        shape = learnt.shape
+        assert (type_of(shape), Decimal(rows[0]["v"])) == (kind, Decimal(number).scaleb(-scale))
+
+
+def test_a_narrow_declaration_of_an_unbounded_number_stays():
+    shape = table({"v": "decimal(9,2)"})
+    for _ in range(2):
+        rows, learnt = sync(shape, events([variable(1, 3)], UNBOUNDED))
+        shape = learnt.shape
+        assert "does not fit decimal(9,2)" in rows[0]["_cdc_fault"]
+
+
+def test_changes_can_be_refused():
+    shape = replace(table(), refuses_changes=True)
+    learnt = learn(shape, [report("a", id="bigint"), report("b", v=None), report("c", id=None)])
+    assert learnt.shape == shape
+    assert learnt.held == {
+        "a": "it brings `id` as bigint, and `schema_changes` is refuse. Declare it in `columns`",
+        "b": "it brings `v` as string, and `schema_changes` is refuse. Declare it in `columns`",
+    }
+
+
+def test_a_held_file_teaches_nothing():
+    wide = report("wide", **dict.fromkeys(f"c{place}" for place in range(MAX_COLUMNS)))
+    learnt = learn(table(), [wide, replace(report("damaged", v="int"), held_because="damaged")])
+    assert (learnt.shape, list(learnt.held)) == (table(), ["wide"])
+    _, learnt = sync(table({"v": "decimal(9,2)"}), event("c", {"id": 1, "v": "1234", "new": 1}))
+    assert list(learnt.shape.columns) == ["id", "v"]
+
+
+@pytest.mark.parametrize(
+    ("kind", "given", "settings", "encoding"),
+    [
+        ("timestamp", [micros("1975-05-20") * 1000, micros("1991-02-03") * 1000], {}, "nanoseconds"),
+        ("timestamp", [micros("1970-01-20"), micros("1975-05-20"), micros("1991-02-03")], {}, "microseconds"),
+        ("timestamp", [micros("1975-05-20")], {"time_unit": "microseconds"}, "microseconds"),
+        ("timestamp", [TEN_MS], {"time_unit": "microseconds"}, "milliseconds"),
+        ("timestamp", [TEN_MS * 1000], {"time_unit": "milliseconds"}, "microseconds"),
+        ("time", [5_000_000, 32_400_000_000], {}, "microseconds"),
+        ("time", [5_000_000], {}, "milliseconds"),
+        ("decimal(12,2)", ["1234", "AQ=="], {}, "base64"),
+        ("decimal(12,2)", ["1234", "1.5"], {}, "text"),
+        ("decimal(12,2)", ["1234"], {"decimals": "text"}, "text"),
+        ("binary", ["abcd", "ff"], {}, "hex"),
+        ("binary", ["abcd"], {"binary": "base64-url-safe"}, "base64"),
+    ],
+)
+def test_a_column_s_values_tell_its_encoding_together(kind, given, settings, encoding):
+    rows, learnt = sync(table({"v": kind}, **settings), *(events([value]) for value in given))
+    assert learnt.shape.columns["v"].encoding == encoding
+    assert [row["_cdc_fault"] for row in rows] == [None] * len(given)
+
+
+@pytest.mark.parametrize(
+    ("kind", "given"),
+    [
+        ("timestamp", [micros("1975-05-20")]),
+        ("timestamp", [TEN_MS, TEN_MS * 1000]),
+        ("decimal(9,2)", ["1234"]),
+        ("binary", ["abcd"]),
+    ],
+)
+def test_a_file_is_held_while_its_encoding_is_unclear(kind, given):
+    _, learnt = sync(table({"v": kind}), events(given), events([None]))
+    assert list(learnt.held) == ["0.json"]
+    assert "`source.encodings: {v: " in learnt.held["0.json"]
+
+
+def test_a_recorded_encoding_reads_unclear_values_and_holds_contrary_ones():
+    shape = sync(table({"v": "timestamp"}), events([TEN_MS * 1000]))[1].shape
+    rows, learnt = sync(shape, events([micros("1975-05-20")]), events([TEN_MS * 10**6]), events([TEN_MS] * 3))
+    assert values(rows) == [datetime(1975, 5, 20)]
+    assert "{v: nanoseconds}" in learnt.held["1.json"]
+    assert "{v: milliseconds}" in learnt.held["2.json"]
+    assert list(sync(shape, events([TEN_MS]))[1].doubts) == ["v"]
+    assert values(sync(shape, events([TEN_MS], timed("Timestamp")))[0]) == [TEN]
+
+
+def with_column(field):
+    return event("c", {"id": 2, "v": None}, {"id": INT, "v": field})
+
+
+OLDER = event("c", {"id": 1}, {"id": INT})
+
+
+@pytest.mark.parametrize(
+    ("field", "text", "value"),
+    [
+        ({"type": "boolean", "default": False}, "false", False),
+        ({**decimal(9, 2), "default": unscaled(150)}, "1.50", Decimal("1.5")),
+        ({"type": "bytes", "default": "SGk="}, "4869", b"Hi"),
+        ({**TEXT, "default": ""}, "", ""),
+    ],
+)
+def test_older_rows_get_an_added_column_s_default(field, text, value):
+    newer = with_column({**field, "optional": False})
+    assert values(sync(table(), OLDER + newer)[0]) == [value, None]
+    assert sync(sync(table(), OLDER)[1].shape, newer)[1].shape.columns["v"].default == text
+    assert sync(table(), newer)[1].shape.columns["v"].default is None
+
+
+@pytest.mark.parametrize(
+    ("field", "cause"),
+    [
+        ({**INT, "default": 5, "optional": True}, "may be null"),
+        ({**timed("MicroTimestamp"), "default": 0, "optional": False}, "computed"),
+        ({**timed("ZonedTimestamp", "string"), "default": "1970-01-01T00:00:00.000000Z", "optional": False}, "now()"),
+    ],
+)
+def test_a_default_that_older_rows_may_not_have_is_a_doubt(field, cause):
+    rows, learnt = sync(table(), OLDER, with_column(field))
+    assert values(rows) == [None, None]
+    assert cause in learnt.doubts["v"]
+    assert sync(table(), with_column(field))[1].doubts == {}
