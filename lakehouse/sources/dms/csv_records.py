@@ -132,15 +132,19 @@ def _measure(
         is_irregular |= pc.match_substring(_texts(block, offsets), other_break).to_numpy(zero_copy_only=False)
 
     if QUOTE in block.data:
-        is_quote = data == ord(QUOTE)
-        is_inside = np.logical_xor.accumulate(is_quote)
-        is_inside ^= np.repeat(np.append(False, is_inside[ends[:-1]]), np.diff(offsets))  # each line starts outside
+        quotes = np.flatnonzero(data == ord(QUOTE))
+        quotes_before = quotes.searchsorted(offsets)
+        counts = np.diff(quotes_before)
+        is_opening = (np.arange(len(quotes)) - np.repeat(quotes_before[:-1], counts)) % 2 == 0  # within its line
         # A quote opens after the edge of a field, and closes before one. A doubled quote does both.
-        is_edge = is_delimiter | is_quote | (data == ord("\r")) | (data == ord("\n"))
-        is_at_edge = (is_inside & np.roll(is_edge, 1)) | (~is_inside & np.roll(is_edge, -1))
-        is_irregular |= is_inside[ends] | np.logical_or.reduceat(is_quote & ~is_at_edge, starts)
-        is_delimiter &= ~is_inside
-    return np.add.reduceat(is_delimiter, starts, dtype=np.int32) + 1, is_irregular
+        neighbours = data[np.where(is_opening, quotes - 1, quotes + 1)]
+        is_at_edge = np.isin(neighbours, list(dialect.delimiter.encode() + QUOTE + b"\r\n"))
+        is_irregular[ends.searchsorted(quotes[~is_at_edge])] = True
+        is_irregular |= counts % 2 == 1
+        # A delimiter counts from each closing quote to the next quote. The odd quote of a line opens nothing.
+        is_opening[quotes_before[1:][counts % 2 == 1] - 1] = False
+        is_delimiter &= np.repeat(np.append(True, ~is_opening), np.diff(quotes, prepend=0, append=len(data)))
+    return np.diff(np.flatnonzero(is_delimiter).searchsorted(offsets)).astype(np.int32) + 1, is_irregular
 
 
 def _split_irregular(

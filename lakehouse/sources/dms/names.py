@@ -2,7 +2,7 @@
 
 import re
 
-FULL_LOAD = re.compile(r"(?i)(^|/)(segment\d+_)?load[0-9a-f]*\b[^/]*$")
+FULL_LOAD = re.compile(r"(?i)(^|/)(segment\d+_)?load(\d[0-9a-f]*)?\b[^/]*$")
 TRANSACTIONS = re.compile(r"(?i)(^|/)cdc_txn[^/]*$")
 
 
