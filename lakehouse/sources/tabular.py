@@ -6,13 +6,16 @@ from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from lakehouse.errors import UnreadableFileError
 from lakehouse.sources import changes, values
-from lakehouse.sources.reports import FileReport
+from lakehouse.sources.reports import Digits, FileReport
 from lakehouse.sources.shape import Shape
 
 PASSED_THROUGH = ("_cdc_line", "_cdc_position")
+ROOMY_SCALE = 18
+"""For a number wider than any decimal type: it leaves 20 digits before the point."""
 
 
 class Places(NamedTuple):
@@ -20,6 +23,8 @@ class Places(NamedTuple):
 
     op: int | None
     columns: dict[str, int]
+    wide_decimals: dict[str, int]
+    """Those that may pass 38 digits, whether the shape has them or not."""
 
 
 def read_batches(
@@ -29,11 +34,13 @@ def read_batches(
 
     Rows without an op column get `default_op`. Without `_cdc_line`, they are numbered on from `report.rows`.
     """
-    schema, places = None, Places(None, {})
+    schema, places = None, Places(None, {}, {})
     for batch in batches:
         if schema is None or batch.schema != schema:
             schema, places = batch.schema, _places(batch.schema, shape, report)
         plain = pa.record_batch([values.plain(column) for column in batch.columns], names=batch.schema.names)
+        for name, index in places.wide_decimals.items():
+            report.columns[name].digits = _digits(plain[index], report.columns[name].digits)
         for part in changes.slices(plain, shape):
             yield _changes(part, places, shape, report, default_op)
 
@@ -51,14 +58,28 @@ def stated_type(field: pa.Field) -> pa.DataType | None:
 def _places(schema: pa.Schema, shape: Shape, report: FileReport) -> Places:
     """Match the fields to columns, and note them in the report."""
     indexes = [index for index, name in enumerate(schema.names) if name not in PASSED_THROUGH]
-    fields = [schema.field(index) for index in indexes]
-    names = [field.name for field in fields]
+    names = [schema.field(index).name for index in indexes]
     op_at = shape.op_position(names, starts_with_ops=False)
     slots = changes.match_names(shape, names, op_at)
-    stated = [stated_type(field) for field in fields]
-    changes.record_columns(report, {name: kind for name, kind in zip(slots, stated, strict=True) if name})
-    columns = {name: index for name, index in zip(slots, indexes, strict=True) if name and name in shape.columns}
-    return Places(None if op_at is None else indexes[op_at], columns)
+    named = {name: index for name, index in zip(slots, indexes, strict=True) if name}
+    stated = {name: stated_type(schema.field(index)) for name, index in named.items()}
+    wide = {
+        name: index
+        for name, index in named.items()
+        if pa.types.is_decimal(schema.field(index).type) and stated[name] == pa.string()
+    }
+    changes.record_columns(report, stated | dict.fromkeys(wide))  # for these, the values say what type will do
+    columns = {name: index for name, index in named.items() if name in shape.columns}
+    return Places(None if op_at is None else indexes[op_at], columns, wide)
+
+
+def _digits(decimals: pa.Array, so_far: Digits | None) -> Digits:
+    """Return the most digits that these numbers and the earlier ones have."""
+    parts = pc.extract_regex(values.as_text(decimals), r"^-?0*(?P<whole>\d*)\.?(?P<fraction>\d*?)0*$")
+    whole, scale = (pc.max(pc.binary_length(part)).as_py() or 0 for part in parts.flatten())
+    if so_far:
+        whole, scale = max(whole, so_far.whole), max(scale, so_far.scale)
+    return Digits(whole, scale, min(max(decimals.type.scale, 0), ROOMY_SCALE))
 
 
 def _changes(batch: pa.RecordBatch, places: Places, shape: Shape, report: FileReport, op: str) -> pa.RecordBatch:

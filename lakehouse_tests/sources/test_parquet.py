@@ -65,7 +65,7 @@ def test_the_report_has_the_type_that_the_file_states_for_each_column():
         "id": (pa.int16(), "int"),
         "note": (pa.large_string(), "string"),
         "zoned": (pa.timestamp("ms", "Europe/Paris"), "timestamptz"),
-        "huge": (pa.decimal256(65, 30), "string"),
+        "price": (pa.decimal128(10, 2), "decimal(10,2)"),
         "tags": (pa.list_(pa.struct([("a", pa.uint8())])), "array<struct<a:int>>"),
         "sizes": (pa.map_(pa.string(), pa.float32()), "map<string,float>"),
     }
@@ -73,6 +73,12 @@ def test_the_report_has_the_type_that_the_file_states_for_each_column():
     assert {name: sighting.stated for name, sighting in report.columns.items()} == {
         name: [column_types.parse(spelling)] for name, (_, spelling) in stated.items()
     }
+
+
+def test_a_decimal_wider_than_any_type_is_reported_by_its_digits():
+    amounts = pa.array([Decimal("-1200"), Decimal("0.125"), None], pa.decimal256(65, 30))
+    sighting = read(parquet(id=[1, 2, 3], note=["a"] * 3, amount=amounts), path="a.parquet").report.columns["amount"]
+    assert (sighting.stated, sighting.digits) == ([], (4, 3, 18))
 
 
 def test_nested_columns_keep_their_types_or_become_json():

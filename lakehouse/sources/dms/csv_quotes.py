@@ -28,11 +28,12 @@ class Record(NamedTuple):
 
 def split_record(data: bytes, start: int, stop: int, line_end: bytes, dialect: Dialect) -> Record:
     """Return the record that starts at an offset of some whole lines, looking no further than `stop`."""
-    delimiter, fields = dialect.delimiter.encode(), []
+    delimiter = dialect.delimiter.encode()
     line_stop = data.index(line_end, start)
     if data.find(QUOTE, start, line_stop) < 0:
         texts = data[start:line_stop].rstrip(b"\r").split(delimiter)
         return Record([_unquoted_field(text, dialect) for text in texts], Quotes.IN_ORDER, line_stop + 1)
+    fields: list[bytes] = []
     while True:
         while dialect.padded and data.startswith(b" ", start):
             start += 1
