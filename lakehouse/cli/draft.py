@@ -6,12 +6,16 @@ import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+from lakehouse.sources.discovery.guesses import Guess
 from lakehouse.sources.discovery.tables import FoundTable
+
+YAML_WORDS = ("null", "true", "false", "yes", "no", "on", "off")
 
 
 def draft(tables: Sequence[FoundTable], folder: Path) -> str:
+    """Return the configuration's text, for a file in this folder."""
     lines = [
-        "# Inferred from samples of the files. Check each GUESS before the first sync: a key cannot change later.",
+        "# Inferred from samples of the files. Check each GUESS against the source, the keys above all.",
         "warehouse: warehouse  # or s3://bucket/prefix",
         "",
         "tables:",
@@ -21,7 +25,24 @@ def draft(tables: Sequence[FoundTable], folder: Path) -> str:
 
 def _table(table: FoundTable, folder: Path) -> Iterator[str]:
     guess = table.guess
-    yield from (f"  {table.name}:", "    source:", f"      path: {_path(table.path, folder)}")
+    yield f"  {_scalar(table.name)}:"
+    yield from _source(table, folder)
+    yield f"    key: {_list(guess.key)}  # {'' if guess.is_key_stated else 'GUESS: '}{guess.key_reason}"
+    if guess.sequence_by:
+        yield f"    sequence_by: {_scalar(guess.sequence_by)}  # GUESS: DMS's own order"
+    if guess.perhaps_renamed:
+        pairs = ", ".join(f"{_scalar(old)}: {_scalar(new)}" for old, new in guess.perhaps_renamed.items())
+        yield f"    # renamed: {{{pairs}}}  # GUESS: one went as the other came. If it was renamed, use this line"
+    yield from _columns(guess)
+    yield ""
+
+
+def _source(table: FoundTable, folder: Path) -> Iterator[str]:
+    guess = table.guess
+    yield "    source:"
+    if table.load_parts:
+        yield f"      # GUESS: the subfolders {_list(table.load_parts)} are one parallel load, and not tables"
+    yield f"      path: {_path(table.path, folder)}"
     if guess.is_debezium:
         yield "      format: debezium"
     if table.transactions_path:
@@ -31,7 +52,7 @@ def _table(table: FoundTable, folder: Path) -> Iterator[str]:
         yield f"      timestamp_column: {_scalar(guess.timestamp_column)}  # GUESS: DMS's commit time"
     if guess.extra_columns:
         yield "      extra_columns:  # GUESS: added by DMS"
-        yield from (f"        {_scalar(name)}: {kind}" for name, kind in guess.extra_columns.items())
+        yield from (f"        {_scalar(name)}: {_type(kind)}" for name, kind in guess.extra_columns.items())
     if guess.previous_key:
         yield f"      previous_key: {_list(guess.previous_key)}  # GUESS: the key's before-image"
     if guess.null_value:
@@ -39,15 +60,21 @@ def _table(table: FoundTable, folder: Path) -> Iterator[str]:
     if guess.older_layouts:
         yield "      older_layouts:  # GUESS: some files have fewer columns"
         yield from (f"        - {_list(layout)}" for layout in guess.older_layouts)
-    yield f"    key: {_list(guess.key)}  # GUESS: {guess.key_reason}"
-    if guess.sequence_by:
-        yield f"    sequence_by: {_scalar(guess.sequence_by)}  # GUESS: DMS's own order"
-    yield "    columns:" + (
-        "" if guess.is_named else "  # GUESS: the files have no header, so give these their real names"
-    )
+
+
+def _columns(guess: Guess) -> Iterator[str]:
+    if guess.is_named:
+        yield "    columns:"
+    else:
+        yield "    columns:  # GUESS: the files have no header, so give these their real names"
     for name, kind in guess.columns.items():
-        yield f"      {_scalar(name)}: {kind}" + ("" if name in guess.stated else "  # GUESS")
-    yield ""
+        line = f"      {_scalar(name)}: {_type(kind)}"
+        if name in guess.notes:
+            yield f"{line}  # GUESS: {guess.notes[name]}"
+        else:
+            yield line if name in guess.stated else f"{line}  # GUESS"
+    if guess.dropped:
+        yield f"      # Not in the newest events: {', '.join(guess.dropped)}"
 
 
 def _path(path: str, folder: Path) -> str:
@@ -55,12 +82,18 @@ def _path(path: str, folder: Path) -> str:
     return _scalar(os.path.relpath(path, folder.resolve()) if near else path)
 
 
+def _type(spelling: str) -> str:
+    """Return a type as YAML. One with a comma is quoted, so that it can be moved into {braces} too."""
+    return spelling if re.fullmatch(r"[\w<>()]+", spelling) else _quoted(spelling)
+
+
 def _scalar(text: str) -> str:
-    return (
-        text
-        if re.fullmatch(r"[A-Za-z_./][\w./:-]*\w", text) and text.lower() not in ("null", "true", "false")
-        else json.dumps(text)
-    )
+    is_plain = re.fullmatch(r"(?:[A-Za-z_]|\.*/)(?:[\w./:-]*\w)?", text) and text.lower() not in YAML_WORDS
+    return text if is_plain else _quoted(text)
+
+
+def _quoted(text: str) -> str:
+    return json.dumps(text, ensure_ascii=False)
 
 
 def _list(items: Sequence[str]) -> str:

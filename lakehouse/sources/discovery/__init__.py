@@ -1,1 +1,1 @@
-"""What `init --from` knows: the tables under a folder, and a guess at their columns and keys."""
+"""Find the tables under a folder, and for `init --from` a guess at their columns and keys."""
