@@ -82,7 +82,6 @@ def many_files(folder: Path, count: int) -> Iterator[Sample]:
         yield f"empty-sync-{name}", "lakehouse", _timed(*_command(project), "sync"), 0
         yield f"status-{name}", "lakehouse", _timed(*_command(project), "status"), 0
         definitions = build_definitions(project.lake.config)
-        ledger._indexes.clear()
         start = time.perf_counter()
         with dg.build_sensor_context(
             instance=dg.DagsterInstance.ephemeral(), resources=definitions.resources, definitions=definitions

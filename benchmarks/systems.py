@@ -21,7 +21,7 @@ REPORT = "SELECT category, count(*), sum(quantity_available) FROM {} GROUP BY ca
 
 
 class Lakehouse:
-    """The whole of `lakehouse sync` with default settings: Dagster, ingest, merge, checks, report and upkeep."""
+    """The whole of `lakehouse.sync` with default settings: ingest, merge, checks, report and upkeep."""
 
     def __init__(self, folder: Path, partitions):
         from lakehouse import load_config
@@ -43,11 +43,11 @@ class Lakehouse:
             os.link(file, self.landing / file.name)
 
     def take(self, files):
-        from lakehouse.defs import local
+        from lakehouse import sync
 
         self.land(files)
-        outcome = local.sync(self.lake.config, self.lake.config.select([]))
-        assert outcome.succeeded, outcome
+        result = sync(self.lake.config)
+        assert result.succeeded, result
 
     def query(self):
         self.lake.spark.sql(REPORT.format("products")).collect()

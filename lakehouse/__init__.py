@@ -4,7 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from lakehouse.api import spark_session, stream_changes
+    from lakehouse.api import spark_session, stream_changes, sync
     from lakehouse.config import load_config
     from lakehouse.definitions import build_definitions
     from lakehouse.defs.component import LakehouseComponent
@@ -19,6 +19,7 @@ __all__ = [
     "load_config",
     "spark_session",
     "stream_changes",
+    "sync",
 ]
 # Imported on first use, because Dagster and Spark take seconds and many commands need neither.
 _MODULES = {
@@ -29,6 +30,7 @@ _MODULES = {
     "load_config": "config",
     "spark_session": "api",
     "stream_changes": "api",
+    "sync": "api",
 }
 
 

@@ -2,21 +2,40 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from lakehouse.config import load_config
+from lakehouse.config import Config, load_config
 from lakehouse.iceberg.lake import Lake
+from lakehouse.iceberg.spark.session import open_session
 from lakehouse.pipeline import streaming
+from lakehouse.pipeline import sync as steps
+from lakehouse.pipeline.results import SyncResult
+from lakehouse.pipeline.roster import Roster
 
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame, SparkSession
     from pyspark.sql.streaming.query import StreamingQuery
 
 
-def spark_session(config: str | Path | None = None) -> SparkSession:
-    """A session on the project's catalog, in which tables go by their plain names."""
-    return Lake(load_config(config)).spark
+def sync(
+    config: str | Path | Config | None = None,
+    tables: str | Sequence[str] | None = None,
+    spark: SparkSession | None = None,
+) -> SyncResult:
+    """Take new files, merge them, check the tables and refresh the reports. Returns what happened to each table.
+
+    One table's trouble stops no other, and is in its result. `tables` names tables or databases, by default all.
+    `spark` is a session to work beside, which is left as it is. Raises ConfigError for a name that is unknown.
+    """
+    names = [tables] if isinstance(tables, str) else tables or ()
+    return steps.sync(Roster(Lake(_loaded(config), spark)), names)
+
+
+def spark_session(config: str | Path | Config | None = None) -> SparkSession:
+    """Return a session on the project's catalog, in which tables go by their plain names."""
+    return open_session(_loaded(config), is_tuned=False)
 
 
 def stream_changes(
@@ -25,13 +44,17 @@ def stream_changes(
     *,
     checkpoint: str,
     offset: str | None = None,
-    trigger_seconds: float = streaming.TRIGGER_SECONDS,
-    config: str | Path | None = None,
+    trigger_seconds: float = 20,
+    config: str | Path | Config | None = None,
 ) -> StreamingQuery:
     """Merge a streaming DataFrame into a table, and keep its reports fresh.
 
     `changes` has the table's columns and, unless every row is an upsert, an `op` column. `offset` names a column that
     rises with each change to a key, such as Kafka's offset. With it, losing the checkpoint repeats nothing.
     """
-    loaded = load_config(config)
+    loaded = _loaded(config)
     return streaming.stream_changes(loaded, loaded.table(table), changes, checkpoint, offset, trigger_seconds)
+
+
+def _loaded(config: str | Path | Config | None) -> Config:
+    return config if isinstance(config, Config) else load_config(config)

@@ -5,12 +5,16 @@ from pathlib import Path
 import dagster as dg
 
 from lakehouse.config import Config, load_config
+from lakehouse.defs import resources
 from lakehouse.defs.project import definitions
 
 
 def build_definitions(config: str | Path | Config | None = None) -> dg.Definitions:
     """The assets, checks, jobs, sensors, schedules and resources of a lakehouse.yaml, to merge with your own."""
-    return definitions(config if isinstance(config, Config) else load_config(config))
+    if isinstance(config, Config):
+        return definitions(config, resources.from_object(config))
+    loaded = load_config(config)
+    return definitions(loaded, resources.from_file(loaded))
 
 
 @dg.definitions

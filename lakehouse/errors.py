@@ -21,5 +21,9 @@ class UnreadableFileError(LakehouseError):
     """A landed file cannot be taken as it is, so it is held whole."""
 
 
+class FileMovedError(LakehouseError):
+    """A landed file went or changed after it was listed. The next sync sees it as it is then."""
+
+
 class AuditError(LakehouseError):
     """A batch broke a rule and was not published."""

@@ -7,7 +7,7 @@ from pydantic import BaseModel
 
 import lakehouse
 from lakehouse.cli import lakehouse as cli
-from lakehouse.config import project, report, share, table
+from lakehouse.config import database, project, report, share, source, table
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -47,10 +47,15 @@ def test_every_setting_command_and_public_name_is_documented():
 
     models = [
         found
-        for module in (project, report, share, table)
+        for module in (database, project, report, share, source, table)
         for found in vars(module).values()
         if isinstance(found, type)
     ]
-    settings = [name for model in models if issubclass(model, BaseModel) for name in model.model_fields]
+    settings = [
+        field.alias or name
+        for model in models
+        if issubclass(model, BaseModel)
+        for name, field in model.model_fields.items()
+    ]
     assert missing("configuration.md", settings) == missing("commands.md", cli.commands) == []
     assert missing("python.md", lakehouse.__all__) == []

@@ -1,34 +1,17 @@
-"""boto3 clients that follow the configuration, and their errors in our words."""
+"""boto3 clients that follow the configuration."""
 
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
-from functools import cache
 from typing import Any
 
+from lakehouse.aws.address import Address, session
+from lakehouse.aws.errors import AwsError, aws_errors
 from lakehouse.config import Config
-from lakehouse.errors import LakehouseError
-
-MAX_ATTEMPTS = 10
-
-
-class AwsError(LakehouseError):
-    def __init__(self, message: str, code: str = "") -> None:
-        super().__init__(message)
-        self.code = code
-
-
-@cache
-def _session(profile: str | None, region: str | None) -> Any:
-    import boto3  # slow to import, and a local project never needs it
-
-    with aws_errors("Reading the AWS profile"):
-        return boto3.Session(profile_name=profile, region_name=region)
 
 
 def region(config: Config) -> str:
     named = config.aws.region or os.environ.get("AWS_REGION")
-    return str(named or _session(config.aws.profile, None).region_name or "us-east-1")
+    return str(named or session(config.aws.profile, None).region_name or "us-east-1")
 
 
 def endpoint(config: Config, service: str) -> str | None:
@@ -36,26 +19,23 @@ def endpoint(config: Config, service: str) -> str | None:
     return config.aws.endpoint_url or specific or os.environ.get("AWS_ENDPOINT_URL")
 
 
+def credentials(config: Config) -> dict[str, str]:
+    """Return the profile's present credentials, as Iceberg's `client.` properties."""
+    with aws_errors("Reading the AWS profile"):
+        found = session(config.aws.profile, region(config)).get_credentials()
+        if found is None:
+            raise AwsError(f"The AWS profile {config.aws.profile} has no credentials.")
+        key, secret, token = found.get_frozen_credentials()[:3]
+    properties = {"client.access-key-id": key, "client.secret-access-key": secret, "client.session-token": token}
+    return {name: value for name, value in properties.items() if value}
+
+
+def address(config: Config, service: str) -> Address:
+    return Address(service, region(config), endpoint(config, service), config.aws.profile)
+
+
 def client(config: Config, service: str) -> Any:
-    from botocore.config import Config as BotoConfig
-
-    retries = BotoConfig(retries={"mode": "standard", "max_attempts": MAX_ATTEMPTS})
-    session = _session(config.aws.profile, region(config))
-    return session.client(service, endpoint_url=endpoint(config, service), config=retries)
-
-
-@contextmanager
-def aws_errors(doing: str) -> Iterator[None]:
-    from botocore.exceptions import BotoCoreError, ClientError
-
-    try:
-        yield
-    except ClientError as error:
-        code = error.response["Error"]["Code"]
-        cure = " Check the role's permissions." if "Denied" in code or code == "403" else ""
-        raise AwsError(f"{doing} failed: {error}.{cure}", code) from error
-    except BotoCoreError as error:
-        raise AwsError(f"{doing} failed: {error}. Check the AWS credentials, region and endpoint.") from error
+    return address(config, service).client()
 
 
 def paged(call: Any, items: str, token: str = "NextToken", **request: Any) -> Iterator[Any]:

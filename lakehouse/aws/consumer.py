@@ -1,6 +1,7 @@
 """The consumer's side of sharing: accept the RAM invitation, and link the shared database into this account."""
 
-from lakehouse.aws.clients import aws_errors, client, paged
+from lakehouse.aws.clients import client, paged
+from lakehouse.aws.errors import aws_errors
 from lakehouse.config import Config
 from lakehouse.errors import LakehouseError
 

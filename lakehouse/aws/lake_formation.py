@@ -5,7 +5,8 @@ from collections.abc import Iterable, Iterator
 from itertools import groupby
 from typing import Any
 
-from lakehouse.aws.clients import AwsError, client, paged
+from lakehouse.aws.clients import client, paged
+from lakehouse.aws.errors import AwsError
 from lakehouse.aws.grants import TAG_VALUE, Piece
 from lakehouse.config import Config
 

@@ -1,6 +1,7 @@
 """Hand a table's compaction to Glue's own table optimizer."""
 
-from lakehouse.aws.clients import AwsError, account_of, aws_errors, client
+from lakehouse.aws.clients import account_of, client
+from lakehouse.aws.errors import AwsError, aws_errors
 from lakehouse.config import Config, Table
 
 
@@ -8,10 +9,11 @@ def enable(config: Config, table: Table) -> None:
     assert config.lake_formation
     role = config.lake_formation.pipeline_role
     glue = client(config, "glue")
+    namespace, _, name = table.name.rpartition(".")
     which = {
         "CatalogId": account_of(role),
-        "DatabaseName": config.namespace,
-        "TableName": table.name,
+        "DatabaseName": namespace or config.namespace,
+        "TableName": name,
         "Type": "compaction",
     }
     wanted = {"roleArn": role, "enabled": True}

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from lakehouse.aws import grants
-from lakehouse.aws.clients import aws_errors
+from lakehouse.aws.errors import aws_errors
 from lakehouse.aws.grants import EVERYONE, Piece
 from lakehouse.aws.lake_formation import LakeFormation
 from lakehouse.config import Config

@@ -8,7 +8,7 @@ import warnings
 
 import click
 
-from lakehouse.cli import inspection, projects, recovery, running, sharing, upkeep
+from lakehouse.cli import inspection, privacy, projects, recovery, running, sharing, upkeep
 from lakehouse.cli.common import BAD_USAGE, FAILED
 from lakehouse.errors import ConfigError, LakehouseError
 from lakehouse.iceberg import failures
@@ -33,14 +33,14 @@ class Commands(click.Group):
 def lakehouse(context: click.Context, config: str | None) -> None:
     """Keep Iceberg tables equal to a database's change files, and reports equal to the tables.
 
-    Exit status: 0 done, 1 failed, 2 bad usage or configuration, 3 done but rows were quarantined or a file is held.
+    Exit status: 0 done, 1 failed, 2 bad usage or configuration, 3 done but some input needs a look.
 
     Example: lakehouse demo
     """
     context.obj = config
 
 
-for module in (projects, running, inspection, recovery, upkeep, sharing):
+for module in (projects, running, inspection, recovery, privacy, upkeep, sharing):
     for command in module.COMMANDS:
         lakehouse.add_command(command)
 

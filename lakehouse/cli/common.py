@@ -11,7 +11,7 @@ from lakehouse.errors import ConfigError
 
 if TYPE_CHECKING:
     from lakehouse.config import Config
-    from lakehouse.iceberg.lake import Lake
+    from lakehouse.pipeline.roster import Roster
 
 # Exit statuses.
 DONE, FAILED, BAD_USAGE, INPUT_SET_ASIDE = range(4)
@@ -28,10 +28,12 @@ def load() -> Config:
     return load_config(click.get_current_context().obj)
 
 
-def open_lake() -> Lake:
+def open_roster() -> Roster:
+    """Return the project's tables, with its warehouse as `lake`."""
     from lakehouse.iceberg.lake import Lake
+    from lakehouse.pipeline.roster import Roster
 
-    return Lake(load())
+    return Roster(Lake(load()))
 
 
 def confirm(plan: list[str], yes: bool) -> None:

@@ -9,13 +9,16 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from lakehouse.cli import output
-from lakehouse.cli.common import format_option, key_option, load, open_lake, tables_argument
+from lakehouse.cli.common import format_option, key_option, load, open_roster, tables_argument
 
 if TYPE_CHECKING:
     from lakehouse.aws.athena import Answer
     from lakehouse.config import Config
 
-METADATA_TABLES = "snapshots|history|refs|partitions|metadata_log_entries|position_deletes|(?:all_)?(?:entries|manifests|(?:data_|delete_)?files)"  # noqa: E501
+METADATA_TABLES = re.compile(
+    r"snapshots|history|refs|partitions|metadata_log_entries|position_deletes|(branch|tag)_\w+"
+    r"|(all_)?(entries|manifests|(data_|delete_)?files)"
+)
 ATHENA_LITERALS = ("boolean", "tinyint", "smallint", "integer", "bigint", "float", "real", "double", "decimal")
 
 
@@ -37,8 +40,10 @@ def sql(query: str, style: str, engine: str, workgroup: str | None, verbatim: bo
 
         _print_answer(athena.run(load(), query, workgroup), style, verbatim)
     else:
-        lake = open_lake()
-        output.print_frame(lake.spark.sql(_with_namespace(lake.config, query)), style, verbatim)
+        from lakehouse.iceberg.spark.session import open_session
+
+        config = load()
+        output.print_frame(open_session(config, is_tuned=False).sql(_with_namespace(config, query)), style, verbatim)
 
 
 @click.command()
@@ -51,11 +56,10 @@ def status(tables: tuple[str, ...], style: str, as_json: bool) -> None:
     Example: lakehouse status --format json
     """
     from lakehouse.pipeline import status
-    from lakehouse.sources.listing import Landing
 
-    lake = open_lake()
+    roster = open_roster()
     found: list[dict[str, Any]] = [
-        status.summary(lake, table, Landing(lake.config, table.source)) for table in lake.config.select(tables)
+        status.summary(roster.lake, table, roster.landing(table)) for table in roster.select(tables)
     ]
     if as_json or style == "json":
         return output.print_records(found, "json")
@@ -81,10 +85,11 @@ def status(tables: tuple[str, ...], style: str, as_json: bool) -> None:
     for one in found:
         notes = [f"{path} is held: {reason}." for path, reason in one["held_files"].items()]
         notes += [f"{name} is behind. Run `lakehouse sync`." for name in one["behind"]]
-        notes += ["A batch failed its audit. See `lakehouse audit show`."] * one["audit_waiting"]
-        notes += ["Its landing folder has been emptied. After a truncate, run `lakehouse reload`."] * one[
-            "landing_emptied"
-        ]
+        notes += one["failed_checks"].values()
+        if one["audit_waiting"]:
+            notes.append("A batch failed its audit. See `lakehouse audit show`.")
+        if one["landing_emptied"]:
+            notes.append("Its landing folder has been emptied. After a truncate, run `lakehouse reload`.")
         for note in notes:
             click.echo(output.printable(f"{one['table']}: {note}"))
 
@@ -98,22 +103,33 @@ def history(table: str, key: tuple[str, ...], style: str) -> None:
 
     Example: lakehouse history products --key 102
     """
-    from lakehouse.pipeline import history
+    from lakehouse.pipeline.derived import history
     from lakehouse.pipeline.recovery import timeline
 
-    lake = open_lake()
+    roster = open_roster()
     if key:
-        output.print_frame(history.row_versions(lake, lake.config.table(table), key), style)
+        output.print_frame(history.row_versions(roster.lake, roster.table(table), key), style)
     else:
-        output.print_records(timeline.snapshots(lake, lake.config.table(table)), style)
+        output.print_records(timeline.snapshots(roster.lake, roster.table(table)), style)
 
 
 def _with_namespace(config: Config, query: str) -> str:
-    """Spark would take the `products` of `products.snapshots` for a namespace."""
-    tables = [*config.reports, *(name for table in config.tables.values() for name in table.iceberg_tables)]
-    string = r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*\""""
-    metadata = rf"\b(FROM|JOIN|TABLE)\s+(?=(?:{'|'.join(tables)})\.(?:{METADATA_TABLES}|(?:branch|tag)_\w+)\b)"
-    return re.sub(f"(?is){string}|{metadata}", lambda m: f"{m[0]}`{config.namespace}`." if m[1] else m[0], query)
+    """Put the namespace before each metadata table. Spark would take the `products` of `products.files` for one."""
+    import sqlglot
+    from sqlglot import TokenType
+
+    try:
+        tokens = sqlglot.tokenize(query, "spark")
+    except sqlglot.errors.TokenError:  # Spark says better what is wrong
+        return query
+    tables = {*config.reports, *(name for table in config.tables.values() for name in table.iceberg_tables)}
+    for keyword, table, dot, suffix in reversed(list(zip(tokens, tokens[1:], tokens[2:], tokens[3:], strict=False))):
+        is_named = (
+            keyword.token_type in (TokenType.FROM, TokenType.JOIN, TokenType.TABLE) and table.text.lower() in tables
+        )
+        if is_named and dot.token_type == TokenType.DOT and METADATA_TABLES.fullmatch(suffix.text.lower()):
+            query = f"{query[: keyword.end + 1]} `{config.namespace}`.{query[keyword.end + 1 :].lstrip()}"
+    return query
 
 
 def _print_answer(answer: Answer, style: str, verbatim: bool) -> None:

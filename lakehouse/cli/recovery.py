@@ -1,13 +1,15 @@
-"""Commands that undo and redo: rollback, tag, audit, replay, reload and erase."""
+"""Commands that undo and redo: rollback, tag, audit, replay, reload and dismiss."""
 
 import sys
+from collections.abc import Collection
 
 import click
 
 from lakehouse.cli import output
-from lakehouse.cli.common import DONE, INPUT_SET_ASIDE, confirm, key_option, open_lake, tables_argument, yes_option
-from lakehouse.cli.materializing import refresh_downstream, run_assets
+from lakehouse.cli.common import DONE, INPUT_SET_ASIDE, confirm, open_roster, tables_argument, yes_option
+from lakehouse.cli.reporting import report, sync_and_report
 from lakehouse.errors import ConfigError
+from lakehouse.sources.capabilities import FORMATS
 
 
 @click.command()
@@ -21,8 +23,8 @@ def rollback(table: str, reference: str, yes: bool) -> None:
     """
     from lakehouse.pipeline.recovery import timeline
 
-    lake = open_lake()
-    declared = lake.config.table(table)
+    roster = open_roster()
+    lake, declared = roster.lake, roster.table(table)
     stored = lake.table(table)
     target = timeline.resolve(stored, reference)
     undone = {s.id for s in stored.lineage() if not s.keeps_rows} - {s.id for s in stored.lineage(target.id)}
@@ -33,9 +35,9 @@ def rollback(table: str, reference: str, yes: bool) -> None:
         ],
         yes,
     )
-    timeline.rollback(lake, declared, str(target.id))
+    followed = timeline.rollback(lake, declared, str(target.id))[1]
     click.echo(f"{table}: rolled back to snapshot {target.id}")
-    sys.exit(refresh_downstream(lake.config, declared))
+    sys.exit(report(lake, [followed]))
 
 
 @click.command()
@@ -49,10 +51,12 @@ def tag(table: str, name: str, reference: str | None, drop: bool) -> None:
     Example: lakehouse tag products year_end
     """
     from lakehouse.iceberg import writes
+    from lakehouse.pipeline.merging import progress
     from lakehouse.pipeline.recovery import timeline
 
-    lake = open_lake()
-    stored = lake.table(lake.config.table(table).name)
+    roster = open_roster()
+    lake = roster.lake
+    stored = lake.table(roster.table(table).name)
     if (name in stored.refs("tag")) != drop or name == "main":
         raise ConfigError(
             f"{table} has no tag `{name}`." if drop else f"`{name}` is in use. Drop it first, or choose another name."
@@ -61,6 +65,7 @@ def tag(table: str, name: str, reference: str | None, drop: bool) -> None:
         return writes.drop_ref(lake, table, "tag", name)
     snapshot = timeline.resolve(stored, reference or str(stored.current_id))
     writes.set_ref(lake, table, "tag", name, snapshot.id)
+    progress.remember_tagged(lake, lake.table(table))
     click.echo(f"{table}: snapshot {snapshot.id} is tagged {name}")
 
 
@@ -73,25 +78,23 @@ def audit(action: str, table: str, yes: bool) -> None:
 
     Example: lakehouse audit show reviews
     """
-    from lakehouse.iceberg.retry import retrying
-    from lakehouse.pipeline.merging import audit
     from lakehouse.pipeline.merging.counts import Counts
-    from lakehouse.pipeline.merging.step import plan
+    from lakehouse.pipeline.publishing import audit
 
-    lake = open_lake()
-    declared = lake.config.table(table)
-    step, snapshot = audit.failed_step(plan(lake, declared))
+    roster = open_roster()
+    declared = roster.table(table)
+    planned, failed = audit.plan_of(roster.lake, declared)
     lines = [
-        "The batch: " + ", ".join(f"{count} {verb}" for verb, count in Counts.of(snapshot)._asdict().items()),
-        *(output.printable(f"Failed: {broken}") for broken in audit.violations(lake, step, snapshot)),
+        "The batch: " + ", ".join(f"{count} {verb}" for verb, count in Counts.of(failed)._asdict().items()),
+        *(output.printable(f"Failed: {broken}") for broken in audit.violations(planned, failed)),
         f"Look at it with: lakehouse sql \"SELECT * FROM {table} VERSION AS OF '{audit.BRANCH}'\"",
     ]
     if action == "show":
         return click.echo("\n".join(lines))
     confirm([*lines, "This publishes it." if action == "approve" else "This passes over all of it."], yes)
     decide = audit.approve if action == "approve" else audit.discard
-    retrying(lake, table, lambda: decide(lake, plan(lake, declared)))
-    sys.exit(run_assets(lake.config, [declared]))
+    decide(roster.lake, declared, failed)
+    sys.exit(sync_and_report(roster, [table]))
 
 
 @click.command()
@@ -103,75 +106,79 @@ def replay(tables: tuple[str, ...], undone: bool, yes: bool) -> None:
 
     Example: lakehouse replay products
     """
-    from lakehouse.pipeline.merging import merge
+    from lakehouse.pipeline.publishing import merge
     from lakehouse.pipeline.recovery import replay
-    from lakehouse.sources.listing import Landing
 
-    lake = open_lake()
-    chosen, still_bad = lake.config.select(tables), 0
+    roster = open_roster()
+    chosen, still_bad = roster.select(tables), 0
     if undone:
         confirm([f"This brings back every undone change of {', '.join(table.name for table in chosen)}."], yes)
     for table in chosen:
-        taken = replay.replay(lake, table, Landing(lake.config, table.source))
+        taken = replay.replay(roster.lake, table, roster.landing(table))
         still_bad += taken.quarantined
         click.echo(f"{table.name}: {taken.rows} rows replayed, {taken.quarantined} still in quarantine")
         if undone:
-            merge.merge(lake, table, restore_undone=True)
-    sys.exit(run_assets(lake.config, chosen) or (INPUT_SET_ASIDE if still_bad else DONE))
+            merge.merge(roster.lake, table, restore_undone=True)
+    sys.exit(sync_and_report(roster, tables) or (INPUT_SET_ASIDE if still_bad else DONE))
 
 
 @click.command()
 @click.argument("table")
+@click.option("--latest", is_flag=True, help="Keep only the latest full load or snapshot, and the changes after it.")
+@click.option("--force", is_flag=True, help="Go ahead even if the files that the table began with have gone.")
 @yes_option
-def reload(table: str, yes: bool) -> None:
+def reload(table: str, latest: bool, force: bool, yes: bool) -> None:
     """Rebuild a table from the files now present, and swap it in with one commit. History is kept.
 
     Example: lakehouse reload products
     """
-    from lakehouse.pipeline.intake import ingest
-    from lakehouse.sources.listing import Landing
+    from lakehouse.pipeline.intake import backlog, ledger, reloads, snapshots
 
-    lake = open_lake()
-    declared = lake.config.table(table)
-    landing = Landing(lake.config, declared.source)
-    confirm(
-        [
-            f"This replaces every row of {table} with what the {len(landing.files)} files "
-            f"in {declared.source.path} give."
-        ],
-        yes,
-    )
-    taken = ingest.reload(lake, declared, landing)
-    sys.exit(run_assets(lake.config, [declared]) or (INPUT_SET_ASIDE if taken.quarantined else DONE))
+    roster = open_roster()
+    lake, declared = roster.lake, roster.table(table)
+    landing = roster.landing(declared)
+    if latest and FORMATS[declared.source.format].has_log_positions:
+        confirm([f"This deletes every row of {table} that its latest snapshot lacks."], yes)
+        snapshots.replace_with_latest(lake, declared)
+        sys.exit(sync_and_report(roster, [table]))
+    outdated: Collection[object] = ()
+    if backlog.is_set_up(lake, declared):
+        taken = ledger.recover(lake, declared)
+        if (gone := reloads.leftovers(declared, taken, landing)) and not force:
+            raise ConfigError(
+                f"{len(gone)} files that {table} was built from have gone, such as {gone[0]}, so those that are left "
+                "would give only a part of it. Have the source write a full load again, or pass --force."
+            )
+        outdated = reloads.outdated_files(declared, taken, landing.files, latest)
+    plan = [
+        f"This replaces every row of {table} with what the {len(landing.files) - len(outdated)} files in {declared.source.path} give."
+    ]
+    if outdated:
+        plan.append(f"It passes over {len(outdated)} change files from before the full load.")
+    confirm(plan, yes)
+    quarantined = reloads.reload(lake, declared, landing, latest).quarantined
+    sys.exit(sync_and_report(roster, [table]) or (INPUT_SET_ASIDE if quarantined else DONE))
 
 
 @click.command()
 @click.argument("table")
-@key_option
 @yes_option
-def erase(table: str, key: tuple[str, ...], yes: bool) -> None:
-    """Physically remove one key's values from the warehouse, for good.
+def dismiss(table: str, yes: bool) -> None:
+    """Clear a table's warnings about its input, such as a suspected truncate, once you know that all is well.
 
-    Example: lakehouse erase reviews --key R1002
+    Example: lakehouse dismiss products
     """
-    from lakehouse.pipeline.recovery import erase
-    from lakehouse.sources.listing import Landing
+    from lakehouse.pipeline.intake import ledger, notices
+    from lakehouse.pipeline.schema import log as logs
 
-    lake = open_lake()
-    declared = lake.config.table(table)
-    plan = erase.plan(lake, declared, Landing(lake.config, declared.source), key)
-    lost = [*(f"{count} snapshots of {name}" for name, count in plan.lost_snapshots.items()), *plan.lost_refs]
-    lines = [
-        f"This erases the row, its {plan.changes} logged changes and {plan.quarantined} quarantined rows.",
-        "Later changes to this key will be ignored.",
-        f"Time travel is lost to: {', '.join(lost) or 'nothing'}.",
-        *(f"Still holds the values, and is yours to clean: {url}" for url in plan.landing_files),
-        *(f"Is held, and may hold the values: {path}" for path in plan.held_files),
-        "Previews in Dagster's run history, and old versions in a versioned bucket, may hold them too.",
-    ]
-    confirm(list(map(output.printable, lines)), yes)
-    erase.erase(lake, plan)
-    click.echo(f"{table}: erased")
+    roster = open_roster()
+    log = logs.load(roster.lake, roster.table(table))
+    generation = ledger.recover(roster.lake, log.table).generation
+    posted = {kind: notice for kind in notices.KINDS if (notice := notices.current(log, kind, generation))}
+    confirm([output.printable(f"This clears: {notice.text}") for notice in posted.values()], yes or not posted)
+    for kind in posted:
+        notices.post(log, kind, None)
+    click.echo(f"{table}: {len(posted)} cleared")
 
 
-COMMANDS = [rollback, tag, audit, replay, reload, erase]
+COMMANDS = [rollback, tag, audit, replay, reload, dismiss]

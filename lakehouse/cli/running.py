@@ -8,15 +8,12 @@ import subprocess
 import sys
 import threading
 from contextlib import nullcontext, suppress
-from typing import TYPE_CHECKING
 
 import click
 
-from lakehouse.cli.common import load, tables_argument
-from lakehouse.cli.materializing import run_assets
-
-if TYPE_CHECKING:
-    from lakehouse.config import Table
+from lakehouse.cli.common import load, open_roster, tables_argument
+from lakehouse.cli.reporting import sync_and_report
+from lakehouse.errors import LakehouseError
 
 DEAD_RUN_SECONDS = 15
 
@@ -28,8 +25,7 @@ def sync(tables: tuple[str, ...]) -> None:
 
     Example: lakehouse sync products
     """
-    config = load()
-    sys.exit(run_assets(config, config.select(tables)))
+    sys.exit(sync_and_report(open_roster(), tables))
 
 
 @click.command()
@@ -41,29 +37,30 @@ def stream(tables: tuple[str, ...], trigger: float, checkpoint: str | None) -> N
 
     Example: lakehouse stream products --trigger 5
     """
-    from lakehouse.defs import local, sensors
-    from lakehouse.errors import LakehouseError
-    from lakehouse.iceberg.lake import Lake
+    from lakehouse.defs import local
     from lakehouse.iceberg.spark.session import own_session
-    from lakehouse.pipeline import streaming
-    from lakehouse.sources.listing import Landing
+    from lakehouse.pipeline import status, streaming
+    from lakehouse.pipeline.roster import Roster
 
-    config = load()
-    chosen = config.select(tables)
+    first = open_roster()
+    lake, config = first.lake, first.lake.config
+    first.names(tables)  # so that a wrong name is refused at once
     local.open_instance(config).dispose()  # so that each batch is recorded as a run
     stopping, busy = threading.Event(), threading.Lock()
 
-    def has_work(table: Table) -> bool:
+    def has_work(roster: Roster, name: str) -> bool:
         try:
-            return bool(sensors.waiting_work(Lake(config), table, Landing(config, table.source)))
+            table = roster.table(name)
+            return bool(status.waiting_work(lake, table, roster.landing(table)))
         except LakehouseError as error:  # the other tables go on, and the next trigger tries again
             click.echo(f"Error: {error}", err=True)
             return False
 
     def batch() -> None:
         with busy:
-            if not stopping.is_set() and (due := list(filter(has_work, chosen))):
-                run_assets(config, due)
+            roster = Roster(lake)
+            if not stopping.is_set() and (due := [name for name in roster.names(tables) if has_work(roster, name)]):
+                sync_and_report(roster, due)
 
     def stop(*_: object) -> None:
         stopping.set()

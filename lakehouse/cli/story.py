@@ -7,13 +7,14 @@ import click
 
 from lakehouse import examples
 from lakehouse.cli import output
-from lakehouse.cli.materializing import refresh_downstream, run_assets
+from lakehouse.cli.reporting import report, sync_and_report
 from lakehouse.config import load_config
 from lakehouse.errors import LakehouseError
 from lakehouse.examples import products, reviews
 from lakehouse.iceberg.lake import Lake
-from lakehouse.pipeline import history
+from lakehouse.pipeline.derived import history
 from lakehouse.pipeline.recovery import timeline
+from lakehouse.pipeline.roster import Roster
 
 INVENTORY = ("SELECT * FROM products ORDER BY product_id", "SELECT * FROM inventory_report ORDER BY category")
 RATINGS = (
@@ -31,7 +32,7 @@ def tell(folder: Path) -> None:
         for name, content in files.items():
             click.echo(f"{name}\n{content}" if table == "products" else name)
         examples.land(folder, table, files)
-        _must_succeed(run_assets(lake.config, [lake.config.table(table)]))
+        _must_succeed(sync_and_report(Roster(lake), [table]))
         _show(lake, *queries)
         return lake.table(table).current_id
 
@@ -56,8 +57,7 @@ def tell(folder: Path) -> None:
     versions = history.row_versions(lake, table, [reviews.CHANGED_REVIEW])
     output.print_frame(versions.select("_cdc_state", "_cdc_op", "review_id", "star_rating", "_cdc_file"), "table")
     _heading(f"The change is undone: lakehouse rollback reviews --to {before}")
-    timeline.rollback(lake, table, str(before))
-    _must_succeed(refresh_downstream(lake.config, table))
+    _must_succeed(report(lake, [timeline.rollback(lake, table, str(before))[1]]))
     _show(lake, *RATINGS)
     click.echo(f"\nTo see it in Dagster: lakehouse --config {folder / 'lakehouse.yaml'} dev")
 

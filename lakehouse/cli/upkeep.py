@@ -6,27 +6,31 @@ from datetime import datetime
 import click
 
 from lakehouse.cli import output
-from lakehouse.cli.common import DONE, FAILED, confirm, format_option, open_lake, tables_argument, yes_option
-from lakehouse.cli.materializing import refresh_downstream
+from lakehouse.cli.common import DONE, FAILED, confirm, format_option, open_roster, tables_argument, yes_option
+from lakehouse.cli.reporting import report
 from lakehouse.errors import ConfigError
 
 
 @click.command()
 @tables_argument
-@click.option("--against", metavar="PATH", help="A fresh full export, as a file, folder or s3:// prefix.")
+@click.option(
+    "--against", metavar="PATH|URL", help="A fresh export, as a file, folder or s3:// prefix; or the database."
+)
 @click.option("--repair", is_flag=True, help="Mend the differences, in one commit.")
 @format_option
 @yes_option
 def verify(tables: tuple[str, ...], against: str | None, repair: bool, style: str, yes: bool) -> None:
-    """List the rows that differ from the raw log or from an export. Exits 1 if there are any.
+    """List the rows that differ from the raw log, an export or the database. Exits 1 if there are any.
 
     Example: lakehouse verify products --against export/products
     """
     from lakehouse.iceberg import sql
+    from lakehouse.pipeline import sync
     from lakehouse.pipeline.checks import verify
 
-    lake = open_lake()
-    chosen = lake.config.select(tables)
+    roster = open_roster()
+    lake = roster.lake
+    chosen = roster.select(tables)
     if against and len(chosen) != 1:
         raise ConfigError("Name the one table that the export belongs to.")
     listed, wrong = None, []
@@ -47,10 +51,10 @@ def verify(tables: tuple[str, ...], against: str | None, repair: bool, style: st
     if not (wrong and repair):
         sys.exit(FAILED if wrong else DONE)
     confirm([f"This rewrites those rows of {', '.join(wrong)}, outside edits among them."], yes)
-    for table in lake.config.select(wrong):
+    for table in roster.select(wrong):
         verify.repair(lake, table, against)
         click.echo(f"{table.name}: repaired", err=True)
-    sys.exit(max(refresh_downstream(lake.config, table) for table in lake.config.select(wrong)))
+    sys.exit(report(lake, [sync.follow(lake, table) for table in roster.select(wrong)]))
 
 
 @click.command()
@@ -63,8 +67,9 @@ def compact(tables: tuple[str, ...], day: datetime | None) -> None:
     """
     from lakehouse.pipeline.upkeep import compaction, routine
 
-    lake = open_lake()
-    for table in lake.config.select(tables):
+    roster = open_roster()
+    lake = roster.lake
+    for table in roster.select(tables):
         if day:
             done = compaction.compact_days(lake, table, day.date(), day.date())
         else:

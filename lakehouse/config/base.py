@@ -43,8 +43,9 @@ class Section(BaseModel):
     @classmethod
     def _refuse_unknown_keys(cls, given: Any) -> Any:
         if isinstance(given, dict):
+            known = [field.alias or name for name, field in cls.model_fields.items()]
             for key in given:
-                require_among(key, cls.model_fields, "a setting here", key)
+                require_among(key, known, "a setting here", key)
         return given
 
 
@@ -59,7 +60,7 @@ def with_environment(value: str) -> str:
     return ENVIRONMENT_REFERENCE.sub(lookup, value)
 
 
-def _locate(path: str, info: ValidationInfo) -> str:
+def locate(path: str, info: ValidationInfo) -> str:
     if scheme := re.match(r"(\w+)://", path):
         if scheme[1] not in ("s3", "s3a"):
             raise ValueError(f"`{scheme[0]}` is not supported. Use a local folder or s3://bucket/prefix.")
@@ -79,6 +80,6 @@ def _as_text(value: Any) -> Any:
     return str(value) if isinstance(value, int | float) else value
 
 
-Location = Annotated[str, AfterValidator(_locate)]
+Location = Annotated[str, AfterValidator(locate)]
 Name = Annotated[str, AfterValidator(_check_name)]
 Text = Annotated[str, BeforeValidator(_as_text, json_schema_input_type=str | float | bool)]

@@ -8,6 +8,7 @@ from typing import Literal, Self
 from pydantic import Field, PrivateAttr, model_validator
 
 from lakehouse.config.base import ENVIRONMENT_REFERENCE, Location, Mistake, Name, Section, Text, require_among, suggest
+from lakehouse.config.database import Database
 from lakehouse.config.report import Report
 from lakehouse.config.share import LakeFormation, Share
 from lakehouse.config.table import Table
@@ -21,6 +22,11 @@ def _refuse_secrets(settings: dict[str, str], *keys: str) -> None:
         secret = SECRET_KEY.search(key) or re.search(r"(?i)password=|://[^/@]+:[^/@]+@", value)
         if secret and not ENVIRONMENT_REFERENCE.search(value):
             raise Mistake("keep secrets in the environment, and write ${env:NAME} here.", *keys, key)
+
+
+def _refuse_plain_key(mask_key: str | None, *keys: str) -> None:
+    if mask_key and not ENVIRONMENT_REFERENCE.search(mask_key):
+        raise Mistake("keep secrets in the environment, and write ${env:NAME} here.", *keys, "mask_key")
 
 
 class Catalog(Section):
@@ -100,8 +106,11 @@ class Config(Section):
     spark: dict[str, Text] = Field(default_factory=dict)
     """`master`, `remote` and any Spark settings."""
     aws: Aws = Field(default_factory=Aws)
+    threads: int = Field(default=4, ge=1)
+    """How many tables are synced at a time."""
     retry: Retry = Field(default_factory=Retry)
     automation: Automation = Field(default_factory=Automation)
+    databases: dict[Name, Database] = Field(default_factory=dict)
     tables: dict[Name, Table] = Field(default_factory=dict)
     reports: dict[Name, Report] = Field(default_factory=dict)
     shares: dict[Name, Share] = Field(default_factory=dict)
@@ -122,6 +131,7 @@ class Config(Section):
     def uses_aws(self) -> bool:
         sources = [table.source for table in self.tables.values()]
         places = [self.warehouse, *(path or "" for s in sources for path in (s.path, s.transactions_path))]
+        places += [database.path for database in self.databases.values()]
         return self.catalog.type == "glue" or any(place.startswith("s3://") for place in places)
 
     @property
@@ -133,10 +143,6 @@ class Config(Section):
             raise ConfigError(f"`{name}` is not a table in {self.file.name}. {suggest(name, self.tables)}")
         return self.tables[name]
 
-    def select(self, names: tuple[str, ...] | list[str]) -> list[Table]:
-        """The named tables, or all of them."""
-        return [self.table(name) for name in dict.fromkeys(names or self.tables)]
-
     def reports_on(self, table: Table) -> list[Report]:
         return [report for report in self.reports.values() if report.table == table.name]
 
@@ -145,6 +151,9 @@ class Config(Section):
         taken: dict[str, str] = {}
         for name, table in self.tables.items():
             table._name = name
+            if not table.columns:
+                raise Mistake("declare at least one column.", "tables", name, "columns")
+            _refuse_plain_key(table.mask_key, "tables", name)
             for derived in (*table.iceberg_tables, f"{name}_compaction", f"{name}_upkeep"):
                 if taken.setdefault(derived, name) != name:
                     raise Mistake(f"`{derived}` also belongs to `{taken[derived]}`. Rename one.", "tables", name)
@@ -152,9 +161,16 @@ class Config(Section):
                 raise Mistake("the warehouse lies inside this folder. Move one.", "tables", name, "source", "path")
             if table.upkeep.optimizer == "glue" and not (self.catalog.type == "glue" and self.lake_formation):
                 raise Mistake("this needs a glue catalog and `lake_formation.pipeline_role`.", "tables", name, "upkeep")
+        for name, database in self.databases.items():
+            database._name = name
+            _refuse_secrets({"schema": database.schema_ or ""}, "databases", name)
+            _refuse_plain_key(database.mask_key, "databases", name)
+            if f"{self.warehouse}/".startswith(f"{database.path}/"):
+                raise Mistake("the warehouse lies inside this folder. Move one.", "databases", name, "path")
         for name, report in self.reports.items():
             report._name = name
-            require_among(report.table, self.tables, "a table", "reports", name, "table")
+            if not ("." in report.table and report.table.startswith(tuple(self.databases))):
+                require_among(report.table, self.tables, "a table", "reports", name, "table")
             if name in taken:
                 raise Mistake(f"`{name}` belongs to the table `{taken[name]}`. Rename the report.", "reports", name)
         return self

@@ -1,6 +1,5 @@
 """One entry of `reports:`."""
 
-import re
 from typing import NamedTuple, Self
 
 from pydantic import Field, PrivateAttr, model_validator
@@ -14,16 +13,18 @@ class Aggregate(NamedTuple):
 
 
 def simple_aggregate(measure: str) -> Aggregate | None:
-    """The parts of a measure that is one call of count, sum, avg, min or max."""
-    call = re.fullmatch(r"(?is)\s*(count|sum|avg|min|max)\s*\((?!\s*distinct\b)(.*)\)\s*", measure)
-    if not call:
+    """Return the parts of a measure that is one call of count, sum, avg, min or max."""
+    import sqlglot  # slow to import, and only opening balances need it
+    from sqlglot import exp
+
+    try:
+        call = sqlglot.parse_one(measure, dialect="spark")
+    except sqlglot.errors.SqlglotError:
         return None
-    depth = 0
-    for character in call[2]:
-        depth += (character == "(") - (character == ")")
-        if depth < 0:  # as in sum(a) / sum(b)
-            return None
-    return Aggregate(call[1].lower(), call[2].strip())
+    if not isinstance(call, exp.Count | exp.Sum | exp.Avg | exp.Min | exp.Max) or isinstance(call.this, exp.Distinct):
+        return None
+    # The argument stays as written, since Spark and not sqlglot gives it its meaning.
+    return Aggregate(call.key, measure[measure.index("(") + 1 : measure.rindex(")")].strip())
 
 
 class Report(Section):
@@ -63,7 +64,7 @@ class Report(Section):
                 raise Mistake(f"say which `{missing[0]}` this balance belongs to.", *place)
             for name in balance:
                 require_among(name, [*self.group_by, *self.measures], "a column of the report", *place, name)
-                aggregate = simple_aggregate(self.measures.get(name, ""))
+                aggregate = simple_aggregate(self.measures[name]) if name in self.measures else None
                 if aggregate and aggregate.function == "avg" and balance.get(self.weight_of(name) or "") is None:
                     raise Mistake("an average needs a weight. Add a count(*) measure and its balance.", *place, name)
         return self

@@ -1,56 +1,18 @@
 """One entry of `tables:`."""
 
-import codecs
+from dataclasses import dataclass, field
 from typing import Annotated, Literal, Self
 
-from pydantic import AfterValidator, Field, PrivateAttr, field_validator, model_validator
+from pydantic import BeforeValidator, Field, PrivateAttr, ValidationInfo, model_validator
 
-from lakehouse.config.base import Location, Mistake, Section, Text, require_among
-from lakehouse.config.types import Partition, canonical_type, parse_partition
+from lakehouse.config.base import Mistake, Section, Text, require_among
+from lakehouse.config.partitions import Partition, parse_partition
+from lakehouse.config.source import ColumnType, Source
 
-ColumnType = Annotated[str, AfterValidator(canonical_type)]
 MAX_COLUMNS = 2000
 TIME_TYPES = ("date", "timestamp", "timestamptz")
-
-
-class Source(Section):
-    path: Location
-    """A folder or s3://bucket/prefix, searched recursively."""
-    format: Literal["dms", "debezium"] = "dms"
-    timestamp_column: str | None = None
-    """The commit time that DMS writes between the op and the table's columns."""
-    extra_columns: dict[str, ColumnType] = Field(default_factory=dict)
-    """Columns that follow the table's, or are absent. Only the raw log keeps them."""
-    previous_key: list[str] = Field(default_factory=list)
-    """The extra columns that hold the key's before-image."""
-    table: str | None = None
-    """`table` or `schema.table`: whose rows to take from files that several tables share."""
-    transactions_path: Location | None = None
-    """Where DMS writes CDC_TXN files under PreserveTransactions."""
-    older_layouts: list[list[str]] = Field(default_factory=list)
-    """Column orders of files from before the first sync."""
-    delimiter: str | None = Field(default=None, min_length=1, max_length=1)
-    encoding: str | None = None
-    null_value: Text | None = None
-    """The text that stands for null in CSV. By default, an empty field."""
-    date_order: Literal["dmy", "mdy"] | None = None
-    """How to read 03/04/2022."""
-    decimal_mark: Literal[".", ","] | None = None
-    """How to read 1,234."""
-    time_unit: Literal["milliseconds", "microseconds", "nanoseconds"] | None = None
-    """The unit of Debezium's numeric times in events without a schema."""
-    decimals: Literal["base64", "text"] | None = None
-    """How Debezium's decimals are written in events without a schema."""
-    settle_seconds: float = Field(default=1, ge=0)
-    """How long a local file must be left alone before it is taken."""
-
-    @field_validator("encoding")
-    @classmethod
-    def _known_encoding(cls, encoding: str | None) -> str | None:
-        try:
-            return encoding and codecs.lookup(encoding).name
-        except LookupError:
-            raise ValueError(f"`{encoding}` is not an encoding. Try utf-8, windows-1252 or shift_jis.") from None
+# YAML reads a bare `null` as nothing.
+Mask = Annotated[Literal["hash", "null"], BeforeValidator(lambda mask: mask or "null")]
 
 
 class Audit(Section):
@@ -77,11 +39,30 @@ class Upkeep(Section):
     """The age at which superseded changes leave the raw log. By default, never."""
 
 
-class Table(Section):
+@dataclass(frozen=True)
+class Origin:
+    """What is known of a table that was found in a database, beyond its settings."""
+
+    database: str
+    source_name: str
+    folder: str
+    bookkeeping: str
+    """What the names of its raw log and other bookkeeping start with."""
+    knows_key: bool = True
+    """Without this, the table is logged but not published."""
+    types: dict[str, str] = field(default_factory=dict)
+    """The columns as the source's schema gives them, which may be older or newer than the files."""
+    encodings: dict[str, str] = field(default_factory=dict)
+    defaults: dict[str, str] = field(default_factory=dict)
+    """Those of the NOT NULL columns."""
+
+
+class TableSettings(Section):
+    """What can be said of any table, whether it is declared or found."""
+
     source: Source
-    key: list[str] = Field(min_length=1)
-    columns: dict[str, ColumnType] = Field(min_length=1, max_length=MAX_COLUMNS)
-    """Spark SQL types, in the files' order."""
+    key: list[str] = Field(default_factory=list)
+    columns: dict[str, ColumnType] = Field(default_factory=dict, max_length=MAX_COLUMNS)
     sequence_by: str | None = None
     """The column that orders one key's changes."""
     partition_by: list[str] | None = None
@@ -103,28 +84,61 @@ class Table(Section):
     properties: dict[str, Text] = Field(default_factory=dict)
     """Iceberg table properties."""
     description: str | None = None
+    exclude_columns: list[str] = Field(default_factory=list)
+    """Columns that are never stored."""
+    mask: dict[str, Mask] = Field(default_factory=dict)
+    """Column name: what is stored in place of its values."""
+    mask_key: str | None = None
+    """The secret for `mask: hash`, as ${env:NAME}."""
+    where: str | None = None
+    """A SQL filter. Of any other row, only the key is stored."""
+    soft_delete: str | None = None
+    """The name of a column that marks deleted rows, which then stay."""
+    synced_at: str | None = None
+    """The name of a column that says when each row's last change was taken."""
+
+
+class Table(TableSettings):
+    key: list[str]
+    """Empty for a table without one."""
+    columns: dict[str, ColumnType] = Field(max_length=MAX_COLUMNS)
+    """Spark SQL types, in the files' order."""
 
     _name: str = PrivateAttr("")
+    _origin: Origin | None = PrivateAttr(None)
 
     @property
     def name(self) -> str:
+        """Its name in commands and SQL. That of a database's table starts with its namespace."""
         return self._name
 
     @property
+    def origin(self) -> Origin | None:
+        return self._origin
+
+    @property
+    def _bookkeeping(self) -> str:
+        return self.origin.bookkeeping if self.origin else self.name
+
+    @property
     def raw_log(self) -> str:
-        return f"{self.name}_raw_cdc"
+        return f"{self._bookkeeping}_raw_cdc"
 
     @property
     def quarantine(self) -> str:
-        return f"{self.name}_quarantine"
+        return f"{self._bookkeeping}_quarantine"
 
     @property
     def file_index(self) -> str:
-        return f"{self.name}_files"
+        return f"{self._bookkeeping}_files"
 
     @property
     def history_table(self) -> str:
-        return f"{self.name}_history"
+        return f"{self._bookkeeping}_history"
+
+    @property
+    def upkeep_step(self) -> str:
+        return f"{self._bookkeeping}_upkeep"
 
     @property
     def iceberg_tables(self) -> list[str]:
@@ -139,16 +153,18 @@ class Table(Section):
         }
 
     @property
+    def known_columns(self) -> dict[str, str]:
+        """The columns that are known before any file is read."""
+        return (self.origin.types if self.origin else {}) | self.columns
+
+    @property
     def partitions(self) -> list[Partition]:
         return [parse_partition(spelling) for spelling in self.partition_by or []]
 
     @property
     def date_column(self) -> str | None:
-        timed = self.columns.get(self.sequence_by or "") in TIME_TYPES
+        timed = self.known_columns.get(self.sequence_by or "") in TIME_TYPES
         return self.upkeep.date_column or (self.sequence_by if timed else None)
-
-    def former_names(self, column: str) -> list[str]:
-        return [old for old, new in self.renamed.items() if new == column]
 
     @model_validator(mode="after")
     def _check_column_names(self) -> Self:
@@ -163,7 +179,10 @@ class Table(Section):
         return self
 
     @model_validator(mode="after")
-    def _check_references(self) -> Self:
+    def _check_references(self, info: ValidationInfo) -> Self:
+        self._origin = (info.context or {}).get("origin")
+        if self.origin:  # its files may bring any column
+            return self
         logged = self.columns | self.log_only_columns
         partitioned = [partition.column for partition in self.partitions]
         for setting, names in (
@@ -186,8 +205,23 @@ class Table(Section):
         if self.upkeep.date_column:
             timed = [name for name, kind in self.columns.items() if kind in TIME_TYPES]
             require_among(self.upkeep.date_column, timed, "a date or timestamp column", "upkeep", "date_column")
+        return self
+
+    @model_validator(mode="after")
+    def _check_combinations(self) -> Self:
         if set(self.keep_when_null) & {*self.key, self.sequence_by}:
             raise Mistake("the key and the sequence cannot be left unchanged. Remove them here.", "keep_when_null")
+        if private := {*self.exclude_columns, *self.mask} & {self.sequence_by, *self.source.previous_key}:
+            raise Mistake(f"`{min(private)}` orders or moves the rows, so it must be stored as it is.", "source")
+        if lost := [name for name in self.key if name in self.exclude_columns or self.mask.get(name) == "null"]:
+            raise Mistake(f"`{lost[0]}` is part of the key, so it can only be masked with `hash`.", "key")
+        if "hash" in self.mask.values() and not self.mask_key:
+            raise Mistake("a hash needs a secret. Add `mask_key: ${env:NAME}`.", "mask")
+        for setting, added in (("soft_delete", self.soft_delete), ("synced_at", self.synced_at)):
+            if added and (added in self.columns or added.lower().startswith("_cdc_")):
+                raise Mistake(f"`{added}` is taken. Give the column another name.", setting)
+        if not (self.key or self.origin) and (self.history or self.soft_delete or self.keep_when_null):
+            raise Mistake("`history`, `soft_delete` and `keep_when_null` need a key.", "key")
         if self.history and self.upkeep.raw_log_days:
             raise Mistake("history is built from the whole raw log. Remove one of the two.", "upkeep", "raw_log_days")
         return self

@@ -3,6 +3,7 @@
 import dagster as dg
 
 from lakehouse.config import load_config
+from lakehouse.defs import resources
 from lakehouse.defs.project import definitions
 
 
@@ -13,4 +14,5 @@ class LakehouseComponent(dg.Component, dg.Model, dg.Resolvable):
     """The file's path, from the folder of defs.yaml."""
 
     def build_defs(self, context: dg.ComponentLoadContext) -> dg.Definitions:
-        return definitions(load_config(context.path / self.config))
+        config = load_config(context.path / self.config)
+        return definitions(config, resources.from_file(config))

@@ -6,9 +6,9 @@ import dagster as dg
 from pydantic import Field
 
 from lakehouse.defs.resources import SPARK, spark_of
-from lakehouse.defs.steps import plain_failures
-from lakehouse.pipeline import history, reports
+from lakehouse.defs.steps import asset_key, plain_failures
 from lakehouse.pipeline.recovery import timeline
+from lakehouse.pipeline.roster import Roster
 
 
 class RollbackConfig(dg.Config):
@@ -19,16 +19,15 @@ class RollbackConfig(dg.Config):
 def rollback_job() -> dg.JobDefinition:
     @dg.op(name="lakehouse_roll_back", required_resource_keys={SPARK})
     def roll_back(context: dg.OpExecutionContext, config: RollbackConfig) -> None:
-        lake = spark_of(context).lake
+        roster = Roster(spark_of(context).lake)
         with plain_failures():
-            table = lake.config.table(config.table)
-            snapshots = {table.name: timeline.rollback(lake, table, config.to)}
-            following = {report.name: reports.refresh(lake, report) for report in lake.config.reports_on(table)}
-            following |= {table.history_table: history.refresh(lake, table)} if table.history else {}
-        for name, snapshot in (snapshots | following).items():
-            if snapshot:
-                facts = {"snapshot_id": str(snapshot.id), "rolled_back_to": config.to}
-                context.log_event(dg.AssetMaterialization(name, metadata=facts))
+            restored, followed = timeline.rollback(roster.lake, roster.table(config.table), config.to)
+            for name, snapshot in {config.table: restored, **followed.refreshed}.items():
+                if snapshot:
+                    shown = {"snapshot_id": str(snapshot.id), "rolled_back_to": config.to}
+                    context.log_event(dg.AssetMaterialization(asset_key(name), metadata=shown))
+            if followed.errors:
+                raise followed.errors[0]
 
     @dg.job(
         name="lakehouse_rollback",

@@ -1,10 +1,8 @@
-"""Run the assets in this process, and keep the project's own Dagster instance."""
+"""The project's own Dagster instance, in which commands record their syncs as runs."""
 
 import os
 import shutil
-from collections.abc import Collection, Sequence
-from contextlib import nullcontext
-from functools import cache
+from collections.abc import Sequence
 from pathlib import Path
 
 import dagster as dg
@@ -12,10 +10,10 @@ import psutil
 from dagster._core.instance.ref import InstanceRef
 from filelock import FileLock
 
-from lakehouse.config import Config, Table
-from lakehouse.defs.outcome import Outcome, outcome_of
-from lakehouse.defs.project import sync_assets
-from lakehouse.defs.resources import resources
+from lakehouse.config import Config
+from lakehouse.defs import assets, resources
+from lakehouse.iceberg.lake import Lake
+from lakehouse.pipeline.results import TableResult
 
 QUIET = {"loggers": {"console": {"config": {"log_level": "CRITICAL"}}}}
 # Dagster captures a run's output through helper processes, which a Ctrl-C would reach too.
@@ -24,28 +22,23 @@ NO_LOG_CAPTURE = {
 }
 
 
-def sync(config: Config, tables: Sequence[Table], only: Collection[str] | None = None) -> Outcome:
-    """Materialize the same assets as the UI. The run is recorded if the project has a Dagster instance."""
-    assets = [asset for table in tables for asset in sync_assets(config, table)]
-    selected = [asset for asset in assets if only is None or any(key.path[0] in only for key in asset.keys)]
-    if not selected:
-        return Outcome()
-    is_recorded = (home(config) / "dagster.yaml").exists() or "DAGSTER_HOME" in os.environ
-    with open_instance(config) if is_recorded else nullcontext(_instance_in_memory()) as instance:
-        result = dg.materialize(
-            assets,
-            selection=selected,
-            resources=resources(config),
-            instance=instance,
-            run_config=QUIET,
-            raise_on_error=False,
-        )
-    return outcome_of(result)
-
-
-@cache
-def _instance_in_memory() -> dg.DagsterInstance:
-    return dg.DagsterInstance.ephemeral()
+def record(lake: Lake, results: Sequence[TableResult]) -> None:
+    """Record what a sync has done as one run of the same assets that the UI materializes."""
+    config, by_name = lake.config, {result.name: result for result in results}
+    every = [
+        asset for name in by_name if name in config.tables for asset in assets.sync_assets(config, config.tables[name])
+    ]
+    ran = {step for result in results for step in (*result.done, *result.failed, *result.checked)}
+    if selected := [asset for asset in every if any(".".join(key.path) in ran for key in asset.keys)]:
+        with open_instance(config) as instance:
+            dg.materialize(
+                every,
+                selection=selected,
+                resources=resources.resources(config, resources.replaying(lake, by_name)),
+                instance=instance,
+                run_config=QUIET,
+                raise_on_error=False,
+            )
 
 
 def home(config: Config) -> Path:

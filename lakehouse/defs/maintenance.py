@@ -1,4 +1,4 @@
-"""Assets that keep tables in shape: upkeep after each sync, and the daily compaction with its schedule."""
+"""The daily compaction of past dates: a partitioned asset, and its schedule."""
 
 from datetime import UTC, date, datetime
 
@@ -7,26 +7,9 @@ import dagster as dg
 from lakehouse.config import Config, Table
 from lakehouse.defs.steps import KINDS, Events, pool, step
 from lakehouse.iceberg.lake import Lake
-from lakehouse.pipeline.upkeep import compaction, routine
+from lakehouse.pipeline.upkeep import compaction
 
 RANGE_START, RANGE_END = "dagster/asset_partition_range_start", "dagster/asset_partition_range_end"
-
-
-def upkeep_asset(config: Config, table: Table) -> dg.AssetsDefinition:
-    spec = dg.AssetSpec(
-        f"{table.name}_upkeep",
-        deps=[report.name for report in config.reports_on(table)] or [table.name],  # so that no report waits for it
-        description="Rewrites files once too many pile up. Once a day, expires snapshots and removes orphans.",
-        group_name=table.name,
-        kinds=KINDS,
-    )
-
-    @step(config, [spec], pool=pool(table.name))
-    def kept_up(context: dg.AssetExecutionContext, lake: Lake) -> Events:
-        rewritten = routine.keep_up(lake, table)
-        yield dg.MaterializeResult(asset_key=spec.key, metadata={"files_rewritten": sum(rewritten.values())})
-
-    return kept_up
 
 
 def compaction_asset(config: Config, table: Table) -> dg.AssetsDefinition:
@@ -42,7 +25,7 @@ def compaction_asset(config: Config, table: Table) -> dg.AssetsDefinition:
     @step(config, [spec], pool=pool(table.name), backfill_policy=dg.BackfillPolicy.single_run())
     def compacted(context: dg.AssetExecutionContext, lake: Lake) -> Events:
         first, last = map(date.fromisoformat, context.partition_key_range)
-        rewritten = compaction.compact_days(lake, table, first, last)
+        rewritten = compaction.compact_days(lake, lake.config.table(table.name), first, last)
         yield dg.MaterializeResult(asset_key=spec.key, metadata={"files_rewritten": sum(rewritten.values())})
 
     return compacted

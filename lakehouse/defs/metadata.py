@@ -7,8 +7,10 @@ from typing import Any
 
 import dagster as dg
 
+from lakehouse.column_types import spell
 from lakehouse.config import Config
-from lakehouse.iceberg import sql
+from lakehouse.defs.steps import asset_key
+from lakehouse.iceberg import casts, sql
 from lakehouse.iceberg.lake import Lake
 from lakehouse.iceberg.snapshots import StoredTable
 
@@ -22,11 +24,11 @@ def declared(
 ) -> dict[str, Any]:
     """What is known before any run: the table's name, its columns, and where each comes from."""
     lineage = {
-        column: [dg.TableColumnDep(dg.AssetKey(asset), origin) for asset, origin in origins]
+        column: [dg.TableColumnDep(asset_key(asset), origin) for asset, origin in origins]
         for column, origins in sources.items()
     }
     return {
-        "dagster/table_name": f"{config.catalog.name}.{config.namespace}.{name}",
+        "dagster/table_name": f"{config.catalog.name}.{name if '.' in name else f'{config.namespace}.{name}'}",
         "dagster/column_schema": _schema(columns),
         "dagster/column_lineage": dg.TableColumnLineage(lineage),
     }
@@ -35,21 +37,24 @@ def declared(
 def materialized(stored: StoredTable, rows: int | None, **more: Any) -> dg.MaterializeResult[None]:
     facts = {
         "snapshot_id": str(stored.current_id or ""),  # as text: JavaScript would round it
-        "dagster/column_schema": _schema(stored.columns),
+        "dagster/column_schema": _schema({name: spell(kind) for name, kind in stored.columns.items()}),
         "dagster/row_count": rows,
         "data_files": stored.total("data-files"),
         "delete_files": stored.total("delete-files"),
         **more,
     }
     return dg.MaterializeResult(
-        asset_key=stored.name,
+        asset_key=asset_key(stored.name),
         metadata={key: value for key, value in facts.items() if value is not None},
         data_version=dg.DataVersion(str(stored.current_id)),
     )
 
 
 def first_rows(lake: Lake, stored: StoredTable, limit: int = PREVIEW_ROWS) -> Rows:
-    shown = (f"left(string({sql.name(c)}), {PREVIEW_CHARACTERS}) AS {sql.name(c)}" for c in stored.columns)
+    shown = (
+        f"left({casts.as_text(sql.name(c), kind)}, {PREVIEW_CHARACTERS}) AS {sql.name(c)}"
+        for c, kind in stored.columns.items()
+    )
     query = f"SELECT {', '.join(shown)} FROM {lake.id(stored.name)} LIMIT {limit}"
     return [row.asDict() for row in lake.spark.sql(query).collect()]
 

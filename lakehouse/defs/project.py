@@ -2,26 +2,15 @@
 
 import dagster as dg
 
-from lakehouse.config import Config, Table
+from lakehouse.config import Config
 from lakehouse.defs import alerts, assets, jobs, maintenance, sensors, shares
-from lakehouse.defs.resources import resources
+from lakehouse.defs.resources import LakehouseSpark, resources
 
 
-def sync_assets(config: Config, table: Table) -> list[dg.AssetsDefinition]:
-    """What one sync of a table materializes."""
-    return [
-        assets.raw_log_assets(config, table),
-        assets.table_asset(config, table),
-        *(assets.report_asset(config, report) for report in config.reports_on(table)),
-        *([assets.history_asset(config, table)] if table.history else []),
-        maintenance.upkeep_asset(config, table),
-    ]
-
-
-def definitions(config: Config) -> dg.Definitions:
+def definitions(config: Config, spark: LakehouseSpark) -> dg.Definitions:
     all_assets, all_sensors, schedules = [], [], []
     for table in config.tables.values():
-        synced, compaction = sync_assets(config, table), maintenance.compaction_asset(config, table)
+        synced, compaction = assets.sync_assets(config, table), maintenance.compaction_asset(config, table)
         # In one process, so that all steps share one JVM.
         sync = dg.define_asset_job(
             f"{table.name}_sync",
@@ -41,5 +30,5 @@ def definitions(config: Config) -> dg.Definitions:
         jobs=[jobs.rollback_job()],
         sensors=all_sensors,
         schedules=[*schedules, jobs.audit_schedule(all_assets)] if all_assets else [],
-        resources=resources(config),
+        resources=resources(config, spark),
     )

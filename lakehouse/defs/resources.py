@@ -1,18 +1,23 @@
-"""The PySpark resource, which owns the session and the retry policy, and the S3 resource that lists landed files."""
+"""The PySpark resource, which owns the sessions and the retry-aware merge, and the S3 resource that lists files."""
 
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any
 
 import dagster as dg
 from dagster_pyspark import LazyPySparkResource
 from pydantic import Field, PrivateAttr
 
-from lakehouse.aws import clients
-from lakehouse.config import Config, Table, load_config
+from lakehouse.aws import address, clients
+from lakehouse.config import Config, load_config
 from lakehouse.iceberg.lake import Lake
-from lakehouse.pipeline.merging.merge import Merged, merge
-from lakehouse.sources.listing import Landing
+from lakehouse.iceberg.spark.session import open_session
+from lakehouse.pipeline import sync
+from lakehouse.pipeline.publishing.merge import Merged, merge
+from lakehouse.pipeline.results import TableResult
+from lakehouse.pipeline.roster import Roster
 
 SPARK, S3 = "lakehouse_spark", "lakehouse_s3"
+Context = dg.AssetExecutionContext | dg.OpExecutionContext | dg.SensorEvaluationContext
 
 
 class LakehouseSpark(LazyPySparkResource):
@@ -25,14 +30,10 @@ class LakehouseSpark(LazyPySparkResource):
 
     @property
     def lake(self) -> Lake:
+        """The warehouse, under the configuration as it was when the run first asked for it."""
         if self._lake is None:
-            config = load_config(self.config_path)
-            config.spark |= {key: str(value) for key, value in self.spark_config.items()}
-            self._lake = Lake(config)
+            self._lake = self._open_lake()
         return self._lake
-
-    def _init_session(self) -> None:
-        self._spark_session = self.lake.spark
 
     def merge(self, table: str) -> Merged:
         """Merge what the raw log holds and the table does not yet.
@@ -40,11 +41,61 @@ class LakehouseSpark(LazyPySparkResource):
         Iceberg retries commit conflicts by itself. After a data conflict the merge is planned again on a fresh
         snapshot, as `retry.merge` says. A commit whose outcome is unknown is looked up first. Other errors are raised.
         """
-        return merge(self.lake, self.lake.config.table(table), self.lake.config.retry.merge)
+        return merge(self.lake, Roster(self.lake).table(table))
+
+    def run_steps(
+        self, roster: Roster, tables: Sequence[str], only: Collection[str], only_checks: bool
+    ) -> Iterator[TableResult]:
+        """Run some of the sync's steps, that merge among them, for the assets."""
+        return sync.each_result(roster, tables, only, only_checks)
+
+    def _load_config(self) -> Config:
+        return load_config(self.config_path)
+
+    def _open_lake(self) -> Lake:
+        config, overrides = self._load_config(), {key: str(value) for key, value in self.spark_config.items()}
+        return Lake(config.model_copy(update={"spark": config.spark | overrides}))
+
+    def _init_session(self) -> None:
+        if self._spark_session is None:
+            self._spark_session = open_session(self.lake.config, is_tuned=False)
 
 
-def resources(config: Config) -> dict[str, Any]:
-    found: dict[str, Any] = {SPARK: LakehouseSpark(config_path=str(config.file))}
+def from_file(config: Config) -> LakehouseSpark:
+    """Return the resource for definitions that were given a path. Each run reads the file, and so sees its edits."""
+    return LakehouseSpark(config_path=str(config.file))
+
+
+def from_object(config: Config) -> LakehouseSpark:
+    """Return the resource for definitions that were given a loaded configuration.
+
+    Dagster makes a new resource for each run from its fields alone, so only its class can carry an object.
+    """
+
+    class Configured(LakehouseSpark):
+        def _load_config(self) -> Config:
+            return config
+
+    return Configured(config_path=str(config.file))
+
+
+def replaying(lake: Lake, results: Mapping[str, TableResult]) -> LakehouseSpark:
+    """Return a resource that answers with what a sync has done already, so that Dagster can record it as a run."""
+
+    class Replaying(LakehouseSpark):
+        def _open_lake(self) -> Lake:
+            return lake
+
+        def run_steps(
+            self, roster: Roster, tables: Sequence[str], only: Collection[str], only_checks: bool
+        ) -> Iterator[TableResult]:
+            return (results[name] for name in tables if name in results)
+
+    return Replaying(config_path=str(lake.config.file))
+
+
+def resources(config: Config, spark: LakehouseSpark) -> dict[str, Any]:
+    found: dict[str, Any] = {SPARK: spark}
     if config.uses_aws:
         from dagster_aws.s3 import S3Resource  # slow to import
 
@@ -52,7 +103,7 @@ def resources(config: Config) -> dict[str, Any]:
             region_name=clients.region(config),
             endpoint_url=clients.endpoint(config, "s3"),
             profile_name=config.aws.profile,
-            max_attempts=clients.MAX_ATTEMPTS,
+            max_attempts=address.MAX_ATTEMPTS,
         )
     return found
 
@@ -61,11 +112,10 @@ def resource_keys(config: Config) -> set[str]:
     return {SPARK, S3} if config.uses_aws else {SPARK}
 
 
-def spark_of(context: dg.AssetExecutionContext | dg.OpExecutionContext | dg.SensorEvaluationContext) -> LakehouseSpark:
+def spark_of(context: Context) -> LakehouseSpark:
     spark: LakehouseSpark = getattr(context.resources, SPARK)
     return spark
 
 
-def landing_of(context: dg.AssetExecutionContext | dg.SensorEvaluationContext, table: Table) -> Landing:
-    config = spark_of(context).lake.config
-    return Landing(config, table.source, getattr(context.resources, S3) if config.uses_aws else None)
+def roster_of(context: Context) -> Roster:
+    return Roster(spark_of(context).lake, getattr(context.resources, S3, None))

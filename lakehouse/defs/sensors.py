@@ -1,6 +1,5 @@
 """The sensor that wakes a table's sync. It never starts Spark, and the run itself decides what is new."""
 
-import hashlib
 import time
 from typing import Any
 
@@ -8,11 +7,8 @@ import dagster as dg
 from pydantic import BaseModel
 
 from lakehouse.config import Config, Table
-from lakehouse.defs.resources import landing_of, resource_keys, spark_of
-from lakehouse.iceberg.catalogs import metadata
-from lakehouse.iceberg.lake import Lake
+from lakehouse.defs.resources import resource_keys, roster_of
 from lakehouse.pipeline import status
-from lakehouse.sources.listing import Landing
 
 FIRST_WAIT_SECONDS, MAX_WAIT_SECONDS = 30, 900
 Status = dg.DagsterRunStatus
@@ -39,14 +35,16 @@ def table_sensor(config: Config, table: Table, job: Any) -> dg.SensorDefinition:
     def sensor(context: dg.SensorEvaluationContext) -> dg.RunRequest | dg.SkipReason:
         if context.instance.get_run_records(dg.RunsFilter(job_name=job.name, statuses=UNFINISHED), limit=1):
             return dg.SkipReason("A sync is under way.")
-        work = waiting_work(spark_of(context).lake, table, landing_of(context, table))
+        roster = roster_of(context)
+        current = roster.table(table.name)
+        work = status.waiting_work(roster.lake, current, roster.landing(current))
         if not work:
             return dg.SkipReason("Nothing is new.")
         asked = Asked.model_validate_json(context.cursor or "{}")
         asked = asked if asked.work == work else Asked(work=work)
         if asked.times:
             last = context.instance.get_run_records(dg.RunsFilter(job_name=job.name), limit=1)
-            if last and last[0].dagster_run.is_success and not metadata.reads_without_spark(config):
+            if last and last[0].dagster_run.is_success and not roster.lake.metadata.is_readable:
                 return dg.SkipReason("Nothing is new.")
             ended = max(asked.at, (last[0].end_time or 0) if last else 0)
             wait = ended + min(FIRST_WAIT_SECONDS * 2 ** (asked.times - 1), MAX_WAIT_SECONDS) - time.time()
@@ -56,14 +54,3 @@ def table_sensor(config: Config, table: Table, job: Any) -> dg.SensorDefinition:
         return dg.RunRequest(run_key=f"{work}-{time.time_ns()}")
 
     return sensor
-
-
-def waiting_work(lake: Lake, table: Table, landing: Landing) -> str | None:
-    """A fingerprint of what a sync would do, or None. If only Spark reads the catalog, of the listing."""
-    if metadata.reads_without_spark(lake.config):
-        files, behind = status.intake(lake, table, landing).pending, status.behind(lake, table)
-        behind += [str(lake.table(table.name).current_id)] if behind else []
-    else:
-        files, behind = landing.files, []
-    work = sorted((file.path, file.stamp) for file in landing.settled(files, wait=False))
-    return hashlib.sha256(repr((work, behind)).encode()).hexdigest()[:16] if work or behind else None

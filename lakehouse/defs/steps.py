@@ -19,7 +19,7 @@ Body = Callable[[dg.AssetExecutionContext, Lake], Events]
 def step(
     config: Config, specs: Sequence[dg.AssetSpec], checks: Sequence[dg.AssetCheckSpec] = (), **options: Any
 ) -> Callable[[Body], dg.AssetsDefinition]:
-    """An asset with its checks in one step. Run without the asset, the checks are a full audit."""
+    """Declare an asset with its checks, as one step. Run without the asset, the checks are a full audit."""
 
     def declare(body: Body) -> dg.AssetsDefinition:
         @dg.multi_asset(
@@ -39,6 +39,11 @@ def step(
         return assets
 
     return declare
+
+
+def asset_key(table: str) -> dg.AssetKey:
+    """A database's table has its namespace in front."""
+    return dg.AssetKey(table.split("."))
 
 
 def pool(table: str) -> str:

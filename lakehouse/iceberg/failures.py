@@ -14,6 +14,8 @@ CONFLICT = re.compile(
             "Cannot determine history between",
             "is not an ancestor of",
             "Cannot commit the rewrite because of a ValidationException",
+            "Deleted manifest .* could not be found",  # another commit merged the manifests that a rewrite read
+            "Replaced and created manifests must have the same number",
             "CommitFailedException",  # Iceberg's own retries ran out
             r"\] LAKEHOUSE_TABLE_MOVED",  # as raised, and not as quoted from a statement that failed otherwise
             # Nothing was committed in these cases either, and planning again is the cure.

@@ -1,8 +1,8 @@
-"""The warehouse as the pipeline sees it: a Spark session that starts on first use, and metadata that needs none."""
+"""The warehouse as the pipeline sees it: Spark sessions that start on first use, and metadata that needs none."""
 
 from __future__ import annotations
 
-import os
+import threading
 import uuid
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
@@ -13,49 +13,78 @@ from pyiceberg.table import Table as IcebergTable
 from lakehouse.config import Config
 from lakehouse.errors import ConflictError, LakehouseError
 from lakehouse.iceberg import failures, sql
-from lakehouse.iceberg.catalogs import metadata
-from lakehouse.iceberg.snapshots import PREFIX, Snapshot, StoredTable
+from lakehouse.iceberg.catalogs.metadata import Metadata
+from lakehouse.iceberg.snapshots import Snapshot, StoredTable
 from lakehouse.iceberg.spark.session import open_session
+from lakehouse.state import FORMAT, Commit, Entry, Role, TableState
 
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame, SparkSession
 
-FORMAT_VERSION = 1
-Facts = Mapping[str, object]
+SNAPSHOT_PROPERTY = "spark.sql.iceberg.snapshot-property."
 
 
 class Lake:
+    """Any number of threads may share one."""
+
     def __init__(self, config: Config, spark: SparkSession | None = None) -> None:
+        """`spark` says where to run. It is left as it is: the work is done in sessions of our own beside it."""
         self.config = config
-        self._spark = spark
-        if config.aws.profile:
-            os.environ["AWS_PROFILE"] = config.aws.profile  # the JVM and PyArrow take it from nowhere else
+        self.metadata = Metadata(config)
+        self.file_indexes: dict[str, tuple[int, list[Entry]]] = {}
+        """Each index of landed files as of a snapshot, since a sync consults it several times."""
+        self._parent = spark
+        self._local = threading.local()
 
     @property
     def spark(self) -> SparkSession:
-        if self._spark is None:
-            self._spark = open_session(self.config)
-        return self._spark
+        """This thread's session. Spark takes a commit's properties from the session, so none is ever shared."""
+        if not hasattr(self._local, "spark"):
+            self._local.spark = open_session(self.config, self._parent)
+        session: SparkSession = self._local.spark
+        return session
+
+    def adopt(self, session: SparkSession) -> None:
+        """Let this thread work in a session that nobody else uses, such as a micro-batch's."""
+        self._local.spark = session
+
+    def locate(self, table: str) -> tuple[str, str]:
+        """Return the table's namespace, and its name there."""
+        namespace, _, name = table.rpartition(".")
+        return namespace or self.config.namespace, name
 
     def id(self, table: str, *suffix: str) -> str:
-        """The table's full name for SQL. A suffix names a branch or a metadata table."""
-        return ".".join(map(sql.name, (self.config.catalog.name, self.config.namespace, table, *suffix)))
+        """Return the table's full name for SQL. A suffix names a branch or a metadata table."""
+        return ".".join(map(sql.name, (self.config.catalog.name, *self.locate(table), *suffix)))
 
-    def find(self, table: str) -> StoredTable | None:
+    def find(self, table: str, role: Role | None = None) -> StoredTable | None:
+        """Return the table if it exists. With a `role`, a namesake that is something else does not count."""
         iceberg = self._load(table)
         if iceberg is None:
             return None
         stored = StoredTable(table, iceberg)
-        if int(stored.fact("format") or 0) > FORMAT_VERSION:
-            raise LakehouseError(
-                f"{table} was written by a newer Lakehouse, in format {stored.fact('format')}. Upgrade."
-            )
-        return stored
+        written_in = TableState.format_of(stored.properties)
+        if written_in > FORMAT:
+            raise LakehouseError(f"{table} was written by a newer Lakehouse, in format {written_in}. Upgrade.")
+        return stored if role in (None, stored.role) else None
 
-    def table(self, table: str) -> StoredTable:
-        if stored := self.find(table):
+    def table(self, table: str, role: Role | None = None) -> StoredTable:
+        if stored := self.find(table, role):
             return stored
         raise LakehouseError(f"{table} does not exist yet. Run `lakehouse sync` first.")
+
+    def tables_in(self, prefix: str) -> list[str]:
+        """Return the full names of the tables in each namespace that starts with `prefix`."""
+        if self.metadata.is_readable:
+            return self.metadata.tables_in(prefix)
+        catalog = sql.name(self.config.catalog.name)
+        namespaces = [row[0] for row in self.spark.sql(f"SHOW NAMESPACES IN {catalog}").collect()]
+        return [
+            f"{namespace}.{row.tableName}"
+            for namespace in namespaces
+            if namespace.startswith(prefix)
+            for row in self.spark.sql(f"SHOW TABLES IN {catalog}.{sql.name(namespace)}").collect()
+        ]
 
     def read(self, table: str, snapshot_id: int | None = None) -> DataFrame:
         version = f" VERSION AS OF {snapshot_id}" if snapshot_id else ""
@@ -67,52 +96,44 @@ class Lake:
         system = f"{sql.name(self.config.catalog.name)}.system"
         return self.spark.sql(f"CALL {system}.{procedure}(table => {sql.text(self.id(table))}{listed})")
 
-    def remember(self, table: str, facts: Facts) -> None:
-        """Keep facts as table properties, which outlive snapshots."""
-        listed = ", ".join(f"{sql.text(PREFIX + key)} = {sql.text(value)}" for key, value in facts.items())
-        self.spark.sql(f"ALTER TABLE {self.id(table)} SET TBLPROPERTIES ({listed})")
+    def set_properties(self, table: str, properties: Mapping[str, str]) -> None:
+        self.spark.sql(f"ALTER TABLE {self.id(table)} SET TBLPROPERTIES ({sql.properties(properties)})")
 
-    def commit(self, table: str, facts: Facts, write: Callable[[], object]) -> Snapshot:
-        """Run a write that makes one snapshot, with `facts` in its summary, and return that snapshot."""
+    def commit(self, table: str, commit: Commit, write: Callable[[], object]) -> Snapshot:
+        """Run a write that makes one snapshot, with `commit` in its summary, and return that snapshot."""
         token = uuid.uuid4().hex
-        summary = {f"spark.sql.iceberg.snapshot-property.{PREFIX}{key}": value for key, value in facts.items()}
+        summary = commit.written() | Commit(commit=token).written()
         doubt = None
         try:
-            with self.settings(summary | {f"spark.sql.iceberg.snapshot-property.{PREFIX}commit": token}):
+            with self._snapshot_properties(summary):
                 write()
         except Exception as error:
             if not (failures.outcome_is_unknown(error) or failures.is_conflict(error)):
                 raise
             doubt = error  # a commit can land and still report failure, so look before repeating it
         for snapshot in reversed(self.table(table).snapshots.values()):
-            if snapshot.fact("commit") == token:
+            if snapshot.commit.commit == token:
                 return snapshot
         raise ConflictError(failures.brief(doubt) if doubt else "the new snapshot expired at once") from doubt
 
     @contextmanager
-    def settings(self, settings: Facts) -> Iterator[None]:
-        """Change session settings for the length of the block."""
-        conf = self.spark.conf
-        before = {key: None if "snapshot-property" in key else conf.get(key, None) for key in settings}
+    def _snapshot_properties(self, summary: Mapping[str, str]) -> Iterator[None]:
         try:
-            for key, value in settings.items():
-                conf.set(key, str(value))
+            for key, value in summary.items():
+                self.spark.conf.set(SNAPSHOT_PROPERTY + key, value)
             yield
         finally:
-            for key, old in before.items():
-                if old is None:
-                    conf.unset(key)
-                else:
-                    conf.set(key, old)
+            for key in summary:
+                self.spark.conf.unset(SNAPSHOT_PROPERTY + key)
 
     def _load(self, table: str) -> IcebergTable | None:
-        if not metadata.reads_without_spark(self.config):
+        if not self.metadata.is_readable:
             if not self.spark.catalog.tableExists(self.id(table)):
                 return None
             newest = self.spark.table(self.id(table, "metadata_log_entries")).tail(1)[0]
-            return metadata.from_metadata(self.config, newest["file"])
+            return self.metadata.at(newest["file"])
         try:
-            return metadata.load_table(self.config, table)
+            return self.metadata.load(*self.locate(table))
         except LakehouseError:
             raise
         except Exception as error:

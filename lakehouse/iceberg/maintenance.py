@@ -31,8 +31,9 @@ def rewrite_manifests(lake: Lake, table: str) -> None:
         _call(lake, "rewrite_manifests", table, spec_id=spec)
 
 
-def expire_snapshots(lake: Lake, table: str, before: datetime) -> None:
-    _call(lake, "expire_snapshots", table, older_than=_moment(before), stream_results="true")
+def expire_snapshots(lake: Lake, table: str, before: datetime, **options: object) -> None:
+    """Remove the snapshots that were made before that moment, and the files that only they refer to."""
+    _call(lake, "expire_snapshots", table, older_than=_moment(before), stream_results="true", **options)
 
 
 def remove_orphans(lake: Lake, table: str, before: datetime) -> None:

@@ -12,7 +12,9 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
-from lakehouse.config.types import family
+import pyarrow as pa
+
+from lakehouse.column_types import spark_sql
 from lakehouse.iceberg import sql
 from lakehouse.iceberg.snapshots import StoredTable
 
@@ -22,7 +24,7 @@ if TYPE_CHECKING:
 WORTH_HASHING_ROWS = 200_000
 MAX_HASHED_KEYS = 1_000_000
 MAX_WORDS = 2**17
-RANGED_TYPES = ("int", "bigint", "decimal", "date", "string")
+RANGED_TYPES = (pa.types.is_integer, pa.types.is_decimal, pa.types.is_date, pa.types.is_string)
 
 
 def range_aggregates(base: StoredTable, key: list[str]) -> list[str]:
@@ -30,7 +32,7 @@ def range_aggregates(base: StoredTable, key: list[str]) -> list[str]:
     return [
         f"CAST({bound}({sql.name(column)}) AS string) AS {bound}_{index}"
         for index, column in enumerate(key)
-        if family(base.columns.get(column, "")) in RANGED_TYPES
+        if column in base.columns and any(is_type(base.columns[column]) for is_type in RANGED_TYPES)
         for bound in ("min", "max")
     ] + ["count(*) AS keys"]
 
@@ -45,8 +47,8 @@ def narrowed(
         if figures.get(f"min_{index}") is not None:
             bounds = figures[f"min_{index}"], figures[f"max_{index}"]
             kind = base.columns[column]
-            bounds = _rounded_out(*(int(str(bound)) for bound in bounds)) if kind in ("int", "bigint") else bounds
-            low, high = (f"CAST({sql.text(bound)} AS {kind})" for bound in bounds)
+            bounds = _rounded_out(*(int(str(bound)) for bound in bounds)) if pa.types.is_integer(kind) else bounds
+            low, high = (f"CAST({sql.text(bound)} AS {spark_sql(kind)})" for bound in bounds)
             found.append(f"t.{sql.name(column)} >= {low} AND t.{sql.name(column)} <= {high}")
     keys = int(str(figures["keys"]))
     if base.total("records") > WORTH_HASHING_ROWS and 0 < keys <= min(MAX_HASHED_KEYS, base.total("records") // 4):
@@ -60,13 +62,13 @@ def narrowed(
 
 
 def _rounded_out(low: int, high: int) -> tuple[int, int]:
-    """Numbers are part of the code that Spark generates, so round ones let a batch reuse an earlier one's scan."""
+    """Widen a range to round numbers. They are part of Spark's generated code, which later batches then reuse."""
     slack = (1 << max(0, (high - low).bit_length() - 5)) - 1
     return low & ~slack, high | slack
 
 
 def _bloom_filter(key: list[str], source: DataFrame, words: int) -> list[int]:
-    """Spark's own runtime filter gives up on a guarded source."""
+    """Return a Bloom filter of the source's keys, as 64-bit words. Spark's own gives up on a guarded source."""
     word, bits = _word_and_bits(key, "", words)
     filled = [0] * words
     placed = source.selectExpr(f"{word} AS word", f"{bits} AS bits").toArrow()
@@ -76,7 +78,7 @@ def _bloom_filter(key: list[str], source: DataFrame, words: int) -> list[int]:
 
 
 def _word_and_bits(key: list[str], prefix: str, words: int) -> tuple[str, str]:
-    """Each key sets three bits of one 64-bit word."""
+    """Return SQL for a key's word in the filter, and for the three bits that it sets there."""
     digest = f"xxhash64({', '.join(prefix + sql.name(column) for column in key)})"
     bits = " | ".join(f"shiftleft(1L, CAST(shiftright({digest}, {shift}) & 63 AS int))" for shift in (40, 46, 52))
     return f"CAST({digest} & {words - 1} AS int)", f"({bits})"
@@ -84,7 +86,7 @@ def _word_and_bits(key: list[str], prefix: str, words: int) -> tuple[str, str]:
 
 @contextmanager
 def _variable(spark: SparkSession, numbers: list[int]) -> Iterator[str]:
-    """A query's result holds its numbers side by side. A literal's are boxed, and slow to plan and to probe."""
+    """Hold the numbers in a session variable. In a literal they are boxed, and slow to plan and to probe."""
     variable = f"system.session.keys_{uuid.uuid4().hex}"
     spark.sql(f"DECLARE {variable} array<bigint>")
     try:

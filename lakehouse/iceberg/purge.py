@@ -2,17 +2,19 @@
 
 import os
 from collections.abc import Callable
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
+from functools import partial
 from typing import Any
 
-from lakehouse.iceberg import maintenance, sql, writes
+from lakehouse.iceberg import ddl, maintenance, writes
 from lakehouse.iceberg.lake import Lake
 from lakehouse.iceberg.retry import retrying
 from lakehouse.iceberg.snapshots import StoredTable
+from lakehouse.state import Commit
 
 
-def purge(lake: Lake, table: str, facts: dict[str, object], holds_values: Callable[[Any], bool]) -> None:
-    """Leave one snapshot, whose files hold live rows alone.
+def purge(lake: Lake, table: str, holds_values: Callable[[Any], bool]) -> None:
+    """Leave one snapshot, whose files hold live rows alone, and no metadata file from before it.
 
     A data file that no snapshot refers to may belong to a write in flight, so it goes only if `holds_values`, given
     its rows as an Arrow batch, says so.
@@ -29,16 +31,23 @@ def purge(lake: Lake, table: str, facts: dict[str, object], holds_values: Callab
                 maintenance.rewrite_files(lake, table, maintenance.EVERY_FILE_WITH_DELETES)
                 maintenance.rewrite_deletes(lake, table)
             maintenance.rewrite_manifests(lake, table)  # entries of deleted files keep each column's bounds
-            retrying(lake, table, lambda: writes.stamp(lake, table, facts))
+            retrying(lake, table, lambda: writes.stamp(lake, table, Commit(action="purge")))
         finally:
             _merge_manifests(lake, table, True)
-    maintenance.expire_snapshots(lake, table, datetime.now(UTC))
+    maintenance.expire_snapshots(lake, table, datetime.now(UTC) + timedelta(seconds=1), retain_last=1)
+    _forget_metadata_files(lake, lake.table(table))
     _remove_strays(lake.table(table), started, holds_values)
 
 
 def _merge_manifests(lake: Lake, table: str, enabled: bool) -> None:
-    setting = f"'commit.manifest-merge.enabled' = {sql.text(str(enabled).lower())}"
-    lake.spark.sql(f"ALTER TABLE {lake.id(table)} SET TBLPROPERTIES ({setting})")
+    retrying(lake, table, lambda: lake.set_properties(table, {"commit.manifest-merge.enabled": str(enabled).lower()}))
+
+
+def _forget_metadata_files(lake: Lake, stored: StoredTable) -> None:
+    """Shorten the metadata log to one earlier file, which by then is as clean as the current one."""
+    setting = "write.metadata.previous-versions-max"
+    for kept in ("1", stored.properties.get(setting, str(ddl.KEPT_METADATA_FILES))):
+        retrying(lake, stored.name, partial(lake.set_properties, stored.name, {setting: kept}))
 
 
 def _remove_strays(stored: StoredTable, started: datetime, holds_values: Callable[[Any], bool]) -> None:
@@ -50,7 +59,8 @@ def _remove_strays(stored: StoredTable, started: datetime, holds_values: Callabl
     def path_of(location: str) -> str:
         return str(io.parse_location(location, io.properties)[2])
 
-    referenced = set()
+    versions = [stored.iceberg.metadata_location, *(old.metadata_file for old in stored.iceberg.metadata.metadata_log)]
+    referenced = set(map(path_of, versions))
     for snapshot in stored.iceberg.snapshots():
         referenced.add(path_of(snapshot.manifest_list))
         for manifest in snapshot.manifests(io):
@@ -59,7 +69,7 @@ def _remove_strays(stored: StoredTable, started: datetime, holds_values: Callabl
 
     def must_go(file: Any) -> bool:
         if file.extension != "parquet":
-            return file.extension == "avro" and bool(file.mtime < started)
+            return file.base_name.endswith((".avro", ".metadata.json")) and bool(file.mtime < started)
         try:
             with files.open_input_file(file.path) as stream:
                 return any(map(holds_values, parquet.ParquetFile(stream).iter_batches()))

@@ -2,50 +2,64 @@
 
 import logging
 import random
-import time
 from collections.abc import Callable
 from typing import TypeVar
+
+import tenacity
 
 from lakehouse.config import Backoff
 from lakehouse.errors import ConflictError, LakehouseError, RetriesExhaustedError
 from lakehouse.iceberg import failures
 from lakehouse.iceberg.lake import Lake
+from lakehouse.state import TableState
 
 logger = logging.getLogger(__name__)
 T = TypeVar("T")
 
 
-def wait_seconds(policy: Backoff, attempt: int) -> float:
-    wait = min(policy.first_wait_seconds * 2.0 ** (attempt - 1), policy.max_wait_seconds)
-    return wait * (1 + random.uniform(0, policy.jitter))
-
-
 def retrying(lake: Lake, table: str, attempt: Callable[[], T], policy: Backoff | None = None) -> tuple[T, int]:
-    """The result of `attempt`, and how many retries it took. Anything but a conflict is raised at once."""
+    """Return the result of `attempt`, and how many retries it took. Anything but a conflict is raised at once."""
     policy = policy or lake.config.retry.merge
-    number = 1
-    while True:
-        try:
-            return attempt(), number - 1
-        except Exception as error:
-            ours = isinstance(error, LakehouseError)
-            if not (isinstance(error, ConflictError) if ours else failures.is_conflict(error)):
-                raise
-            if number == policy.attempts:
-                raise RetriesExhaustedError(
-                    f"{table}: gave up after {number} attempts, the last against {_rival(lake, table)}. "
-                    f"The work is still pending: run it again, or raise `retry` attempts. ({failures.brief(error)})"
-                ) from error
-            wait = wait_seconds(policy, number)
-            logger.warning("%s: conflict, retrying in %.1f s (%s)", table, wait, failures.brief(error)[:160])
-            time.sleep(wait)
-            number += 1
+
+    def warn(call: tenacity.RetryCallState) -> None:
+        error = call.outcome.exception() if call.outcome else None
+        cause = failures.brief(error)[:160] if error else ""
+        logger.warning("%s: conflict, retrying in %.1f s (%s)", table, call.upcoming_sleep, cause)
+
+    attempts = tenacity.Retrying(
+        retry=tenacity.retry_if_exception(_is_conflict),
+        stop=tenacity.stop_after_attempt(policy.attempts),
+        wait=waits(policy),
+        before_sleep=warn,
+    )
+    try:
+        return attempts(attempt), attempts.statistics["attempt_number"] - 1
+    except tenacity.RetryError as exhausted:
+        error = exhausted.last_attempt.exception() or exhausted
+        raise RetriesExhaustedError(
+            f"{table}: gave up after {policy.attempts} attempts, the last against {_rival(lake, table)}. "
+            f"The work is still pending: run it again, or raise `retry` attempts. ({failures.brief(error)})"
+        ) from error
+
+
+def waits(policy: Backoff) -> Callable[[tenacity.RetryCallState], float]:
+    doubling = tenacity.wait_exponential(multiplier=policy.first_wait_seconds, max=policy.max_wait_seconds)
+    return lambda call: doubling(call) * random.uniform(1, 1 + policy.jitter)
+
+
+def remember(lake: Lake, table: str, state: TableState) -> None:
+    """Keep the given fields of `state` as table properties."""
+    retrying(lake, table, lambda: lake.set_properties(table, state.written()))
+
+
+def _is_conflict(error: BaseException) -> bool:
+    return isinstance(error, ConflictError) if isinstance(error, LakehouseError) else failures.is_conflict(error)
 
 
 def _rival(lake: Lake, table: str) -> str:
     stored = lake.find(table)
-    if not (snapshot := stored and stored.current):
+    if not stored or not (snapshot := stored.current):
         return "another writer"
     writer = snapshot.summary.get("app-id") or snapshot.summary.get("engine-name") or "an unnamed writer"
-    action = snapshot.fact("action") or snapshot.operation
+    action = snapshot.commit.action or snapshot.operation
     return f"snapshot {snapshot.id} ({action} by {writer} at {snapshot.committed_at:%F %T} UTC)"

@@ -1,30 +1,40 @@
-"""A table's metadata at one moment: its snapshots, lineage, columns and properties."""
+"""A table's metadata at one moment: its snapshots, lineage, columns and recorded state."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from functools import cached_property
 
+import pyarrow as pa
 from pyiceberg.table import Table as IcebergTable
+from pyiceberg.types import IcebergType, ListType, MapType, StructType
 
-from lakehouse.config.types import Partition, canonical_type
+from lakehouse import column_types
+from lakehouse.config.partitions import Partition
+from lakehouse.state import Commit, Role, TableState
 
-# Our keys in snapshot summaries and table properties.
-PREFIX = "lakehouse."
+# Format 1 recorded no roles. Each of these columns is in one kind of its tables.
+FORMAT_1_ROLES: dict[Role, set[str]] = {
+    "raw_log": {"_cdc_batch"},
+    "history": {"_cdc_valid_from"},
+    "quarantine": {"raw", "layout", "quarantined_at"},
+    "files": {"digest", "generation", "held_because"},
+}
 
 
 @dataclass(frozen=True)
 class Snapshot:
     id: int
     parent_id: int | None
+    sequence_number: int
     committed_at: datetime
     operation: str
     schema_id: int | None
     summary: Mapping[str, str]
 
-    def fact(self, key: str) -> str | None:
-        """What we recorded with this commit. Other writers' snapshots have no facts."""
-        return self.summary.get(PREFIX + key)
+    @cached_property
+    def commit(self) -> Commit:
+        return Commit.read(self.summary)
 
     def count(self, key: str) -> int:
         return int(self.summary.get(key, 0))
@@ -47,6 +57,7 @@ class StoredTable:
             s.snapshot_id: Snapshot(
                 s.snapshot_id,
                 s.parent_snapshot_id,
+                s.sequence_number or 0,
                 datetime.fromtimestamp(s.timestamp_ms / 1000, UTC),
                 s.summary.operation.value if s.summary else "",
                 s.schema_id,
@@ -64,11 +75,19 @@ class StoredTable:
         return next(self.lineage(), None)
 
     def lineage(self, start: int | None = None) -> Iterator[Snapshot]:
-        """A snapshot, by default the current one, and then its ancestors as far as they have not expired."""
+        """Yield a snapshot, by default the current one, and then its ancestors as far as they have not expired.
+
+        PyIceberg's `ancestors_of` searches the whole list for each parent, which a week of busy syncs makes slow.
+        """
         at = start or self.current_id
         while at is not None and at in self.snapshots:
             yield self.snapshots[at]
             at = self.snapshots[at].parent_id
+
+    def current_at(self, moment: datetime) -> Snapshot | None:
+        """Return the snapshot that readers saw at that moment, unless it has expired."""
+        found = self.iceberg.snapshot_as_of_timestamp(round(moment.timestamp() * 1000))
+        return self.snapshots[found.snapshot_id] if found else None
 
     def has_rows_of(self, snapshot_id: int | None) -> bool:
         """Whether nothing but compaction happened since that snapshot."""
@@ -81,7 +100,7 @@ class StoredTable:
         return self.current.count(f"total-{what}") if self.current else 0
 
     def refs(self, kind: str) -> dict[str, int]:
-        """The snapshot of each `tag`, or of each `branch` but main."""
+        """Return the snapshot of each `tag`, or of each `branch` but main."""
         refs = self.iceberg.metadata.refs.items()
         return {name: ref.snapshot_id for name, ref in refs if ref.snapshot_ref_type == kind and name != "main"}
 
@@ -89,18 +108,27 @@ class StoredTable:
     def properties(self) -> Mapping[str, str]:
         return self.iceberg.metadata.properties
 
-    def fact(self, key: str) -> str | None:
-        return self.properties.get(PREFIX + key)
+    @property
+    def allows_expiry(self) -> bool:
+        """Some catalogs, such as Nessie, forbid removing snapshots and files."""
+        return self.properties.get("gc.enabled", "true").lower() != "false"
 
     @cached_property
-    def columns(self) -> dict[str, str]:
-        columns = {}
-        for field in self.iceberg.schema().fields:
-            try:
-                columns[field.name] = canonical_type(str(field.field_type))
-            except ValueError:  # an adopted table may have nested columns
-                columns[field.name] = str(field.field_type)
-        return columns
+    def state(self) -> TableState:
+        return TableState.read(self.properties)
+
+    @property
+    def role(self) -> Role | None:
+        """What the table is to us, or None if it is someone else's."""
+        if self.state.role or self.state.format != 1:
+            return self.state.role
+        if self.state.report:
+            return "report"
+        return next((role for role, marks in FORMAT_1_ROLES.items() if marks <= set(self.columns)), "table")
+
+    @cached_property
+    def columns(self) -> dict[str, pa.DataType]:
+        return {field.name: _arrow_type(field.field_type) for field in self.iceberg.schema().fields}
 
     @property
     def partitions(self) -> list[Partition]:
@@ -111,3 +139,14 @@ class StoredTable:
                 column = self.iceberg.schema().find_column_name(field.source_id) or ""
                 partitions.append(Partition(column, transform, int(width) if width else None))
         return partitions
+
+
+def _arrow_type(kind: IcebergType) -> pa.DataType:
+    """PyIceberg's own converter imports pandas, and gives the large variants of Arrow's types."""
+    if isinstance(kind, ListType):
+        return pa.list_(_arrow_type(kind.element_type))
+    if isinstance(kind, MapType):
+        return pa.map_(_arrow_type(kind.key_type), _arrow_type(kind.value_type))
+    if isinstance(kind, StructType):
+        return pa.struct([(field.name, _arrow_type(field.field_type)) for field in kind.fields])
+    return column_types.parse(str(kind))

@@ -30,6 +30,10 @@ def texts(values: Iterable[object]) -> str:
     return ", ".join(map(text, values))
 
 
+def properties(pairs: Mapping[str, str]) -> str:
+    return ", ".join(f"{text(key)} = {text(value)}" for key, value in pairs.items())
+
+
 def any_of(conditions: Iterable[str]) -> str:
     return _balanced(list(conditions), "OR") or "false"
 

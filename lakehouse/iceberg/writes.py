@@ -7,9 +7,11 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
-from lakehouse.iceberg import sql
-from lakehouse.iceberg.lake import Facts, Lake
+from lakehouse.errors import ConflictError
+from lakehouse.iceberg import ddl, failures, sql
+from lakehouse.iceberg.lake import Lake
 from lakehouse.iceberg.snapshots import Snapshot, StoredTable
+from lakehouse.state import Commit, Role, TableState
 
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame
@@ -25,7 +27,7 @@ def replace(
     lake: Lake,
     base: StoredTable,
     rows: DataFrame,
-    facts: Facts,
+    commit: Commit,
     where: str = "true",
     branch: str | None = None,
     options: Mapping[str, str] | None = None,
@@ -36,16 +38,49 @@ def replace(
     )
     if base.current_id:
         writer = writer.option("validate-from-snapshot-id", str(base.current_id))
-    return lake.commit(base.name, facts, lambda: writer.overwrite(sql.column(rows, where)))
+    return lake.commit(base.name, commit, lambda: writer.overwrite(sql.column(rows, where)))
 
 
-def append(lake: Lake, table: str, rows: DataFrame, facts: Facts, branch: str | None = None) -> Snapshot:
-    return lake.commit(table, facts, rows.writeTo(target(lake, table, branch)).append)
+def define(
+    lake: Lake, table: str, role: Role, rows: DataFrame, commit: Commit, state: TableState, exists: bool
+) -> Snapshot:
+    """Create or replace an unpartitioned table, with the columns that Spark gives these rows."""
+    writer = rows.writeTo(lake.id(table)).using("iceberg").tableProperty("format-version", "2")
+    for key, value in (ddl.standard_properties(lake, role) | state.written()).items():
+        writer = writer.tableProperty(key, value)
+    if exists:
+        return lake.commit(table, commit, writer.replace)
+    ddl.create_namespace(lake, table)
+    try:
+        return lake.commit(table, commit, writer.create)
+    except Exception as error:
+        if failures.is_from_spark(error) and lake.find(table):
+            raise ConflictError("another run created the table first") from error
+        raise
 
 
-def stamp(lake: Lake, table: str, facts: Facts, branch: str | None = None) -> Snapshot:
-    """A snapshot that only records facts."""
-    return append(lake, table, lake.read(table).limit(0), facts, branch)
+def redefine(
+    lake: Lake, base: StoredTable, rows: DataFrame, commit: Commit, state: TableState | None = None
+) -> Snapshot:
+    """Replace the table's rows and its columns' types in one commit. Its earlier snapshots and properties stay."""
+    view = f"rows_{uuid.uuid4().hex}"
+    partitions = ", ".join(map(ddl.transform, base.partitions))
+    statement = (
+        f"REPLACE TABLE {lake.id(base.name)} USING iceberg {f'PARTITIONED BY ({partitions})' if partitions else ''} "
+        f"TBLPROPERTIES ({sql.properties((state or TableState(role=base.role)).written())}) "
+        f"AS SELECT * FROM {view} WHERE {_unmoved(lake, base)}"
+    )
+    with _as_view(rows.localCheckpoint(), view):
+        return lake.commit(base.name, commit, lambda: lake.spark.sql(statement))
+
+
+def append(lake: Lake, table: str, rows: DataFrame, commit: Commit, branch: str | None = None) -> Snapshot:
+    return lake.commit(table, commit, rows.writeTo(target(lake, table, branch)).append)
+
+
+def stamp(lake: Lake, table: str, commit: Commit, branch: str | None = None) -> Snapshot:
+    """Make a snapshot that only records `commit`."""
+    return append(lake, table, lake.read(table).limit(0), commit, branch)
 
 
 def merge(
@@ -54,7 +89,7 @@ def merge(
     source: DataFrame,
     on: Sequence[str],
     clauses: Sequence[str],
-    facts: Facts,
+    commit: Commit,
     branch: str | None = None,
 ) -> Snapshot:
     """MERGE `source`, as `s`, into the table, as `t`. The source must be checkpointed."""
@@ -64,15 +99,21 @@ def merge(
         f"MERGE INTO {target(lake, base.name, branch)} t USING (SELECT * FROM {view} WHERE {guard}) s "
         f"ON {sql.all_of(on)} {' '.join(clauses)}"
     )
-    source.createTempView(view)
+    with _as_view(source, view):
+        return lake.commit(base.name, commit, lambda: lake.spark.sql(statement))
+
+
+@contextmanager
+def _as_view(rows: DataFrame, view: str) -> Iterator[None]:
+    rows.createTempView(view)
     try:
-        return lake.commit(base.name, facts, lambda: lake.spark.sql(statement))
+        yield
     finally:
-        lake.spark.sql(f"DROP VIEW {view}")
+        rows.sparkSession.sql(f"DROP VIEW {view}")
 
 
 def _unmoved(lake: Lake, base: StoredTable) -> str:
-    """A condition that fails the MERGE if main no longer has the rows of `base`.
+    """Return a condition that fails the MERGE if main no longer has the rows of `base`.
 
     Iceberg validates a MERGE from the snapshot that the statement itself read, which may be newer than the one
     we planned against. Spark loads a subquery's table after the target, so this closes that gap.
@@ -86,7 +127,7 @@ def _unmoved(lake: Lake, base: StoredTable) -> str:
 
 @contextmanager
 def scratch_branch(lake: Lake, table: str, snapshot_id: int | None) -> Iterator[str]:
-    """A branch of our own. One that a killed run leaves behind blocks nothing, and expires in a day."""
+    """Yield a branch of our own. One that a killed run leaves behind blocks nothing, and expires in a day."""
     branch = SCRATCH_PREFIX + uuid.uuid4().hex
     start = f"AS OF VERSION {snapshot_id}" if snapshot_id else ""
     lake.spark.sql(f"ALTER TABLE {lake.id(table)} CREATE BRANCH {branch} {start} RETAIN 1 DAYS")
@@ -111,7 +152,7 @@ def drop_ref(lake: Lake, table: str, kind: str, name: str) -> None:
     lake.spark.sql(f"ALTER TABLE {lake.id(table)} DROP {kind} IF EXISTS {sql.name(name)}")
 
 
-def replace_keys(lake: Lake, base: StoredTable, keys: DataFrame, rows: DataFrame | None, facts: Facts) -> Snapshot:
+def replace_keys(lake: Lake, base: StoredTable, keys: DataFrame, rows: DataFrame | None, commit: Commit) -> Snapshot:
     """In one commit, delete every row that matches one of `keys`, and add `rows`."""
     source = keys.distinct().selectExpr("*", "true AS _cdc_stale")
     clauses = ["WHEN MATCHED THEN DELETE"]
@@ -122,4 +163,4 @@ def replace_keys(lake: Lake, base: StoredTable, keys: DataFrame, rows: DataFrame
             f"WHEN NOT MATCHED AND NOT s._cdc_stale THEN INSERT ({sql.names(rows.columns)}) VALUES ({values})"
         )
     on = [f"t.{sql.name(column)} <=> s.{sql.name(column)}" for column in keys.columns]
-    return merge(lake, base, source.localCheckpoint(), [*on, "s._cdc_stale"], clauses, facts)
+    return merge(lake, base, source.localCheckpoint(), [*on, "s._cdc_stale"], clauses, commit)

@@ -1,5 +1,14 @@
-"""From change rows to tables and reports.
+"""From landed files to tables and reports. `sync.py` has the order of the steps; start there.
 
-A row's path: `intake` puts it in the raw log, `merging` decides whether it wins and writes the winner, and `reports`
-aggregates it. `checks`, `recovery` and `upkeep` prove, undo and tidy what these did.
+Each package imports only from those below it:
+
+    recovery, streaming   deliberate acts, and streams, on top of the sync's steps
+    sync, status          the steps, and how a table stands
+    upkeep, derived       compaction and expiry; reports and history
+    publishing            the merge with its retries and its audit
+    checks                whether a table is sound
+    merging               from the raw log to the table, in one commit
+    intake                from files to the raw log
+    order                 which change wins
+    schema                the raw log's columns, and how they follow edits and files
 """

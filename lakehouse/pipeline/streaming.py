@@ -1,42 +1,44 @@
-"""Structured Streaming through the same raw log, order and retrying merge as a sync."""
+"""Structured Streaming through the same raw log and the same steps as a sync."""
 
 from __future__ import annotations
 
+import logging
 from collections.abc import Callable
+from dataclasses import replace
 from datetime import UTC, datetime
+from functools import partial
 from typing import TYPE_CHECKING
 
 from lakehouse.config import Config, Table
-from lakehouse.config.types import canonical_type
-from lakehouse.errors import ConfigError
+from lakehouse.errors import ConfigError, LakehouseError, UnreadableFileError
 from lakehouse.iceberg import sql
 from lakehouse.iceberg.lake import Lake
 from lakehouse.iceberg.retry import retrying
 from lakehouse.iceberg.spark import session
 from lakehouse.iceberg.spark.settings import session_settings
-from lakehouse.pipeline import history, reports, schema
-from lakehouse.pipeline.checks import integrity
+from lakehouse.pipeline import sync
+from lakehouse.pipeline.checks import advisories
 from lakehouse.pipeline.intake import ledger as ledgers
-from lakehouse.pipeline.intake import raw_log, reading
-from lakehouse.pipeline.intake.ledger import Entry
+from lakehouse.pipeline.intake import quarantine, raw_log, reading
 from lakehouse.pipeline.intake.raw_log import Taken
-from lakehouse.pipeline.merging.merge import merge
-from lakehouse.pipeline.upkeep import routine
-from lakehouse.sources.changes import typed
-from lakehouse.sources.layout import Field, Fields, Shape
+from lakehouse.pipeline.schema import migration
+from lakehouse.pipeline.schema.shapes import shape_of
+from lakehouse.sources.listing import STREAMS_PREFIX, Landing
+from lakehouse.sources.tasks import Reader
+from lakehouse.state import Entry
 
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame, SparkSession
     from pyspark.sql.streaming.query import StreamingQuery
 
-TRIGGER_SECONDS = 20
+logger = logging.getLogger(__name__)
 POSITION_WIDTH = 64  # Kinesis sequence numbers have 56 digits
 
 
 def every_trigger(
     spark: SparkSession, act: Callable[[], None], checkpoint: str, trigger_seconds: float
 ) -> StreamingQuery:
-    """A stream that only wakes `act`. Spark's file source would keep a second record of files, beside the raw log's."""
+    """Start a stream that only wakes `act`. Spark's file source would keep a second record of files."""
     ticks = spark.readStream.format("rate-micro-batch").option("rowsPerBatch", 1).option("numPartitions", 1).load()
     return _start(ticks, lambda _rows, _number: act(), checkpoint, trigger_seconds)
 
@@ -48,74 +50,85 @@ def stream_changes(
         raise ConfigError(f"The stream has no column `{offset}`. It has: {', '.join(changes.columns)}.")
 
     def on_batch(rows: DataFrame, number: int) -> None:
-        spark = rows.sparkSession
+        spark, lake = rows.sparkSession, Lake(config)
         session.configure(spark, session_settings(config))
-        lake = Lake(config, spark)
-        take_rows(lake, table, rows, f"{_query_id(spark, checkpoint)}/{number}", offset)
-        follow(lake, table)
+        lake.adopt(spark)
+        taken = take_rows(lake, table, rows, f"{_query_id(spark, checkpoint)}/{number}", offset)
+        _merge_and_follow(lake, table, taken)
 
     return _start(changes, on_batch, checkpoint, trigger_seconds)
 
 
 def take_rows(lake: Lake, table: Table, rows: DataFrame, batch_id: str, offset: str | None) -> Taken:
     """Log one micro-batch as if it were a file that landed now. One that is in the log already changes nothing."""
-    rows = rows.selectExpr("*", "monotonically_increasing_id() AS _cdc_arrival").localCheckpoint()
+    position = _position(rows, offset)
+    rows = rows.selectExpr("*", f"{position} AS _cdc_position", "monotonically_increasing_id() AS _cdc_arrival")
+    line = "bigint(row_number() OVER (PARTITION BY 0 ORDER BY _cdc_position, _cdc_arrival))"
+    rows = rows.selectExpr("* EXCEPT (_cdc_arrival)", f"{line} AS _cdc_line").localCheckpoint()
 
     def attempt() -> Taken:
-        shape, ledger = schema.prepare(lake, table), ledgers.recover(lake, table)
+        log, ledger = migration.migrate(lake, table), ledgers.repair(lake, table)
         if any(entry.digest == batch_id for entry in ledger.entries):
             return Taken()
-        path = f"_streams/{batch_id}/{datetime.now(UTC):%Y%m%d-%H%M%S%f}"
-        shape, changes = _changes(shape, rows, path, batch_id, offset)
-        if offset:  # after a lost checkpoint the source starts again, under other batch ids
-            logged = lake.read(table.raw_log).where("_cdc_position IS NOT NULL")
-            changes = changes.join(logged, [*table.key, "_cdc_position"], "anti")
-        batch = reading.Batch(shape)
-        reading.add_rows(batch, shape, changes, trusted=frozenset([path]))
-        return raw_log.commit(lake, ledger, batch, [Entry(path, "", batch_id)]) if batch.parts else Taken()
+        shape, path = shape_of(log), _path(lake, table, batch_id)
+        given = rows.drop(offset) if offset and not shape.column_for(offset) else rows
+
+        def source(reader: Reader) -> DataFrame:
+            return reading.mapped(given, reader, partial(reader.rows, path, batch_id, "U"))
+
+        batch = reading.read(log, source, [path], shape)
+        if batch.held:
+            raise UnreadableFileError(f"{table.name}: the stream cannot be taken: {batch.held[path]}.")
+        if batch.rows is not None and offset:  # after a lost checkpoint the source starts again, under other batch ids
+            logged = log.rows().where("_cdc_position IS NOT NULL").selectExpr(*map(sql.name, log.key), "_cdc_position")
+            bad = lake.read(table.quarantine).where(f"file != {sql.text(path)}")
+            bad = bad.selectExpr("position AS _cdc_position", "coalesce(raw, '') AS _cdc_text")
+            new = batch.rows.join(logged, logged.columns, "anti")
+            new = new.selectExpr("*", f"IF({quarantine.IS_BAD}, coalesce(_cdc_raw, ''), NULL) AS _cdc_text")
+            new = new.join(bad, bad.columns, "anti").drop("_cdc_text").localCheckpoint()
+            batch = replace(batch, rows=None if new.isEmpty() else new)
+        return Taken() if batch.rows is None else raw_log.commit(log, ledger, batch, [Entry(path, "", batch_id)])
 
     return retrying(lake, table.raw_log, attempt)[0]
 
 
-def follow(lake: Lake, table: Table) -> None:
-    """Everything downstream of the raw log."""
-    merge(lake, table)
-    if all(finding.passed for finding in integrity.check(lake, table)):
-        for report in lake.config.reports_on(table):
-            reports.refresh(lake, report)
-        if table.history:
-            history.refresh(lake, table)
-    routine.keep_up(lake, table)
+def _merge_and_follow(lake: Lake, table: Table, taken: Taken) -> None:
+    """Run the steps after the raw log's. What would fail a sync stops the stream, and any other failed check is logged."""
+    later = [step.name for step in sync.steps(lake.config, table) if step.after]
+    result = sync.sync_table(lake, table, Landing(lake.config, table.source), later)
+    findings = [*result.findings, *([advisories.check_quarantine(lake, table)] if taken.quarantined else [])]
+    for finding in findings:
+        if not finding.passed:
+            logger.warning("Check failed: %s, %s: %s", table.name, finding.check, finding.description)
+    if result.errors:
+        raise result.errors[0]
+    if blocking := [finding for finding in findings if finding.blocks]:
+        raise LakehouseError(f"Check failed: {table.name}, {blocking[0].check}: {blocking[0].description}")
 
 
-def _changes(shape: Shape, rows: DataFrame, path: str, batch_id: str, offset: str | None) -> tuple[Shape, DataFrame]:
-    given = {
-        name: kind for name, kind in rows.dtypes if name != "_cdc_arrival" and (name != offset or name in shape.columns)
-    }
-    names = list(given)
-    op_at = shape.op_position(names, starts_with_ops=False)
-    columns = {
-        column: Field(f"_given.{sql.name(name)}", canonical_type(given[name]))
-        for name, column in zip(names, shape.match(names, op_at), strict=True)
-        if column
-    }
-    types = {column: field.type for column, field in columns.items()}
-    shape = reading.allow_columns(shape, types)
-    position = f"lpad(string({sql.name(offset)}), {POSITION_WIDTH}, '0')" if offset else "CAST(NULL AS string)"
-    records = rows.selectExpr(
-        f"struct({sql.names(names)}) AS _given",
-        f"bigint(row_number() OVER (PARTITION BY 0 ORDER BY {position}, _cdc_arrival)) AS _line",
-        f"to_json(struct({sql.names(names)})) AS _raw",
-        f"{position} AS _position",
-        *("CAST(NULL AS string) AS _fault", "CAST(NULL AS string) AS _cdc_layout"),
-        *reading.file_columns(path, batch_id),
-    )
-    op = "'U'" if op_at is None else f"_given.{sql.name(names[op_at])}"
-    return shape, typed(Fields(records, columns, types, op, position="_position"), shape, careful=True)
+def _position(rows: DataFrame, offset: str | None) -> str:
+    """Return SQL for the offset as text that sorts. Spark's own text of a time or a float varies in length."""
+    if not offset:
+        return "CAST(NULL AS string)"
+    kind, value = dict(rows.dtypes)[offset], sql.name(offset)
+    if kind.startswith("timestamp"):
+        value = f"date_format({value}, 'yyyy-MM-dd HH:mm:ss.SSSSSS')"
+    elif kind in ("float", "double"):
+        value = f"CAST({value} AS decimal(38,12))"
+    return f"lpad(string({value}), {POSITION_WIDTH}, '0')"
+
+
+def _path(lake: Lake, table: Table, batch_id: str) -> str:
+    """Return the micro-batch's name: a new one, or that under which an earlier attempt quarantined its rows."""
+    folder = f"{STREAMS_PREFIX}{batch_id}/"
+    if quarantine.count(lake, table):
+        for row in lake.read(table.quarantine).where(f"startswith(file, {sql.text(folder)})").select("file").take(1):
+            return str(row.file)
+    return f"{folder}{datetime.now(UTC):%Y%m%d-%H%M%S%f}"
 
 
 def _query_id(spark: SparkSession, checkpoint: str) -> str:
-    """It lasts as long as the checkpoint, as batch numbers do."""
+    """Return the stream's id, which lasts as long as the checkpoint, as batch numbers do."""
     return str(spark.read.schema("id string").json(f"{checkpoint}/metadata").collect()[0][0])
 
 

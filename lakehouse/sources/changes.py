@@ -1,7 +1,7 @@
 """The last step of every reader: typed columns become a batch of changes, with a fault for each row that is bad."""
 
 import json
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 
 import numpy as np
 import pyarrow as pa
@@ -9,8 +9,8 @@ import pyarrow.compute as pc
 
 from lakehouse.errors import UnreadableFileError
 from lakehouse.sources.reports import FileReport, Sighting, batch_schema
-from lakehouse.sources.shape import MAX_COLUMNS, Shape
-from lakehouse.sources.values import Parsed, as_text, rows_where
+from lakehouse.sources.shape import MAX_COLUMNS, MAX_ROW_BYTES, Shape
+from lakehouse.sources.values import Parsed, as_text, plain, rows_where
 
 OPS = {"I": "I", "U": "U", "D": "D", "INSERT": "I", "UPDATE": "U", "DELETE": "D"}
 SHOWN_CHARACTERS = 80
@@ -35,6 +35,23 @@ def slices(rows: pa.RecordBatch, shape: Shape) -> Iterator[pa.RecordBatch]:
         yield from slices(rows[len(rows) // 2 :], shape)
     elif len(rows):
         yield rows
+
+
+def within_limit(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+    """Yield a Parquet file's batches. Raises UnreadableFileError at a row that is over the limit."""
+    count = 0
+    for batch in batches:
+        if batch.nbytes > MAX_ROW_BYTES:
+            for row in range(len(batch)):
+                if sum(plain(column).nbytes for column in batch.slice(row, 1).columns) > MAX_ROW_BYTES:
+                    raise record_too_long(count + row + 1)
+        count += len(batch)
+        yield batch
+
+
+def record_too_long(number: int) -> UnreadableFileError:
+    """Return the error for a record of Avro or Parquet that is over the limit."""
+    return UnreadableFileError(f"record {number} is over the limit of {MAX_ROW_BYTES // 2**20} MiB. Shorten it")
 
 
 def assemble(

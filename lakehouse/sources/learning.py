@@ -1,7 +1,7 @@
 """Work out what a table's files teach about its columns: new ones, other types, encodings and defaults."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import reduce
 
@@ -11,11 +11,10 @@ from lakehouse import column_types
 from lakehouse.column_types import MAX_PRECISION, common, widens
 from lakehouse.errors import UnreadableFileError
 from lakehouse.sources.debezium import encodings
+from lakehouse.sources.debezium.sightings import PossiblyComputed
 from lakehouse.sources.reports import Clue, Default, Digits, FileReport, Sighting
 from lakehouse.sources.shape import MAX_COLUMNS, Column, Settings, Shape
 
-# What Debezium gives as the default where the database calls a function, such as now().
-STAND_INS = ("1970-01-01", "1970-01-01 00:00:00", "00:00:00", "00000000-0000-0000-0000-000000000000")
 SURPRISES_TO_HOLD = 3
 """One or two odd values may be just that."""
 
@@ -58,9 +57,9 @@ def _lesson(shape: Shape, reports: Sequence[FileReport]) -> Learnt:
             # The clues are about the old type. The next read brings new ones.
             by_path = {path: replace(sighting, clues=Counter()) for path, sighting in by_path.items()}
         column = _with_encoding(name, column, by_path, shape.settings, held, doubts)
-        default = next((sighting.default for sighting in by_path.values() if sighting.default), None)
+        default = _default(by_path.values())
         if default and name in added and column.default is None:
-            if doubt := _doubt_about(name, default, column.type):
+            if doubt := _doubt_about(name, default):
                 doubts[name] = doubt
             else:
                 column = replace(column, default=default.text)
@@ -159,15 +158,17 @@ def _with_encoding(
     preference = encodings.preferred(settings, setting)
     clues = {path: sighting.clues for path, sighting in sightings.items() if sighting.clues}
     recorded = encodings.choice(column.encoding, setting)
+    together = reduce(Counter.__add__, clues.values(), Counter[Clue]())
+    if recorded and recorded == preference:  # the user has confirmed it, so whatever it cannot read is a bad row
+        return column
+    if setting == "decimals" and encodings.are_mixed(together, column.encoding):
+        return replace(column, encoding=encodings.MIXED)
     if recorded is None:
-        together = reduce(Counter.__add__, clues.values(), Counter[Clue]())
         from_schemas = (encodings.choice(sighting.encoding, setting) for sighting in reversed(sightings.values()))
         decided = encodings.decide(together, preference) if together else next(filter(None, from_schemas), None)
         if together and decided is None:
             held |= dict.fromkeys(clues, _unclear(name, together))
         return replace(column, encoding=decided) if decided else column
-    if recorded == preference:  # the user has confirmed it, so whatever it cannot read is a bad row
-        return column
     for path, found in clues.items():
         against = Counter({clue: found[clue] for clue in encodings.objections(found, recorded)})
         if not against:
@@ -202,12 +203,19 @@ def _added_to_the_source(shape: Shape, reports: Sequence[FileReport]) -> set[str
     return added
 
 
-def _doubt_about(name: str, default: Default, kind: pa.DataType) -> str | None:
+def _default(sightings: Iterable[Sighting]) -> Default | None:
+    """Return the first default that the files give, as confirmed by any of them."""
+    defaults = [sighting.default for sighting in sightings if sighting.default]
+    confirmed = [one for one in defaults if one.text == defaults[0].text and not isinstance(one, PossiblyComputed)]
+    return next(iter(confirmed or defaults), None)
+
+
+def _doubt_about(name: str, default: Default) -> str | None:
     """Return why the rows from before a column was added may not hold its default."""
     if default.is_nullable:
         cause = "it may be null, so the events do not say whether older rows got the default"
-    elif default.text in STAND_INS and kind != pa.string():
-        cause = "its default is computed, like now(), so the events do not say what older rows got"
+    elif isinstance(default, PossiblyComputed):
+        cause = "its default may be computed, like a serial or now(), so the events do not say what older rows got"
     else:
         return None
     return (

@@ -1,49 +1,47 @@
-"""List a table's landed files, on disk or on S3, and read their first bytes."""
+"""List a table's landed files, on disk or on S3."""
 
-import hashlib
-import io
 import os
 import re
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
+from fnmatch import fnmatchcase
 from functools import cached_property
 from pathlib import Path
-from typing import IO, Any, NamedTuple, cast
+from typing import IO, Any
 
 from lakehouse.aws import clients
+from lakehouse.aws.errors import aws_errors
 from lakehouse.config import Config, Source
 from lakehouse.errors import LakehouseError
+from lakehouse.sources import storage
+from lakehouse.sources.capabilities import FORMATS
+from lakehouse.sources.dms.names import FULL_LOAD, TRANSACTIONS
+from lakehouse.sources.storage import LandedFile as LandedFile
 
-HEAD_BYTES = 256 * 1024
 IGNORED_FOLDER = re.compile(r"[._]|awsdms_")
 IGNORED_FILE = re.compile(
     r"(?is)([._~#]|awsdms_|thumbs\.db$|desktop\.ini$|manifest$|readme\b)"
     r"|.*\.(tmp|temp|part|partial|filepart|crdownload|inprogress|swp|bak|crc|done|ok|lock|marker|_copying_"
     r"|(csv|gz|parquet|json)\.[0-9a-f]{8})$|.*~$|.*_\$folder\$$"
 )
-FULL_LOAD = re.compile(r"(?i)(^|/)(segment\d+_)?load[0-9a-f]*\b[^/]*$|^_commands/")
-TRANSACTIONS = re.compile(r"(?i)(^|/)cdc_txn[^/]*$")
-# Listings skip folders that start with an underscore, so no other file can have this path.
-TRANSACTIONS_PREFIX = "_transactions/"
+# What a Kafka sink writes beside a file of events.
+SIDECAR = re.compile(r"(?P<stem>.*)\.(?P<kind>keys|headers)(?P<ending>(\.\w+)?\.(json|avro|parquet)(\.gz)?)")
+# Listings skip folders that start with an underscore, so no landed file can have one of these paths.
+TRANSACTIONS_PREFIX, COMMANDS_PREFIX, STREAMS_PREFIX = "_transactions/", "_commands/", "_streams/"
 
 
-class LandedFile(NamedTuple):
-    path: str
-    """Relative to the landing folder. This is the file's identity, wherever the folder moves."""
-    url: str
-    size: int
-    stamp: str
-    """Changes whenever the content may have."""
-    modified: float
-
-    @property
-    def is_local(self) -> bool:
-        return not self.url.startswith("s3://")
+def is_full_load(path: str, patterns: Sequence[str] | None = None) -> bool:
+    """Whether the file's rows come before all changes. `patterns` is the setting `full_loads`."""
+    if path.startswith((COMMANDS_PREFIX, STREAMS_PREFIX)):
+        return path.startswith(COMMANDS_PREFIX)
+    if patterns is None:
+        return bool(FULL_LOAD.search(path))
+    return any(fnmatchcase(name, pattern) for pattern in patterns for name in (path, path.rpartition("/")[2]))
 
 
-def file_order(path: str) -> tuple[bool, str, str]:
-    return not FULL_LOAD.search(path), path.rpartition("/")[2], path
+def file_order(path: str, full_loads: Sequence[str] | None = None) -> tuple[bool, str, str]:
+    return not is_full_load(path, full_loads), path.rpartition("/")[2], path
 
 
 def waited_seconds(files: Iterable[LandedFile]) -> float:
@@ -53,10 +51,12 @@ def waited_seconds(files: Iterable[LandedFile]) -> float:
 
 
 class Landing:
-    def __init__(self, config: Config, source: Source, s3: Any = None) -> None:
+    def __init__(self, config: Config, source: Source, s3: Any = None, listed: list[LandedFile] | None = None) -> None:
+        """`listed` spares the listing, where that of a whole database has been made already."""
         self._config = config
         self._source = source
         self._s3 = s3
+        self._given = listed
 
     @property
     def s3(self) -> Any:
@@ -64,8 +64,10 @@ class Landing:
         return self._s3
 
     @cached_property
-    def files(self) -> list[LandedFile]:
+    def listed(self) -> list[LandedFile]:
         """Listed once, so that all of a step sees the same files."""
+        if self._given is not None:
+            return self._given
         files = list(self._walk(self._source.path))
         if shared := self._source.transactions_path:
             own = {file.url for file in files}
@@ -76,6 +78,22 @@ class Landing:
             ]
         return files
 
+    @cached_property
+    def files(self) -> list[LandedFile]:
+        """Those that hold changes."""
+        if not FORMATS[self._source.format].has_key_files:
+            return self.listed
+        return [file for file in self.listed if not SIDECAR.fullmatch(file.path)]
+
+    def key_file(self, file: LandedFile) -> LandedFile | None:
+        """Return the file in which a Kafka sink wrote the keys of this one's events."""
+        return self._key_files.get(re.sub(r"(\.[a-z]\w*)+$", "", file.path))
+
+    @cached_property
+    def _key_files(self) -> dict[str, LandedFile]:
+        sidecars = ((SIDECAR.fullmatch(file.path), file) for file in self.listed)
+        return {name["stem"]: file for name, file in sidecars if name and name["kind"] == "keys"}
+
     def settled(self, files: list[LandedFile], wait: bool) -> list[LandedFile]:
         """Leave out local files that are still being written. An S3 object appears whole or not at all."""
         local = [file for file in files if file.is_local]
@@ -85,27 +103,16 @@ class Landing:
         fresh = {file for file in local if abs(time.time() - file.modified) < settle}
         if fresh and wait:
             time.sleep(max(0, min(settle, max(file.modified for file in fresh) + settle - time.time())))
-            fresh = {file for file in fresh if not self.is_unchanged(file)}
+            fresh = {file for file in fresh if not storage.is_unchanged(file)}
         writing = _open_for_writing({file.url for file in local})
         return [file for file in files if file not in fresh and file.url not in writing]
 
-    def is_unchanged(self, file: LandedFile) -> bool:
-        try:
-            return not file.is_local or _local_stamp(os.stat(file.url)) == file.stamp
-        except FileNotFoundError:
-            return False
-
     def open(self, file: LandedFile) -> IO[bytes]:
-        if file.is_local:
-            return open(file.url, "rb")
-        return io.BufferedReader(_S3Object(self.s3, file), HEAD_BYTES)
+        return storage.open_file(file, lambda: self.s3)
 
-    def digest(self, file: LandedFile, stream: IO[bytes]) -> str:
-        """The content's identity. A large S3 object is known by its ETag, and is not downloaded for this."""
-        if not file.is_local and file.size > HEAD_BYTES:
-            return file.stamp.partition(":")[2]
-        stream.seek(0)
-        return hashlib.file_digest(cast(io.BufferedReader, stream), "sha256").hexdigest()[:16]
+    def digest(self, file: LandedFile) -> str:
+        with self.open(file) as stream:
+            return storage.digest(file, stream)
 
     def _walk(self, root: str) -> Iterable[LandedFile]:
         if root.startswith("s3://"):
@@ -119,7 +126,7 @@ class Landing:
 
     def _walk_s3(self, root: str) -> Iterator[LandedFile]:
         bucket, _, prefix = f"{root}/".removeprefix("s3://").partition("/")
-        with clients.aws_errors(f"Listing {root}"):
+        with aws_errors(f"Listing {root}"):
             for page in self.s3.get_paginator("list_objects_v2").paginate(Bucket=bucket, Prefix=prefix):
                 for item in page.get("Contents", []):
                     path = item["Key"][len(prefix) :]
@@ -141,12 +148,8 @@ def _walk_local(folder: str, prefix: str, parents: frozenset[str]) -> Iterator[L
                         yield from _walk_local(entry.path, f"{prefix}{entry.name}/", parents | {real})
                 elif entry.is_file() and not IGNORED_FILE.match(entry.name):
                     stat = entry.stat()
-                    yield LandedFile(prefix + entry.name, entry.path, stat.st_size, _local_stamp(stat), stat.st_mtime)
-
-
-def _local_stamp(stat: os.stat_result) -> str:
-    # The change time too, because a copy can keep the size and the modification time.
-    return f"{stat.st_size}:{stat.st_mtime_ns}:{stat.st_ctime_ns}"
+                    stamp = storage.local_stamp(stat)
+                    yield LandedFile(prefix + entry.name, entry.path, stat.st_size, stamp, stat.st_mtime)
 
 
 def _open_for_writing(paths: set[str]) -> set[str]:
@@ -160,31 +163,3 @@ def _open_for_writing(paths: set[str]) -> set[str]:
                     if path in paths and descriptor.stat(follow_symlinks=False).st_mode & 0o200:
                         found.add(path)
     return found
-
-
-class _S3Object(io.RawIOBase):
-    """A seekable file over ranged reads."""
-
-    def __init__(self, s3: Any, file: LandedFile) -> None:
-        self._s3, self._file, self._position = s3, file, 0
-
-    def readable(self) -> bool:
-        return True
-
-    def seekable(self) -> bool:
-        return True
-
-    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
-        self._position = offset + (0, self._position, self._file.size)[whence]
-        return self._position
-
-    def readinto(self, buffer: Any) -> int:
-        end = min(self._position + len(buffer), self._file.size)
-        if end <= self._position:
-            return 0
-        bucket, _, key = self._file.url.removeprefix("s3://").partition("/")
-        with clients.aws_errors(f"Reading {self._file.url}"):
-            data = self._s3.get_object(Bucket=bucket, Key=key, Range=f"bytes={self._position}-{end - 1}")["Body"].read()
-        buffer[: len(data)] = data
-        self._position += len(data)
-        return len(data)

@@ -87,6 +87,8 @@ class FileReport:
     """Each column that the file names."""
     layouts: list[tuple[str, ...]] = field(default_factory=list)
     """Each set of columns that its inserts and updates name, the latest last. Empty for documents, which vary."""
+    latest_at: str = ""
+    """The latest commit time among its changes, where they have one."""
     snapshot_rows: int = 0
     """Those of a whole snapshot, and not of an incremental one."""
     adjusted: Counter[str] = field(default_factory=Counter)

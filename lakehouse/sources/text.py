@@ -150,7 +150,10 @@ def _is_utf8(data: bytes) -> bool:
 
 
 def _has_utf8_accent(stream: IO[bytes]) -> bool:
-    """Whether any line of the file is valid UTF-8 and more than ASCII. The stream stays where it is."""
+    """Whether any line of the file is valid UTF-8 and more than ASCII. The stream stays where it is.
+
+    Libraries that detect encodings cannot stand in: for one damaged byte, they take all of a UTF-8 file for another.
+    """
     position = stream.tell()
     found = any(
         not line.isascii() and _is_utf8(line)

@@ -31,10 +31,10 @@ def test_racing_writers_lose_nothing_on_glue(on_glue, aws):
 
 
 def test_a_table_beyond_athena_fails_its_check(on_glue, aws):
-    project = on_glue({"key": ["id"], "columns": {"id": "bigint", "seen": "timestamptz"}})
-    aws.land({"LOAD00000001.parquet": parquet(id=[1], seen=["2024-06-12 10:00:00Z"])})
+    project = on_glue({"key": ["id"], "columns": {"id": "bigint", "last seen": "timestamptz"}})
+    aws.land({"LOAD00000001.parquet": parquet(id=[1], last_seen=["2024-06-12 10:00:00Z"])})
     (check,) = [check for check in Daemon(project).run().get_asset_check_evaluations() if not check.passed]
-    assert check.check_name == "athena_compatible" and "timestamptz column seen" in check.description
+    assert check.check_name == "athena_compatible" and "rename last seen" in check.description
     assert len(project.rows()) == 1
 
 

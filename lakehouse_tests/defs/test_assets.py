@@ -5,7 +5,6 @@ import dagster as dg
 from lakehouse import build_definitions, examples
 from lakehouse.defs import local
 from lakehouse.defs.maintenance import RANGE_END, RANGE_START
-from lakehouse.defs.outcome import outcome_of
 from lakehouse_tests.support.project import FIRST, PRODUCTS, SECOND, THREE_ROWS, change
 from lakehouse_tests.support.stories import Daemon
 
@@ -19,7 +18,7 @@ def test_the_example_s_asset_graph():
         "products_quarantine": ["products_raw_cdc"],
         "products": ["products_raw_cdc"],
         "inventory_report": ["products"],
-        "products_upkeep": ["inventory_report"],
+        "products_upkeep": ["products"],
         "products_compaction": ["products"],
     }
     assert all(spec.description and "iceberg" in spec.kinds for spec in specs)
@@ -28,7 +27,14 @@ def test_the_example_s_asset_graph():
 def test_materializations_carry_the_figures_the_schema_and_a_preview(project):
     project.merge(THREE_ROWS)
     project.land({FIRST: change("U", 1, 0, 1) + change("U", 1, 11, 2) + "D,2,,,,\n"})
-    made = outcome_of(Daemon(project).run()).materialized
+    result = Daemon(project).run()
+    materializations = [
+        event.step_materialization_data.materialization for event in result.get_asset_materialization_events()
+    ]
+    made = {
+        m.asset_key.to_user_string(): {key: entry.value for key, entry in m.metadata.items()} for m in materializations
+    }
+    assert list(made)[-1] == "products_upkeep"  # no report waits for it
     table = made["products"]
     figures = [table[f"rows_{verb}"] for verb in ("inserted", "updated", "deleted", "superseded")]
     assert (figures, table["retries"], table["dagster/row_count"]) == ([0, 1, 1, 1], 0, 2)

@@ -4,12 +4,15 @@ import json
 import threading
 from http.server import BaseHTTPRequestHandler, HTTPServer
 from pathlib import Path
+from unittest import mock
 
 import dagster as dg
 import pytest
 
 from lakehouse.iceberg import writes
+from lakehouse.iceberg.lake import Lake
 from lakehouse.pipeline.checks import integrity
+from lakehouse.state import Commit
 from lakehouse_tests.support.project import FIRST, PRODUCTS, SECOND, THIRD, THREE_ROWS, change
 from lakehouse_tests.support.stories import Daemon
 
@@ -41,10 +44,11 @@ def test_a_large_table_is_proven_by_its_merges_unless_their_counts_disagree(sync
     synced.merge({FIRST: change("U", 1, 11, 1) + "D,2,,,,\n" + change("I", 4, 40, 1)})
     synced.merge({SECOND: change("U", 1, 12, 2)})
     lake = synced.lake
-    assert all(finding.passed for finding in integrity.check(lake, synced.table)) and lake._spark is None
+    with mock.patch.object(Lake, "spark", property(lambda _: pytest.fail("the check started Spark"))):
+        assert all(finding.passed for finding in integrity.check(lake, synced.table))
     assert integrity.row_count(lake.table("products")) == 3
     stray = lake.spark.sql("SELECT 9L, 'Toys', 'Uncounted', 1L, CAST(NULL AS timestamp_ntz)").toDF(*PRODUCTS["columns"])
-    writes.append(lake, "products", stray, {"action": "merge", "base": synced.snapshot()})
+    writes.append(lake, "products", stray, Commit(action="merge", base=synced.snapshot()))
     assert failed(Daemon(synced).run()) == {"row_count"}
 
 
@@ -66,8 +70,7 @@ def test_unreadable_metadata(synced):
 def test_the_audit_finds_a_report_that_differs_from_its_query(synced):
     assert Daemon(synced).run("lakehouse_audit").success
     lake, stored = synced.lake, synced.lake.table("inventory_report")
-    facts = {key: stored.current.fact(key) for key in ("source-snapshot", "query")}
-    writes.replace(lake, stored, lake.read("inventory_report").limit(1), facts)
+    writes.replace(lake, stored, lake.read("inventory_report").limit(1), stored.current.commit)
     assert failed(Daemon(synced).run("lakehouse_audit")) == {"matches_table"}
     synced.sql("DELETE FROM inventory_report")
     synced.sync()

@@ -29,7 +29,7 @@ def test_pyiceberg_and_duckdb_read_the_same_rows_as_spark(project):
 
 def test_a_newer_storage_format_is_refused(project):
     project.merge(THREE_ROWS)
-    project.lake.remember("products", {"format": 2})
+    project.lake.set_properties("products", {"lakehouse.format": "3"})
     assert "newer Lakehouse" in project.sync(status=1).output
 
 

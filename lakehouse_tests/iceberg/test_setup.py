@@ -1,4 +1,6 @@
+import hashlib
 import re
+from unittest import mock
 
 import pytest
 
@@ -30,6 +32,10 @@ def test_jars_come_from_a_mirror_and_a_missing_one_gives_the_cure(monkeypatch, t
     (tmp_path / "mirror/org/example/thing/1/thing-1.jar").write_text("content")
     monkeypatch.setenv("LAKEHOUSE_MAVEN_MIRROR", (tmp_path / "mirror").as_uri())
     monkeypatch.setenv("LAKEHOUSE_JARS", str(tmp_path / "jars"))
+    monkeypatch.setitem(jars.SHA256, "org.example:thing:1", "0" * 64)
+    with pytest.raises(LakehouseError, match="does not have its pinned checksum"):
+        jars.resolve(["org.example:thing:1"])
+    monkeypatch.setitem(jars.SHA256, "org.example:thing:1", hashlib.sha256(b"content").hexdigest())
     assert [jar.read_text() for jar in jars.resolve(["org.example:thing:1"])] == ["content"]
     with pytest.raises(LakehouseError, match=r"Cannot download org.example:other:1 .* put other-1.jar in"):
         jars.resolve(["org.example:other:1"])
@@ -62,7 +68,7 @@ def test_a_lock_table_turns_on_dynamodb_locking(tmp_path):
 
 @pytest.mark.parametrize(("attempt", "least"), [(1, 2), (2, 4), (4, 16), (9, 60)])
 def test_waits_double_up_to_a_minute_with_jitter(attempt, least):
-    waits = {retry.wait_seconds(Backoff(), attempt) for _ in range(50)}
+    waits = {retry.waits(Backoff())(mock.Mock(attempt_number=attempt)) for _ in range(50)}
     assert len(waits) > 1 and least <= min(waits) and max(waits) <= least * 1.25
 
 

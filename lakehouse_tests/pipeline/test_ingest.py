@@ -196,7 +196,7 @@ def test_a_crash_before_the_index_is_written_takes_nothing_twice(project):
 
 def test_a_crash_after_quarantine_leaves_no_stale_row(project):
     with (
-        mock.patch.object(raw_log, "write_batch", side_effect=[RuntimeError("LAKEHOUSE_NOT_PLAIN"), KeyboardInterrupt]),
+        mock.patch.object(raw_log, "write_batch", side_effect=KeyboardInterrupt),
         pytest.raises(KeyboardInterrupt),
     ):
         project.ingest({LOAD: change("I", 1, 1) + change("I", 2, "x")})

@@ -3,9 +3,9 @@ import random
 import pytest
 
 from lakehouse.iceberg import narrowing
-from lakehouse.pipeline import reports
+from lakehouse.pipeline.derived import reports
 from lakehouse.pipeline.merging.counts import Counts
-from lakehouse.pipeline.merging.progress import Batches
+from lakehouse.state import Batches
 from lakehouse_tests.support.project import FIRST, FOURTH, LOAD, PRODUCTS, SECOND, THIRD, THREE_ROWS, change
 from lakehouse_tests.support.source import Source, report_of
 
@@ -68,8 +68,8 @@ def test_a_large_table_is_filtered_by_key_without_losing_a_match(make_project, m
 
     def explaining(statement, run=spark.sql):
         if statement.startswith("MERGE"):
-            with project.lake.settings({"spark.sql.maxPlanStringLength": 10**6}):
-                plans.append(run(f"EXPLAIN {statement}").first()[0])
+            spark.conf.set("spark.sql.maxPlanStringLength", 10**6)
+            plans.append(run(f"EXPLAIN {statement}").first()[0])
         return run(statement)
 
     monkeypatch.setattr(spark, "sql", explaining)

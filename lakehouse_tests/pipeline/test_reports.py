@@ -5,7 +5,7 @@ def test_a_report_records_its_snapshot_and_empty_groups_disappear(project):
     project.sync(THREE_ROWS)
     project.sync({FIRST: "D,3,,,,\n"})
     assert project.rows("inventory_report") == [("Toys", 2, 30)]
-    assert project.lake.table("inventory_report").current.fact("source-snapshot") == str(project.snapshot())
+    assert project.lake.table("inventory_report").current.commit.source_snapshot == project.snapshot()
 
 
 def test_opening_balances_combine_by_weight_and_ignore_nulls(make_project):

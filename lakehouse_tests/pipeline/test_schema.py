@@ -1,6 +1,6 @@
 import pytest
 
-from lakehouse.config.types import Partition
+from lakehouse.config.partitions import Partition
 from lakehouse_tests.sources.test_parquet import parquet
 from lakehouse_tests.support.project import FIRST, LOAD, NOTES, PRODUCTS, SECOND, THIRD, THREE_ROWS, change
 
@@ -10,7 +10,7 @@ def test_a_new_named_column_is_added_and_a_wider_one_widened(make_project):
     project.merge({LOAD: "1,a\n"})
     project.merge({FIRST: "Op,id,note,Shelf Code\nI,2,b,007\n"})
     project.merge({"20240613-0.parquet": parquet(Op=["I"], id=[2**40], note=["c"], weight=[1.5]), THIRD: "I,3,d\n"})
-    assert project.lake.table("products").columns == {
+    assert project.columns() == {
         "id": "bigint",
         "note": "string",
         "shelf_code": "string",
@@ -29,7 +29,7 @@ def test_a_table_can_refuse_both(make_project):
     project.merge({FIRST: "Op,id,note,shelf\nI,2,b,c\n", "a.parquet": parquet(id=[2**40], note=["c"])})
     held = project.held()
     assert "`shelf` as string" in held[FIRST] and "`id` as bigint" in held["a.parquet"]
-    assert project.lake.table("products").columns == NOTES["columns"]
+    assert project.columns() == NOTES["columns"]
 
 
 def test_edits_evolve_the_table_and_older_files_still_read(make_project):
@@ -66,14 +66,15 @@ def test_a_report_follows_a_renamed_column_without_new_files(project):
 @pytest.mark.parametrize(
     ("edit", "reason"),
     [
-        ({"columns": {"id": "int", "note": "string"}}, "was bigint, and changing it to int could lose values"),
-        ({"key": ["note"]}, "the key was (id)"),
+        ({"columns": {"id": "int", "note": "string"}}, f"lose values, such as {LOAD}, line 2: 5000000000"),
+        ({"columns": {"id": "bigint", "note": "int"}}, f"lose values, such as {LOAD}, line 1: 007"),
+        ({"key": ["note"]}, f"rows of the full load that share it would be lost, such as {LOAD}, line 2"),
         ({"columns": {"id": "bigint", "remark": "string"}}, "renamed: {note: remark}"),
     ],
 )
 def test_a_harmful_edit_is_refused_with_the_reason(make_project, edit, reason):
     project = make_project(NOTES | {"columns": {"id": "bigint", "note": "string"}})
-    project.ingest()
+    project.merge({LOAD: "1,007\n5000000000,007\n"})
     before = project.commits()
     project.edit(**edit)
     assert reason in project.sync(status=2).output

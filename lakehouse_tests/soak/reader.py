@@ -2,7 +2,7 @@
 
 from collections import Counter
 
-from lakehouse.pipeline import reports
+from lakehouse.pipeline.derived import reports
 from lakehouse.pipeline.merging import progress
 from lakehouse_tests.support.source import report_of
 

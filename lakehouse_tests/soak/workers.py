@@ -12,10 +12,11 @@ from lakehouse import load_config
 from lakehouse.iceberg import failures, maintenance, writes
 from lakehouse.iceberg.lake import Lake
 from lakehouse.iceberg.spark import server
-from lakehouse.pipeline import streaming
-from lakehouse.pipeline.intake import ingest, raw_log
+from lakehouse.pipeline import sync as steps
+from lakehouse.pipeline.intake import raw_log
 from lakehouse.pipeline.merging import apply
-from lakehouse.sources.listing import Landing
+from lakehouse.pipeline.roster import Roster
+from lakehouse.pipeline.schema.columns import in_batches
 
 FAULT_CHANCES = {"kill before": 0.05, "kill after": 0.2, "lost answer": 0.04, "failed write": 0.02}
 # Long enough for a statement in flight, short enough that snapshots expire all the time.
@@ -42,7 +43,7 @@ class Conflicts(logging.Handler):
 def inject_faults(root, chance):
     commit = Lake.commit
 
-    def faulty_commit(lake, table, facts, write):
+    def faulty_commit(lake, table, summary, write):
         fault = chance.choices([*FAULT_CHANCES, None], [*FAULT_CHANCES.values(), 1 - sum(FAULT_CHANCES.values())])[0]
 
         def faulty_write():
@@ -57,27 +58,24 @@ def inject_faults(root, chance):
                 note(root, f"fault: {fault}")
                 raise RuntimeError("CommitStateUnknownException: injected")
             if fault:
-                note(root, f"kill: {fault.split()[1]} the commit of {facts['action']}")
+                note(root, f"kill: {fault.split()[1]} the commit of {summary.action}")
                 os.kill(os.getpid(), signal.SIGKILL)
 
-        return commit(lake, table, facts, faulty_write)
+        return commit(lake, table, summary, faulty_write)
 
     Lake.commit = faulty_commit
 
 
 def remove_protection(name):
     if name == "position-guard":  # a batch's changes win without being compared with the log's
-        apply._could_win = lambda step, batch: step.new.sql
+        apply._could_win = lambda plan, batch: in_batches(plan.new)
     if name == "exactly-once":  # a batch is appended without claiming its number
-        raw_log.write_batch = lambda lake, ledger, rows, number, facts: writes.append(
-            lake, ledger.log.name, rows, {"action": "ingest", "batch": number, **facts}
-        )
+        raw_log.write_batch = lambda log, ledger, rows, summary: writes.append(log.lake, ledger.log.name, rows, summary)
 
 
 def sync(lake, chance):
-    table = lake.config.table("products")
-    ingest.ingest(lake, table, Landing(lake.config, table.source))
-    streaming.follow(lake, table)
+    for error in steps.sync(Roster(lake)).tables["products"].errors:
+        raise error
     time.sleep(chance.uniform(0, 0.3))
 
 

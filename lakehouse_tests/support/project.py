@@ -2,16 +2,18 @@
 
 import json
 from datetime import timedelta
+from functools import cached_property
 from pathlib import Path
 
 import yaml
 from click.testing import CliRunner
 
-from lakehouse import load_config
+from lakehouse import load_config, sync
 from lakehouse.cli import lakehouse
+from lakehouse.column_types import spell
 from lakehouse.iceberg.lake import Lake
 from lakehouse.pipeline.intake import ingest
-from lakehouse.pipeline.merging import merge
+from lakehouse.pipeline.publishing import merge
 from lakehouse.sources.listing import Landing
 
 PRODUCTS = {
@@ -62,12 +64,13 @@ class Project:
         self.document["tables"]["products"] |= table
         self.document["tables"]["products"]["source"] |= source or {}
         self.file.write_text(yaml.safe_dump(json.loads(json.dumps(self.document)), sort_keys=False))
+        vars(self).pop("lake", None)
 
     @property
     def config(self):
         return load_config(self.file)
 
-    @property
+    @cached_property
     def lake(self):
         return Lake(self.config)
 
@@ -120,6 +123,16 @@ class Project:
         assert len(rows) == len(dict(rows)), rows
         return dict(rows)
 
+    def columns(self, table="products"):
+        return {name: spell(kind) for name, kind in self.lake.table(table).columns.items()}
+
+    def failed_checks(self, files=None):
+        """Sync, and return what each failed check says."""
+        self.land(files or {})
+        result = sync(self.config).tables["products"]
+        assert not result.errors, result.errors
+        return {finding.check: finding.description for finding in result.findings if not finding.passed}
+
     def held(self):
         return self.json("status")[0]["held_files"]
 
@@ -131,6 +144,5 @@ class Project:
 
     def commits(self):
         """Changes whenever anything at all is committed to any table."""
-        return [
-            self.lake.table(t).iceberg.metadata_location for t in [*self.table.iceberg_tables, *self.config.reports]
-        ]
+        stored = filter(None, map(self.lake.find, [*self.table.iceberg_tables, *self.config.reports]))
+        return [table.iceberg.metadata_location for table in stored]

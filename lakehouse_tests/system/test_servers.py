@@ -75,7 +75,7 @@ def test_a_cluster_that_loses_an_executor_mid_merge_gives_the_same_rows(make_pro
             [*LAKEHOUSE, "--config", cluster.file, "sync"], env=environment, stderr=subprocess.PIPE, text=True
         )
         until(is_writing_the_merge, 300)
-        assert len(executors()) == 2 and cluster.lake.table("products").current.fact("action") == "load"
+        assert len(executors()) == 2 and cluster.lake.table("products").current.commit.action == "load"
         executors()[0].kill()
         errors = sync.communicate(timeout=400)[1]
         assert sync.returncode == 0, errors

@@ -1,6 +1,6 @@
 """Read table metadata without Spark, through PyIceberg. All writes go through Spark."""
 
-from functools import cache, lru_cache
+from functools import cached_property, lru_cache
 from urllib.parse import parse_qsl, urlsplit
 
 from pyiceberg.catalog import Catalog, load_catalog
@@ -15,61 +15,77 @@ from lakehouse.errors import LakehouseError
 from lakehouse.iceberg.catalogs import sqlite
 from lakehouse.iceberg.catalogs.properties import catalog_properties
 
-Properties = frozenset[tuple[str, str]]
+KEPT_FILES = 64
+NO_CATALOG_YET = 'relation "iceberg_tables" does not exist'  # Spark creates it on first use
 
 
-def reads_without_spark(config: Config) -> bool:
-    if config.catalog.type == "jdbc":
-        return catalog_properties(config)["uri"].startswith("jdbc:postgresql:")
-    return config.catalog.type in ("sqlite", "glue", "rest")
+class Metadata:
+    def __init__(self, config: Config) -> None:
+        self._config = config
+        # Iceberg never changes a file, and a sync looks at each several times.
+        self.at = lru_cache(KEPT_FILES)(self._parse)
 
+    @cached_property
+    def is_readable(self) -> bool:
+        """Whether this catalog can be read without Spark."""
+        if self._config.catalog.type == "jdbc":
+            return catalog_properties(self._config)["uri"].startswith("jdbc:postgresql:")
+        return self._config.catalog.type in ("sqlite", "glue", "rest")
 
-def file_properties(config: Config) -> dict[str, str]:
-    """How PyIceberg reaches the warehouse's files."""
-    properties = {key: value for key, value in catalog_properties(config).items() if key.startswith(("s3.", "client."))}
-    if config.uses_aws:
-        properties["s3.region"] = clients.region(config)
-    # PyArrow's brings pandas along, which would double the time of a command that only reads local metadata.
-    file_io = ARROW_FILE_IO if config.uses_aws or config.catalog.type != "sqlite" else FSSPEC_FILE_IO
-    return properties | {PY_IO_IMPL: file_io}
-
-
-def load_table(config: Config, name: str) -> IcebergTable | None:
-    if config.catalog.type == "sqlite":
-        location = sqlite.metadata_location(config, name)
-        return from_metadata(config, location) if location else None
-    java = catalog_properties(config)
-    properties = file_properties(config) | {"warehouse": java["warehouse"]}
-    if config.catalog.type == "jdbc":
-        properties |= {"type": "sql", "uri": _postgres_uri(java), "pool_pre_ping": "true"}
-        properties["init_catalog_tables"] = "false"
-    else:
-        properties = {key: value for key, value in java.items() if not key.endswith("-impl")} | properties
-    try:
-        return _catalog(config.catalog.name, frozenset(properties.items())).load_table((config.namespace, name))
-    except (NoSuchTableError, NoSuchNamespaceError):
-        return None
-    except ImportError as error:
-        raise LakehouseError(f"The catalog needs {error.name}. Install this package's `postgres` extra.") from None
-    except Exception as error:
-        if 'relation "iceberg_tables" does not exist' in str(error):  # Spark creates it on first use
+    def load(self, namespace: str, name: str) -> IcebergTable | None:
+        if self._config.catalog.type == "sqlite":
+            location = sqlite.metadata_location(self._config, namespace, name)
+            return self.at(location) if location else None
+        try:
+            return self._catalog.load_table((namespace, name))
+        except (NoSuchTableError, NoSuchNamespaceError):
             return None
-        raise
+        except Exception as error:
+            if NO_CATALOG_YET in str(error):
+                return None
+            raise
 
+    def tables_in(self, prefix: str) -> list[str]:
+        """Return the full names of the tables in each namespace that starts with `prefix`."""
+        if self._config.catalog.type == "sqlite":
+            return [name for name in sqlite.table_names(self._config) if name.startswith(prefix)]
+        try:
+            namespaces = [space for space in self._catalog.list_namespaces() if space[0].startswith(prefix)]
+        except Exception as error:
+            if NO_CATALOG_YET in str(error):
+                return []
+            raise
+        return [".".join(table) for namespace in namespaces for table in self._catalog.list_tables(namespace)]
 
-def from_metadata(config: Config, location: str) -> IcebergTable:
-    return _parsed(location, frozenset(file_properties(config).items()))
+    def _parse(self, location: str) -> IcebergTable:
+        return StaticTable.from_metadata(location, self._file_properties)
 
+    @cached_property
+    def _file_properties(self) -> dict[str, str]:
+        """How PyIceberg reaches the warehouse's files."""
+        config = self._config
+        properties = {k: v for k, v in catalog_properties(config).items() if k.startswith(("s3.", "client."))}
+        if config.uses_aws:
+            properties["s3.region"] = clients.region(config)
+        if config.aws.profile:  # PyArrow takes a profile only from the environment, which is not ours to change
+            properties = clients.credentials(config) | properties
+        # PyArrow's brings pandas along, which would double the time of a command that only reads local metadata.
+        file_io = ARROW_FILE_IO if config.uses_aws or config.catalog.type != "sqlite" else FSSPEC_FILE_IO
+        return properties | {PY_IO_IMPL: file_io}
 
-@lru_cache(maxsize=32)
-def _parsed(location: str, properties: Properties) -> IcebergTable:
-    """A metadata file never changes, and a sync looks at each several times."""
-    return StaticTable.from_metadata(location, dict(properties))
-
-
-@cache
-def _catalog(name: str, properties: Properties) -> Catalog:
-    return load_catalog(name, **dict(properties))
+    @cached_property
+    def _catalog(self) -> Catalog:
+        java = catalog_properties(self._config)
+        properties = self._file_properties | {"warehouse": java["warehouse"]}
+        if self._config.catalog.type == "jdbc":
+            properties |= {"type": "sql", "uri": _postgres_uri(java), "pool_pre_ping": "true"}
+            properties["init_catalog_tables"] = "false"
+        else:
+            properties = {key: value for key, value in java.items() if not key.endswith("-impl")} | properties
+        try:
+            return load_catalog(self._config.catalog.name, **properties)
+        except ImportError as error:
+            raise LakehouseError(f"The catalog needs {error.name}. Install this package's `postgres` extra.") from None
 
 
 def _postgres_uri(java: dict[str, str]) -> str:

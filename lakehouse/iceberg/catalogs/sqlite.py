@@ -37,11 +37,17 @@ def catalog_file(config: Config) -> Path:
     return file
 
 
-def metadata_location(config: Config, table: str) -> str | None:
+def metadata_location(config: Config, namespace: str, table: str) -> str | None:
     query = (
         "SELECT metadata_location FROM iceberg_tables "
         "WHERE catalog_name = ? AND table_namespace = ? AND table_name = ? AND iceberg_type IS NOT 'VIEW'"
     )
     with closing(sqlite3.connect(catalog_file(config), timeout=BUSY_SECONDS)) as database:
-        found = database.execute(query, (config.catalog.name, config.namespace, table)).fetchone()
+        found = database.execute(query, (config.catalog.name, namespace, table)).fetchone()
     return str(found[0]) if found else None
+
+
+def table_names(config: Config) -> list[str]:
+    query = "SELECT table_namespace || '.' || table_name FROM iceberg_tables WHERE catalog_name = ?"
+    with closing(sqlite3.connect(catalog_file(config), timeout=BUSY_SECONDS)) as database:
+        return [name for (name,) in database.execute(query, (config.catalog.name,))]

@@ -2,6 +2,7 @@
 
 PySpark calls the server when a checkpoint or a session is freed. That call never returns if the garbage collector makes
 it in the middle of another (SPARK-55020), or if Python is shutting down. So such calls get a thread of their own.
+That replaces two private methods, so it is done only for the versions of PySpark that it was checked against.
 """
 
 import atexit
@@ -13,6 +14,7 @@ from queue import SimpleQueue
 from typing import Any
 from weakref import WeakSet
 
+CHECKED_VERSIONS = ("4.1.",)
 EXIT_WAIT_SECONDS = 5
 _due: SimpleQueue[Callable[[], object]] = SimpleQueue()  # the one queue that a finalizer may safely put to
 _own_sessions: WeakSet[Any] = WeakSet()
@@ -20,6 +22,11 @@ _own_sessions: WeakSet[Any] = WeakSet()
 
 @cache
 def defer() -> None:
+    """Send the finalizers' calls to a thread, once for the process."""
+    import pyspark
+
+    if not pyspark.__version__.startswith(CHECKED_VERSIONS):
+        return
     from pyspark.sql.connect.plan import CachedRemoteRelation
     from pyspark.sql.connect.session import SparkSession
 
@@ -30,7 +37,7 @@ def defer() -> None:
 
 
 def release_at_exit(session: Any) -> None:
-    """Otherwise the server keeps the session, and its last checkpoints, for an hour."""
+    """Release the session when Python exits. Otherwise the server keeps it for an hour."""
     _own_sessions.add(session)
 
 

@@ -1,5 +1,6 @@
 """Resolve jars by Maven coordinates, once, into the user's cache."""
 
+import hashlib
 import logging
 import os
 import subprocess
@@ -20,13 +21,14 @@ ICEBERG = "org.apache.iceberg:iceberg-spark-runtime-4.1_2.13:1.12.0"
 # Without its native library, Hadoop forks `chmod` for every local file it writes. This file system does not.
 LOCAL_FILES = "com.globalmentor:hadoop-bare-naked-local-fs:0.1.0"
 DRIVERS = {"sqlite": "org.xerial:sqlite-jdbc:3.53.4.0", "jdbc": "org.postgresql:postgresql:42.7.15"}
-AWS = [
-    "org.apache.iceberg:iceberg-aws-bundle:1.12.0",
-    "org.apache.hadoop:hadoop-aws:3.4.2",  # the Hadoop inside PySpark
-    # What hadoop-aws needs beyond Iceberg's bundle, at that bundle's SDK version. The full SDK collides with it.
-    "software.amazon.awssdk:s3-transfer-manager:2.54.17",
-    "software.amazon.awssdk:apache-client:2.54.17",
-]
+AWS = ["org.apache.iceberg:iceberg-aws-bundle:1.12.0"]
+SHA256 = {
+    ICEBERG: "3123c3798af642dd537230923548e013ef41cc28b6626e5225808cf5670a0f82",
+    LOCAL_FILES: "e0cc30fb0531eb0b59468dc0abf5b257533d2365b5e9f45e795edd707aa78c62",
+    DRIVERS["sqlite"]: "bcb1f51e36f940867e83342f9efbf5968ac44a6bef4d397bb4af7b17b45cd2fb",
+    DRIVERS["jdbc"]: "9776fca62dfc84f312d5c1aff9791f6f3cf56d518a8eca4a3a8dca7a95ef8881",
+    AWS[0]: "dd7e49ffa4ac9b215bed846581991259e3aec9bb2fa08d6cec029c46cd66d957",
+}
 
 
 def coordinates(config: Config) -> list[str]:
@@ -48,7 +50,7 @@ def resolve(wanted: list[str]) -> list[Path]:
 
 
 def _download(coordinate: str, jar: Path) -> None:
-    """Fetch with the Ivy that PySpark ships, which verifies checksums."""
+    """Fetch with the Ivy that PySpark ships, and keep the jar only if it is the one that we pinned."""
     logger.info("Downloading %s (once)", coordinate)
     pyspark = find_spec("pyspark")
     assert pyspark and pyspark.origin
@@ -68,5 +70,10 @@ def _download(coordinate: str, jar: Path) -> None:
             raise LakehouseError(
                 f"Cannot download {coordinate} from {'your Maven mirror' if mirror else 'Maven Central'}. "
                 f"Set LAKEHOUSE_MAVEN_MIRROR to a repository you can reach, or put {jar.name} in {jar.parent}."
+            )
+        if hashlib.sha256(fetched.read_bytes()).hexdigest() != SHA256[coordinate]:
+            raise LakehouseError(
+                f"The download of {coordinate} does not have its pinned checksum, and was not kept. "
+                "Check LAKEHOUSE_MAVEN_MIRROR and any proxy."
             )
         fetched.replace(jar)

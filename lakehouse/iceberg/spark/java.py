@@ -4,7 +4,6 @@ import os
 import re
 import shutil
 import subprocess
-from functools import cache
 from pathlib import Path
 
 from lakehouse.errors import LakehouseError
@@ -26,7 +25,6 @@ def find_java() -> str:
     return java
 
 
-@cache
 def _major_version(java: str) -> int | None:
     banner = subprocess.run([java, "-version"], capture_output=True, text=True).stderr
     found = re.search(r'version "(?:1\.)?(\d+)', banner)

@@ -2,8 +2,10 @@
 
 import logging
 import os
+import sys
 import threading
-from pathlib import Path
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from pyspark import SparkConf, SparkContext
@@ -11,8 +13,10 @@ from pyspark.errors import PySparkRuntimeError
 from pyspark.java_gateway import launch_gateway
 from pyspark.sql import SparkSession
 
+from lakehouse.config import Config
 from lakehouse.errors import LakehouseError
 from lakehouse.iceberg.spark.java import find_java
+from lakehouse.iceberg.spark.settings import launch_settings
 
 logger = logging.getLogger(__name__)
 MAX_LOG_BYTES = 10 * 2**20
@@ -20,15 +24,11 @@ AT_LAUNCH = ("spark.driver.", "spark.jars", "spark.master", "spark.hadoop.fs.fil
 _starting = threading.Lock()
 
 
-def is_running() -> bool:
-    return SparkContext._active_spark_context is not None
-
-
-def new_session(settings: dict[str, str], log: Path) -> SparkSession:
-    """A session with settings of its own. The JVM watches our end of its input, so it never outlives us."""
+def new_session(config: Config, more_settings: dict[str, str] | None = None) -> SparkSession:
+    """Return a session with settings of its own. The JVM watches our end of its input, so it never outlives us."""
     with _starting:
-        if not is_running():
-            _launch(settings, log)
+        if SparkContext._active_spark_context is None:
+            _launch(config, launch_settings(config) | (more_settings or {}))
         session = SparkSession(SparkContext.getOrCreate()).newSession()
     if "Iceberg" not in (session.conf.get("spark.sql.extensions", "") or ""):
         raise LakehouseError(
@@ -37,11 +37,10 @@ def new_session(settings: dict[str, str], log: Path) -> SparkSession:
     return session
 
 
-def _launch(settings: dict[str, str], log: Path) -> None:
+def _launch(config: Config, settings: dict[str, str]) -> None:
     find_java()
     logger.info("Starting Spark")
-    if settings.get("spark.driver.bindAddress") == "127.0.0.1":
-        os.environ.setdefault("SPARK_LOCAL_IP", "127.0.0.1")
+    log = config.state_folder / "spark.log"
     # Launch settings show in the process list. The rest, which may hold secrets, are handed over in memory.
     at_launch = SparkConf(loadDefaults=False).setAll(
         [(key, value) for key, value in settings.items() if key.startswith(AT_LAUNCH)]
@@ -49,11 +48,33 @@ def _launch(settings: dict[str, str], log: Path) -> None:
     log.parent.mkdir(parents=True, exist_ok=True)
     with log.open("w" if log.exists() and log.stat().st_size > MAX_LOG_BYTES else "a") as output:
         try:
-            gateway = launch_gateway(at_launch, {"stdout": output, "stderr": output})
+            with _environment(config):
+                gateway = launch_gateway(at_launch, {"stdout": output, "stderr": output})
         except PySparkRuntimeError:
             raise LakehouseError(f"Spark did not start. Check the `spark` settings; its log is {log}.") from None
     context: Any = SparkContext(conf=SparkConf(loadDefaults=False).setAll(list(settings.items())), gateway=gateway)
+    if config.spark_is_local and "PYSPARK_PYTHON" not in os.environ:
+        context.pythonExec = sys.executable  # the readers need this environment's packages
     # Hadoop would put a checksum file beside each local file, which no other reader knows. No setting stops that.
     local_files = gateway.jvm.org.apache.hadoop.fs.FileSystem.getLocal(context._jsc.hadoopConfiguration())
     local_files.setWriteChecksum(False)
     local_files.setVerifyChecksum(False)
+
+
+@contextmanager
+def _environment(config: Config) -> Iterator[None]:
+    """Set, only while the JVM is launched, what it takes from nowhere else. PySpark hands it our own environment."""
+    before = dict(os.environ)
+    if config.spark_is_local:
+        os.environ.setdefault("SPARK_LOCAL_IP", "127.0.0.1")
+        os.environ.setdefault("PYSPARK_PYTHON", sys.executable)
+    if config.aws.profile:
+        os.environ["AWS_PROFILE"] = config.aws.profile
+    try:
+        yield
+    finally:
+        for name in ("SPARK_LOCAL_IP", "PYSPARK_PYTHON", "AWS_PROFILE"):
+            if name in before:
+                os.environ[name] = before[name]
+            else:
+                os.environ.pop(name, None)

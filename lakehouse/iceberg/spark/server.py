@@ -17,7 +17,6 @@ import psutil
 
 from lakehouse.config import Config, load_config
 from lakehouse.iceberg.spark import jars
-from lakehouse.iceberg.spark.settings import launch_settings
 
 logger = logging.getLogger(__name__)
 RESTART_SECONDS = 2
@@ -82,14 +81,12 @@ def _serve(config: Config) -> None:
     # Other users of this machine can reach loopback too.
     token = os.environ["SPARK_CONNECT_AUTHENTICATE_TOKEN"] = secrets.token_hex(16)
     record = {"port": port, "token": token, "pid": os.getpid(), "fingerprint": _fingerprint(config)}
-    if config.aws.profile:
-        os.environ["AWS_PROFILE"] = config.aws.profile
     connect = {
         "spark.plugins": "org.apache.spark.sql.connect.SparkConnectPlugin",
         "spark.connect.grpc.binding.address": "127.0.0.1",
         "spark.connect.grpc.binding.port": str(port),
     }
-    jvm.new_session(launch_settings(config) | connect, config.state_folder / "spark.log").sql("SELECT 1").collect()
+    jvm.new_session(config, connect).sql("SELECT 1").collect()
     _record(config).touch(mode=0o600)
     _record(config).write_text(json.dumps(record))
     psutil.wait_procs(psutil.Process().children())

@@ -3,9 +3,7 @@
 import logging
 import os
 import socket
-import threading
-import warnings
-from typing import TYPE_CHECKING, cast
+from typing import TYPE_CHECKING, Any, cast
 from urllib.parse import urlsplit
 
 from lakehouse.config import Config
@@ -13,28 +11,25 @@ from lakehouse.config.base import with_environment
 from lakehouse.errors import LakehouseError
 from lakehouse.iceberg import sql
 from lakehouse.iceberg.spark import finalizers, server
-from lakehouse.iceberg.spark.settings import launch_settings, session_settings
+from lakehouse.iceberg.spark.settings import session_settings
 
 if TYPE_CHECKING:
     from pyspark.sql import SparkSession
 
 CONNECT_PORT = 15002
-_local = threading.local()
 
 
-def open_session(config: Config) -> "SparkSession":
-    """One session per thread and configuration, because snapshot properties are set on the whole session."""
+def open_session(config: Config, parent: "SparkSession | None" = None, is_tuned: bool = True) -> "SparkSession":
+    """Return a new session on the project's catalog: beside `parent`, or wherever the configuration says."""
     remote = os.environ.get("LAKEHOUSE_SPARK_REMOTE") or with_environment(config.spark.get("spark.remote", ""))
-    remote = remote or server.address(config) or ""
-    settings = session_settings(config)
-    sessions: dict[object, SparkSession] = vars(_local).setdefault("sessions", {})
-    key = (remote, *sorted(settings.items()))
-    if key not in sessions:
-        warnings.filterwarnings("ignore", "PySpark does not yet fully support pandas")
-        session = _connect(remote) if remote else own_session(config)
-        configure(session, settings)
-        sessions[key] = session
-    return sessions[key]
+    if parent is not None:
+        session = cast(Any, parent).cloneSession() if sql.is_remote(parent) else parent.newSession()
+    elif remote := remote or server.address(config) or "":
+        session = _connect(remote)
+    else:
+        session = own_session(config)
+    configure(session, session_settings(config, is_tuned))
+    return session
 
 
 def configure(session: "SparkSession", settings: dict[str, str]) -> None:
@@ -42,18 +37,23 @@ def configure(session: "SparkSession", settings: dict[str, str]) -> None:
         finalizers.defer()
     for key, value in settings.items():
         # Static settings belong to whoever started the JVM.
-        if key.startswith(("fs.", "spark.sql.catalog.", "spark.sql.iceberg.")) or session.conf.isModifiable(key):
+        if key.startswith(("spark.sql.catalog.", "spark.sql.iceberg.")) or session.conf.isModifiable(key):
             session.conf.set(key, value)
-    from pyspark.logger import PySparkLogger
-
-    for name in ("SQLQueryContextLogger", "DataFrameQueryContextLogger"):  # they print errors that we handle
-        PySparkLogger.getLogger(name).setLevel(logging.CRITICAL)
 
 
 def own_session(config: Config) -> "SparkSession":
     from lakehouse.iceberg.spark import jvm
 
-    return jvm.new_session({} if jvm.is_running() else launch_settings(config), config.state_folder / "spark.log")
+    _quieten()
+    return jvm.new_session(config)
+
+
+def _quieten() -> None:
+    """Stop PySpark from printing the errors that we handle. Called only where we start Spark or connect to it."""
+    from pyspark.logger import PySparkLogger
+
+    for name in ("SQLQueryContextLogger", "DataFrameQueryContextLogger"):
+        PySparkLogger.getLogger(name).setLevel(logging.CRITICAL)
 
 
 def _connect(remote: str) -> "SparkSession":
@@ -67,6 +67,7 @@ def _connect(remote: str) -> "SparkSession":
         raise LakehouseError(
             f"No Spark Connect server answers at {url.netloc} ({error}). Start it, or remove `spark.remote`."
         ) from None
+    _quieten()
     session = RemoteSession.builder.remote(remote).create()
     session.client.set_retry_policies([DefaultPolicy(max_retries=5, max_backoff=2000)])
     finalizers.release_at_exit(session)

@@ -4,13 +4,11 @@ import os
 import re
 from pathlib import Path
 
-from lakehouse.aws import clients
 from lakehouse.config import Config
 from lakehouse.config.base import ENVIRONMENT_REFERENCE, with_environment
 from lakehouse.iceberg.catalogs.properties import catalog_properties
 from lakehouse.iceberg.spark import jars
 
-ONE_TERABYTE = str(2**40)
 CORES = max(2, os.cpu_count() or 1)
 
 # Results depend on these, so the configuration cannot override them.
@@ -19,15 +17,6 @@ REQUIRED = {
     "spark.sql.ansi.enabled": "true",
     "spark.sql.caseSensitive": "false",
     "spark.sql.variable.substitute": "false",
-    "spark.sql.legacy.javaCharsets": "true",
-    "spark.sql.legacy.codingErrorAction": "true",  # undecodable bytes become U+FFFD, which the readers look for
-    "spark.sql.legacy.parquet.nanosAsLong": "true",
-    "spark.sql.mapKeyDedupPolicy": "LAST_WIN",
-    "spark.sql.files.ignoreCorruptFiles": "false",
-    "spark.sql.files.ignoreMissingFiles": "false",
-    # Each landed file is one whole task, so a row's place in its task is its line number.
-    "spark.sql.files.maxPartitionBytes": ONE_TERABYTE,
-    "spark.sql.files.openCostInBytes": ONE_TERABYTE,
 }
 LOCAL = {
     "spark.driver.host": "127.0.0.1",
@@ -51,7 +40,6 @@ TUNING = {
     "spark.sql.constraintPropagation.enabled": "false",
     "spark.sql.ui.explainMode": "simple",
     "spark.sql.maxPlanStringLength": "4096",
-    "spark.sql.sources.parallelPartitionDiscovery.threshold": "256",
 }
 LOCAL_TUNING = {
     # Enough to share a few uneven partitions out among the cores. Spark's 200 would slow each small batch.
@@ -103,27 +91,15 @@ def launch_settings(config: Config) -> dict[str, str]:
     return settings
 
 
-def session_settings(config: Config) -> dict[str, str]:
-    """What each session needs, in a JVM of our own and over Spark Connect alike."""
+def session_settings(config: Config, is_tuned: bool = True) -> dict[str, str]:
+    """Return what a session needs, in a JVM and over Spark Connect alike. Users' own queries are not tuned."""
     prefix = f"spark.sql.catalog.{config.catalog.name}"
     return {
-        **TUNING,
-        **(LOCAL_TUNING if config.spark_is_local else {}),
-        **(_s3a_settings(config) if config.uses_aws else {}),
+        **(TUNING if is_tuned else {}),
+        **(LOCAL_TUNING if is_tuned and config.spark_is_local else {}),
         prefix: "org.apache.iceberg.spark.SparkCatalog",
         **{f"{prefix}.{key}": value for key, value in catalog_properties(config).items()},
         "spark.sql.defaultCatalog": config.catalog.name,
         **{key: with_environment(value) for key, value in config.spark.items() if key.startswith("spark.sql.")},
         **REQUIRED,
     }
-
-
-def _s3a_settings(config: Config) -> dict[str, str]:
-    """Spark reads landed files through Hadoop's S3A, which has settings of its own."""
-    settings = {
-        "fs.s3a.aws.credentials.provider": "software.amazon.awssdk.auth.credentials.DefaultCredentialsProvider",
-        "fs.s3a.endpoint.region": clients.region(config),
-    }
-    if url := clients.endpoint(config, "s3"):
-        settings |= {"fs.s3a.endpoint": url, "fs.s3a.path.style.access": "true"}
-    return settings

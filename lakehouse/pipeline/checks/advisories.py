@@ -1,28 +1,52 @@
-"""The checks that block nothing: held files, quarantine and file health. None needs Spark."""
+"""The checks that block nothing: surprises in the input, held files, quarantine and file health. None needs Spark."""
 
 from lakehouse.config import Table
 from lakehouse.iceberg.lake import Lake
+from lakehouse.pipeline.checks.file_health import file_health
 from lakehouse.pipeline.checks.finding import Finding
-from lakehouse.pipeline.intake import quarantine
-from lakehouse.pipeline.status import Intake
-from lakehouse.pipeline.upkeep.health import file_health
+from lakehouse.pipeline.intake import ledger as ledgers
+from lakehouse.pipeline.intake import notices, quarantine
+from lakehouse.pipeline.intake.backlog import Backlog
+from lakehouse.pipeline.schema import log as logs
+from lakehouse.pipeline.schema import revision
+from lakehouse.pipeline.schema.log import Log
 
 SHOWN_FILES = 10
+SAMPLED_ROWS = 5000
 
 
-def check_intake(table: Table, found: Intake) -> list[Finding]:
-    listed = " ".join(f"{path}: {reason}." for path, reason in sorted(found.held.items())[:SHOWN_FILES])
-    held = f"{len(found.held)} held. {listed} After a fix, run `lakehouse replay {table.name}`."
+def check_log(lake: Lake, table: Table, backlog: Backlog) -> list[Finding]:
+    log = logs.load(lake, table)
+    listed = " ".join(f"{path}: {reason}." for path, reason in sorted(backlog.held.items())[:SHOWN_FILES])
+    held = f"{len(backlog.held)} held. {listed} After a fix, run `lakehouse replay {table.name}`."
     emptied = (
         f"{table.source.path} has been emptied, and no rows were deleted. If the source was truncated, "
         f"run `lakehouse reload {table.name}`."
     )
+    command = log.stored.state.purging
+    interrupted = f"`{command}` was interrupted, so values that should be gone are still stored. Run it again."
     return [
         Finding(
-            "no_held_files", not found.held, held if found.held else "No file is held.", {"held_files": len(found.held)}
+            "no_held_files",
+            not backlog.held,
+            held if backlog.held else "No file is held.",
+            {"held_files": len(backlog.held)},
         ),
-        Finding("landing_not_emptied", not found.is_emptied, emptied if found.is_emptied else "No sign of a truncate."),
+        Finding.unless("landing_not_emptied", emptied if backlog.is_emptied else None),
+        Finding.unless("columns_arrive", _missing_columns(log)),
+        Finding.unless("purge_finished", interrupted if command else None),
+        *_from_notices(log, {"source_not_reloaded": "source_reloaded"}),
+        *([Finding.unless("key_known", _unknown_key(log))] if table.origin else []),
     ]
+
+
+def check_merges(lake: Lake, table: Table) -> list[Finding]:
+    kinds: dict[str, notices.Kind] = {
+        "key_fits_load": "keys_repeated",
+        "changes_count": "changes_lost",
+        "values_known": "values_unknown",
+    }
+    return _from_notices(logs.load(lake, table), kinds)
 
 
 def check_quarantine(lake: Lake, table: Table) -> Finding:
@@ -46,3 +70,61 @@ def check_files(lake: Lake, table: Table) -> Finding:
     return Finding(
         "file_health", passed, description + cure, {k: v for k, v in health._asdict().items() if k != "needs_rewrite"}
     )
+
+
+def _from_notices(log: Log, kinds: dict[str, notices.Kind]) -> list[Finding]:
+    is_any_posted = any(getattr(log.stored.state, kind) for kind in kinds.values())
+    generation = ledgers.load(log.lake, log.table).generation if is_any_posted else 0
+    found = {check: notices.current(log, kind, generation) for check, kind in kinds.items()}
+    return [Finding.unless(check, notice.text if notice else None) for check, notice in found.items()]
+
+
+def _missing_columns(log: Log) -> str | None:
+    """Say which of the table's columns the newest changes lack, and what may have become of them."""
+    definition, troubles = log.definition, []
+    if not definition.latest:
+        return None
+    vanished = revision.vanished(definition)
+    for name in log.table_columns:
+        if name in definition.latest:
+            continue
+        cure = "remove it from `columns`" if name in definition.declared else "add it to `exclude_columns`"
+        if successor := vanished.get(name):
+            troubles.append(
+                f"`{name}` vanished from the changes as `{successor}` appeared. If it was renamed, add "
+                f"`renamed: {{{name}: {successor}}}`. If it was dropped, {cure}."
+            )
+        elif log.can.has_log_positions and (name in vanished or name in definition.declared):
+            others = [other for other in definition.latest if other not in definition.declared]
+            example = f"`renamed: {{{others[0] if others else 'its name there'}: {name}}}`"
+            troubles.append(
+                f"The newest events lack `{name}`, so their rows have null there. If the source has no such column "
+                f"any more, {cure}. If it has another name there, add {example}."
+            )
+    return " ".join(troubles) or None
+
+
+def _unknown_key(log: Log) -> str | None:
+    origin = log.table.origin
+    if not origin or origin.knows_key:
+        return None
+    key = _likely_key(log)
+    line = f"`tables: {{{origin.source_name}: {{key: [{', '.join(key)}]}}}}`"
+    likely = f"({', '.join(key)}) is unique in its first rows" if key else "None of its columns seems to be one"
+    return (
+        f"{origin.source_name} is logged but not published, because its key is unknown. {likely}. If so, add {line} "
+        f"to the database {origin.database}, or give it a `schema` that has the table."
+    )
+
+
+def _likely_key(log: Log) -> list[str]:
+    """Return the first column, or the fewest leading ones, that the sampled inserts never repeat."""
+    columns = [name for name in log.table_columns if name in log.stored.columns and not log.columns[name].num_fields]
+    if not columns:
+        return []
+    rows = log.stored.iceberg.scan("_cdc_op = 'I'", tuple(columns), limit=SAMPLED_ROWS).to_arrow()
+    like_ids = [[name] for name in columns if name == "id" or name.endswith("_id")]
+    for key in [*like_ids[:1], *(columns[:count] for count in (1, 2, 3)), *like_ids]:
+        if not any(rows[name].null_count for name in key) and len(rows.group_by(key).aggregate([])) == len(rows):
+            return key
+    return []

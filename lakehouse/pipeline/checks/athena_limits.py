@@ -2,6 +2,7 @@
 
 import re
 
+from lakehouse.column_types import spell
 from lakehouse.config import Table
 from lakehouse.iceberg.lake import Lake
 from lakehouse.pipeline.checks.finding import Finding
@@ -14,11 +15,8 @@ def check(lake: Lake, table: Table) -> Finding:
         "a DynamoDB lock does not exclude Athena's writes; remove `catalog.lock_table`": lake.config.catalog.lock_table,
     }
     for name, kind in stored.columns.items():
-        problems[f"Athena's DDL refuses the {kind} column {name}; declare it as timestamp or string"] = kind in (
-            "timestamptz",
-            "time",
-            "uuid",
-        )
+        spelt = spell(kind)
+        problems[f"Athena's DDL refuses the {spelt} column {name}; declare it as string"] = spelt in ("time", "uuid")
         problems[f"Athena needs lower-case names without spaces; rename {name}"] = not re.fullmatch(
             r"[a-z0-9_]{1,255}", name
         )

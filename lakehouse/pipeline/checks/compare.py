@@ -5,7 +5,9 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING
 
-from lakehouse.iceberg import sql
+import pyarrow as pa
+
+from lakehouse.iceberg import casts, sql
 
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame
@@ -15,16 +17,18 @@ def differences(
     expected: DataFrame,
     actual: DataFrame,
     key: Sequence[str],
-    columns: Sequence[str],
+    columns: Mapping[str, pa.DataType],
     tolerance: float = 0,
     excused: Mapping[str, str] | None = None,
+    as_documents: bool = False,
 ) -> DataFrame:
-    """Each key that is `missing`, `extra`, `repeated` or `different`, with both rows as JSON.
+    """Return each key that is `missing`, `extra`, `repeated` or `different`, with both rows as JSON.
 
     `tolerance` is relative, for floating-point columns. `excused` names, per column, a flag of `expected` that says
-    its value is not known.
+    its value is not known. With `as_documents`, two texts that are the same JSON object or array are equal, since a
+    database may space one otherwise in its log than in a query.
     """
-    row = f"to_json(struct({sql.names([*key, *columns])}), map('ignoreNullFields', 'false'))"
+    row = f"to_json(struct({sql.names(dict.fromkeys(c for c in [*key, *columns] if not c.startswith('_cdc_')))}), map('ignoreNullFields', 'false'))"
     partition = f"PARTITION BY {sql.names(key)}" if key else "PARTITION BY 0"
     left = expected.selectExpr("*", "true AS _cdc_there", f"{row} AS _cdc_row").alias("e")
     right = actual.selectExpr("*", f"count(*) OVER ({partition}) AS _cdc_copies", f"{row} AS _cdc_row").alias("a")
@@ -34,7 +38,11 @@ def differences(
         e, a = f"e.{sql.name(column)}", f"a.{sql.name(column)}"
         close = [f"coalesce(abs({e} - {a}) <= {tolerance} * greatest(abs({e}), 1), false)"] if column in floats else []
         flag = [f"e.{excused[column]}"] if excused and column in excused else []
-        return sql.any_of([f"{e} <=> {a}", *close, *flag])
+        if as_documents and pa.types.is_string(columns[column]):
+            documents = (f"to_json(try_parse_json({side}))" for side in (e, a))
+            close.append(f"coalesce(left({e}, 1) IN ('{{', '[') AND {' = '.join(documents)}, false)")
+        equal = f"{casts.comparable(e, columns[column])} <=> {casts.comparable(a, columns[column])}"
+        return sql.any_of([equal, *close, *flag])
 
     joined = left.join(
         right, sql.column(actual, sql.all_of(f"e.{sql.name(c)} <=> a.{sql.name(c)}" for c in key)), "full"

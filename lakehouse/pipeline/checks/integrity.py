@@ -9,10 +9,12 @@ from itertools import takewhile
 from lakehouse.config import Table
 from lakehouse.iceberg import failures, sql
 from lakehouse.iceberg.lake import Lake
-from lakehouse.iceberg.retry import retrying
+from lakehouse.iceberg.retry import remember
 from lakehouse.iceberg.snapshots import Snapshot, StoredTable
 from lakehouse.pipeline.checks.finding import Finding
 from lakehouse.pipeline.merging.counts import Counts
+from lakehouse.pipeline.schema import log as logs
+from lakehouse.state import TableState
 
 ALWAYS_SCANNED_ROWS = 100_000
 STAMPS = ("evolve", "rollback", "discard", "purge")
@@ -33,40 +35,37 @@ def check(lake: Lake, table: Table, full: bool = False) -> list[Finding]:
             Finding("keys_unique", True, f"Keys are unique {how}."),
             Finding("row_count", True, f"Rows agree {how}."),
         ]
-    findings = scan(lake, table, stored, stored.current)
-    verdict = str(stored.current_id) if all(finding.passed for finding in findings) else "failed"
-    if stored.fact("checked") != verdict:
-        facts = {"checked": verdict, "checked-rows": findings[-1].figures["rows"]}
-        retrying(lake, table.name, lambda: lake.remember(table.name, facts))
+    findings = scan(lake, logs.load(lake, table).key, stored, stored.current)
+    verdict = TableState(checked="failed", checked_rows=int(findings[-1].figures["rows"]))
+    if all(finding.passed for finding in findings):
+        verdict.checked = stored.current_id
+    if stored.state.checked != verdict.checked:
+        remember(lake, table.name, verdict)
     return [lineage, *findings]
 
 
 def row_count(stored: StoredTable) -> int | None:
-    """The table's rows, if the last scan and the merges since can tell."""
+    """Return the number of rows, if the last scan and the merges since can tell."""
     growth = 0
     for snapshot in stored.lineage():
-        if str(snapshot.id) == stored.fact("checked"):
-            return int(stored.fact("checked-rows") or 0) + growth
+        if snapshot.id == stored.state.checked:
+            return stored.state.checked_rows + growth
         if not snapshot.count("total-delete-files"):
             return snapshot.count("total-records") + growth
-        if not (snapshot.keeps_rows or snapshot.fact("action")):
+        if not (snapshot.keeps_rows or snapshot.commit.action):
             return None
         growth += Counts.of(snapshot).growth
     return None if stored.current else 0
 
 
-def scan(lake: Lake, table: Table, stored: StoredTable, snapshot: Snapshot) -> list[Finding]:
-    """Read the snapshot's keys."""
-    key = list(map(sql.name, table.key))
-    rows, keys, nulls = (
-        lake.read(table.name, snapshot.id)
-        .selectExpr(
-            "count(*)", f"count(DISTINCT {', '.join(key)})", f"count_if({sql.any_of(f'{c} IS NULL' for c in key)})"
-        )
-        .collect()[0]
-    )
+def scan(lake: Lake, key: list[str], stored: StoredTable, snapshot: Snapshot) -> list[Finding]:
+    """Read the snapshot's keys. A table without one has nothing to repeat."""
+    distinct = f"count(DISTINCT {sql.names(key)})" if key else "count(*)"
+    has_null = sql.any_of(f"{sql.name(column)} IS NULL" for column in key)
+    counted = lake.read(stored.name, snapshot.id).selectExpr("count(*)", distinct, f"count_if({has_null})")
+    rows, keys, nulls = counted.collect()[0]
     repeats = rows - keys - nulls
-    cure = f"Run `lakehouse verify {table.name} --repair`, or roll back."
+    cure = f"Run `lakehouse verify {stored.name} --repair`, or roll back."
     unique = Finding(
         "keys_unique",
         not (repeats or nulls),
@@ -83,48 +82,54 @@ def scan(lake: Lake, table: Table, stored: StoredTable, snapshot: Snapshot) -> l
 
 
 def _expected_rows(lake: Lake, stored: StoredTable, snapshot: Snapshot) -> int | None:
-    """The rows before the last write that changed any, plus what that write says it did."""
-    write = next((s for s in stored.lineage(snapshot.id) if not s.keeps_rows and s.fact("action") not in STAMPS), None)
-    if write and write.fact("action") == "load":
+    """Return the rows before the last write that changed any, plus what that write says it did."""
+    write = next((s for s in stored.lineage(snapshot.id) if not s.keeps_rows and s.commit.action not in STAMPS), None)
+    if write and (write.commit.action == "load" or (write.commit.action == "repair" and not _was_merged(write))):
         return write.count("added-records")
-    if write and write.fact("action") and write.parent_id in stored.snapshots:
+    if write and write.commit.action and write.parent_id in stored.snapshots:
         return lake.read(stored.name, write.parent_id).count() + Counts.of(write).growth
     return lake.read(stored.name, write.id).count() if write and write != snapshot else None
 
 
+def _was_merged(write: Snapshot) -> bool:
+    return "spark.merge-into.num-target-rows-inserted" in write.summary
+
+
 def _is_proven(stored: StoredTable) -> bool:
-    checked = stored.fact("checked") or ""
-    if checked.isdigit() and stored.has_rows_of(int(checked)):
+    checked = stored.state.checked
+    if isinstance(checked, int) and stored.has_rows_of(checked):
         return True
     if checked == "failed" or stored.total("records") <= ALWAYS_SCANNED_ROWS:
         return False
     for snapshot in stored.lineage():
-        if str(snapshot.id) == checked:
+        if snapshot.id == checked:
             return True
-        if snapshot.fact("action") == "load":
-            return snapshot.count("added-records") <= int(snapshot.fact("upserts") or 0)
-        if not (snapshot.keeps_rows or snapshot.fact("action") in STAMPS or _merge_adds_up(stored, snapshot)):
+        if snapshot.commit.action == "load":
+            return snapshot.count("added-records") <= snapshot.commit.upserts
+        if not (
+            snapshot.keeps_rows or snapshot.commit.action in (*STAMPS, "append") or _merge_adds_up(stored, snapshot)
+        ):
             return False
     return False
 
 
 def _merge_adds_up(stored: StoredTable, merge: Snapshot) -> bool:
-    """It saw the rows it was committed onto, wrote each of its distinct keys once, and Iceberg's files agree."""
-    if merge.fact("action") != "merge" or merge.parent_id is None:
+    """Whether it saw the rows it was committed onto, wrote each of its distinct keys once, and Iceberg's files agree."""
+    if merge.commit.action != "merge" or merge.parent_id is None:
         return False
-    unseen = takewhile(lambda snapshot: str(snapshot.id) != merge.fact("base"), stored.lineage(merge.parent_id))
-    counts, upserts = Counts.of(merge), int(merge.fact("upserts") or 0)
+    unseen = takewhile(lambda snapshot: snapshot.id != merge.commit.base, stored.lineage(merge.parent_id))
+    counts, upserts = Counts.of(merge), merge.commit.upserts
     added = merge.count("added-records") - merge.count("deleted-records")
     removed = merge.count("added-position-deletes") - merge.count("removed-position-deletes")
     return (
         all(snapshot.keeps_rows for snapshot in unseen)
-        and upserts - int(merge.fact("standing") or 0) <= counts.inserted + counts.updated <= upserts
+        and upserts - merge.commit.standing <= counts.inserted + counts.updated <= upserts
         and added - removed == counts.growth
     )
 
 
 def _lineage(stored: StoredTable, full: bool) -> Finding:
-    merged = stored.snapshots.get(int(stored.fact("progress-snapshot") or 0))
+    merged = stored.snapshots.get(stored.state.progress_snapshot or 0)
     if merged and _was_abandoned(stored, merged):
         cure = f"Run `lakehouse sync {stored.name}` to merge it again, or use `lakehouse rollback` to undo it for good."
         return Finding(
@@ -146,7 +151,7 @@ def _lineage(stored: StoredTable, full: bool) -> Finding:
 
 
 def _was_abandoned(stored: StoredTable, merged: Snapshot) -> bool:
-    """Main's lineage reaches back past this merge, yet holds neither it nor a later one."""
+    """Whether main's lineage reaches back past this merge, yet holds neither it nor a later one."""
     ancestors = list(stored.lineage())
-    followed = any(s.fact("progress") and s.committed_at >= merged.committed_at for s in ancestors)
+    followed = any(s.commit.progress and s.committed_at >= merged.committed_at for s in ancestors)
     return not followed and any(s.committed_at < merged.committed_at for s in ancestors)

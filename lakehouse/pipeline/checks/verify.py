@@ -2,68 +2,89 @@
 
 from __future__ import annotations
 
-import os
 from typing import TYPE_CHECKING, NamedTuple
 
-from lakehouse.config import Source, Table
+from lakehouse.config import Table
 from lakehouse.errors import LakehouseError
 from lakehouse.iceberg import sql, writes
 from lakehouse.iceberg.lake import Lake
 from lakehouse.iceberg.retry import retrying
 from lakehouse.iceberg.snapshots import StoredTable
-from lakehouse.pipeline import schema
 from lakehouse.pipeline.checks import compare
-from lakehouse.pipeline.intake import reading
-from lakehouse.pipeline.merging import progress, versions
-from lakehouse.sources.layout import Shape
-from lakehouse.sources.listing import Landing
+from lakehouse.pipeline.intake import exports
+from lakehouse.pipeline.merging import progress
+from lakehouse.pipeline.merging.plan import is_redefined
+from lakehouse.pipeline.order import multiset, versions
+from lakehouse.pipeline.schema import log as logs
+from lakehouse.pipeline.schema.log import Log
+from lakehouse.state import Commit
 
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame
 
 
 class Comparison(NamedTuple):
+    log: Log
     stored: StoredTable
     expected: DataFrame
     differences: DataFrame
 
 
 def verify(lake: Lake, table: Table, against: str | None = None, keys: DataFrame | None = None) -> Comparison:
-    """Compare the current snapshot with the batches it stands for, or with the export at `against`."""
-    shape, stored = schema.prepare(lake, table), lake.table(table.name)
-    log = _export(lake, shape, against) if against else lake.read(table.raw_log).where(progress.of(stored).live.sql)
-    expected = versions.winners(log, shape, keys).where("NOT _cdc_delete")
+    """Compare the current snapshot with the batches it stands for, or with the export or database at `against`."""
+    stored, log = lake.table(table.name, "table"), logs.load(lake, table)
+    done = progress.of(stored)
+    if is_redefined(log, stored, done):
+        raise LakehouseError(f"{table.name} has yet to follow its new definition. Run `lakehouse sync {table.name}`.")
     actual = lake.read(table.name, stored.current_id).where("true" if stored.current else "false")
-    actual = actual.join(keys, table.key, "semi") if keys else actual
-    unknown = {column: versions.unknown_flag(shape, column) for column in versions.omissions(shape)}
-    columns = [column for column in shape.table_columns if column not in table.key]
-    found = compare.differences(expected, actual, table.key, columns, excused=unknown).localCheckpoint()
-    return Comparison(stored, expected.selectExpr(*map(sql.name, shape.table_columns)), found)
+    actual = actual if keys is None else actual.join(keys, log.key, "semi")
+    if against:
+        expected, columns = exports.read(log, against)
+        excused = {}
+        if log.rules.soft_delete:
+            actual = actual.where(f"NOT {sql.name(log.rules.soft_delete)}")
+    else:
+        expected, columns = versions.table_rows(log, log.rows(done.live), keys), list(log.table_types)
+        excused = versions.unknown_flags(log) if log.key else {}
+    types = {name: log.table_types[name] for name in columns}
+    if log.key:
+        found = compare.differences(expected, actual, log.key, types, excused=excused, as_documents=bool(against))
+    else:
+        found = compare.differences(_numbered(log, expected), _numbered(log, actual), ["_cdc_copy"], types)
+    return Comparison(log, stored, expected, found.localCheckpoint())
 
 
 def repair(lake: Lake, table: Table, against: str | None = None, keys: DataFrame | None = None) -> None:
+    """Rewrite the rows that differ, in one commit. What the log or the export says nothing of stays as it is."""
+
     def attempt() -> None:
-        stored, expected, differences = verify(lake, table, against, keys)
-        if not differences.isEmpty():
-            wrong = differences.selectExpr(*map(sql.name, table.key))
-            writes.replace_keys(lake, stored, wrong, expected.join(wrong, table.key, "semi"), {"action": "repair"})
+        log, stored, expected, differences = verify(lake, table, against, keys)
+        if differences.isEmpty():
+            return
+        given = {name.lower() for name in expected.columns}
+        values = {name: sql.name(name) if name.lower() in given else "NULL" for name in stored.columns}
+        if log.rules.soft_delete and against:
+            values[log.rules.soft_delete] = "false"
+        if not log.key:
+            rows = expected.selectExpr(*(f"{value} AS {sql.name(name)}" for name, value in values.items()))
+            writes.replace(lake, stored, rows, Commit(action="repair"))
+            return
+        wrong = differences.selectExpr(*map(sql.name, log.key))
+        flags = {name: flag for name, flag in versions.unknown_flags(log).items() if flag in expected.columns}
+        kept = [name for name, value in values.items() if value == "NULL" or name in flags]
+        own = lake.read(table.name).selectExpr(
+            *map(sql.name, log.key), *(f"{sql.name(name)} AS _cdc_own_{index}" for index, name in enumerate(kept))
+        )
+        values |= {n: f"IF({flags.get(n, 'true')}, _cdc_own_{i}, {values[n]})" for i, n in enumerate(kept)}
+        rows = expected.join(wrong, log.key, "semi").join(own.dropDuplicates(log.key), log.key, "left")
+        rows = rows.selectExpr(*(f"{value} AS {sql.name(name)}" for name, value in values.items()))
+        writes.replace_keys(lake, stored, wrong, rows, Commit(action="repair"))
 
     retrying(lake, table.name, attempt)
 
 
-def _export(lake: Lake, shape: Shape, path: str) -> DataFrame:
-    """The export's rows as if they were the raw log. It proves nothing unless every one of them can be read."""
-    folder, name = os.path.split(os.path.abspath(path)) if os.path.isfile(path) else (path, None)
-    landing = Landing(lake.config, Source.model_validate({"path": folder}))
-    sniffed = reading.sniff(landing, [file for file in landing.files if name in (None, file.path)], shape)
-    batch = reading.read_carefully(lake, shape, sniffed)
-    held = batch.held | {one.file.path: one.held_because for one in sniffed if one.held_because}
-    if batch.bad_rows and (bad := batch.rows.where("_cdc_fault IS NOT NULL").first()):
-        held[bad["_cdc_file"]] = f"line {bad['_cdc_line']}: {bad['_cdc_fault']}"
-    if held:
-        raise LakehouseError(f"Cannot use the export in {path}: {min(held)}: {held[min(held)]}.")
-    if not batch.parts:
-        raise LakehouseError(f"There are no rows in {path}. Give the folder or prefix of a full export.")
-    rows = batch.rows.selectExpr("*", "0L AS _cdc_batch")
-    erased = lake.read(shape.table.raw_log).where("_cdc_op = 'E'")
-    return rows.join(erased, shape.table.key, "anti")
+def _numbered(log: Log, rows: DataFrame) -> DataFrame:
+    """Give each row of a table without a key something to be matched by: its values, and which copy of them it is."""
+    identity = multiset.identity(log)
+    copy = f"{identity} || row_number() OVER (PARTITION BY {identity} ORDER BY 0)"
+    return rows.selectExpr(*map(sql.name, log.table_types.keys() & set(rows.columns)), f"{copy} AS _cdc_copy")

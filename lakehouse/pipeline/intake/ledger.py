@@ -5,33 +5,22 @@ A batch's entries ride in its snapshot's summary, and move to the `<table>_files
 expire before that, `recover` finds the entries again in the log's rows.
 """
 
-import json
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple
 
+from lakehouse.column_types import spark_sql
 from lakehouse.config import Table
 from lakehouse.iceberg import sql, writes
 from lakehouse.iceberg.lake import Lake
 from lakehouse.iceberg.retry import retrying
 from lakehouse.iceberg.snapshots import Snapshot, StoredTable
-from lakehouse.pipeline.schema import INDEX_COLUMNS
-from lakehouse.sources.listing import LandedFile
+from lakehouse.pipeline.schema.columns import INDEX_COLUMNS
+from lakehouse.sources.listing import COMMANDS_PREFIX, STREAMS_PREFIX, LandedFile
+from lakehouse.state import Commit, Entry
 
 MAX_ENTRIES_IN_SUMMARY = 50
 MAX_UNINDEXED = 100
-
-
-class Entry(NamedTuple):
-    file: str
-    stamp: str
-    digest: str
-    batch: int = 0
-    """The batch that holds its rows; 0 if it brought none."""
-    generation: int = 0
-    """The batch of the latest reload; 0 before the first."""
-    held_because: str | None = None
 
 
 @dataclass(frozen=True)
@@ -71,6 +60,16 @@ class Ledger:
         return taken
 
     @cached_property
+    def landed(self) -> dict[str, list[Entry]]:
+        """Those of `taken` that landed, had content and were read."""
+        return {
+            path: entries
+            for path, entries in self.taken.items()
+            if not path.startswith((COMMANDS_PREFIX, STREAMS_PREFIX))
+            and any(not (entry.is_outdated or entry.stamp.startswith("0:")) for entry in entries)
+        }
+
+    @cached_property
     def _reasons(self) -> dict[tuple[str, str], str]:
         return {(entry.file, entry.stamp): entry.held_because for entry in self.entries if entry.held_because}
 
@@ -90,14 +89,14 @@ class Ledger:
 
 
 def load(lake: Lake, table: Table) -> Ledger:
-    """The ledger as far as metadata tells."""
+    """Return the ledger as far as metadata tells."""
     log = lake.table(table.raw_log)  # first: a commit is checked against it, so it must not be the newer of the two
-    indexed = _read_index(lake.table(table.file_index))
+    indexed = _read_index(lake, lake.table(table.file_index))
     covered = max((entry.batch for entry in indexed), default=0)
     recent: list[Entry] = []
     newest = None
     for snapshot in log.lineage():
-        batch = int(snapshot.fact("batch") or 0)
+        batch = snapshot.commit.batch
         if batch and snapshot.count("added-records") and newest is None:
             newest = batch
         if 0 < batch <= covered and snapshot.count("added-records"):
@@ -112,24 +111,18 @@ def load(lake: Lake, table: Table) -> Ledger:
 
 
 def recover(lake: Lake, table: Table) -> Ledger:
-    """The whole ledger, at the price of a Spark query in the rare case that metadata does not tell."""
+    """Return the whole ledger, at the price of a Spark query in the rare case that metadata does not tell."""
     ledger = load(lake, table)
     if ledger.is_complete:
         return ledger
     covered = max((entry.batch for entry in ledger.indexed), default=0)
     rows = lake.read(table.raw_log, ledger.log.current_id).where(f"_cdc_batch > {covered}")
     found = rows.selectExpr("_cdc_file", "''", "_cdc_digest", "_cdc_batch", "_cdc_generation").distinct().collect()
-    index(lake, ledger, table, [Entry(*row) for row in found])
-    return recover(lake, table)
-
-
-def summary(entries: Sequence[Entry]) -> dict[str, str]:
-    """The facts with which a batch's commit carries its entries, if they are few enough."""
-    return {"files": json.dumps(entries)} if len(entries) <= MAX_ENTRIES_IN_SUMMARY else {}
+    return Ledger(ledger.log, ledger.indexed, [*ledger.unindexed, *(Entry(*row) for row in found)], False)
 
 
 def entries_of(snapshot: Snapshot) -> list[Entry]:
-    return numbered([Entry(*fields) for fields in json.loads(snapshot.fact("files") or "[]")], snapshot)
+    return numbered(snapshot.commit.files, snapshot)
 
 
 def numbered(entries: Sequence[Entry], snapshot: Snapshot) -> list[Entry]:
@@ -137,23 +130,30 @@ def numbered(entries: Sequence[Entry], snapshot: Snapshot) -> list[Entry]:
     return list(entries) if snapshot.count("added-records") else [entry._replace(batch=0) for entry in entries]
 
 
+def repair(lake: Lake, table: Table) -> Ledger:
+    """Return the whole ledger, and write to the index what only the log's rows still told."""
+    ledger = recover(lake, table)
+    if ledger.is_complete:
+        return ledger
+    index(lake, ledger, table)
+    return repair(lake, table)
+
+
 def index(lake: Lake, ledger: Ledger, table: Table, more: Sequence[Entry] = ()) -> None:
     """Write the unindexed entries, and `more`, to the index. An entry that racing runs both write is harmless."""
     if entries := [*ledger.unindexed, *more]:
-        rows = lake.spark.sql(sql.values(INDEX_COLUMNS, entries))
-        retrying(lake, table.file_index, lambda: writes.append(lake, table.file_index, rows, {"action": "index"}))
+        rows = lake.spark.sql(sql.values({name: spark_sql(kind) for name, kind in INDEX_COLUMNS.items()}, entries))
+        retrying(lake, table.file_index, lambda: writes.append(lake, table.file_index, rows, Commit(action="index")))
 
 
-_indexes: dict[str, tuple[int | None, list[Entry]]] = {}
-
-
-def _read_index(stored: StoredTable) -> list[Entry]:
-    if stored.current_id is None:
+def _read_index(lake: Lake, index: StoredTable) -> list[Entry]:
+    if index.current_id is None:
         return []
-    location = stored.iceberg.location()
-    if _indexes.get(location, (None,))[0] != stored.current_id:
-        _indexes[location] = stored.current_id, list(_entries_in(stored))
-    return _indexes[location][1]
+    snapshot_id, entries = lake.file_indexes.get(index.name, (None, []))
+    if snapshot_id != index.current_id:
+        entries = list(_entries_in(index))
+        lake.file_indexes[index.name] = index.current_id, entries
+    return entries
 
 
 def _entries_in(index: StoredTable) -> Iterator[Entry]:
@@ -163,4 +163,5 @@ def _entries_in(index: StoredTable) -> Iterator[Entry]:
     for task in index.iceberg.scan().plan_files():
         with index.iceberg.io.new_input(task.file.file_path).open() as stream:
             rows = ParquetFile(stream).read()
-        yield from map(Entry._make, zip(*(rows[column].to_pylist() for column in Entry._fields), strict=True))
+        columns = [rows[name].to_pylist() for name in Entry._fields if name in rows.schema.names]  # format 1 had fewer
+        yield from (Entry(*fields) for fields in zip(*columns, strict=True))

@@ -8,10 +8,16 @@ from typing import TYPE_CHECKING
 from lakehouse.config import Table
 from lakehouse.iceberg import sql, writes
 from lakehouse.iceberg.lake import Lake
-from lakehouse.sources.layout import Shape
+from lakehouse.iceberg.retry import retrying
+from lakehouse.pipeline.intake import ledger as ledgers
+from lakehouse.pipeline.schema.log import Log
+from lakehouse.sources.listing import STREAMS_PREFIX
+from lakehouse.state import Commit
 
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame
+
+IS_BAD = "_cdc_fault IS NOT NULL"
 
 
 def count(lake: Lake, table: Table) -> int:
@@ -19,38 +25,60 @@ def count(lake: Lake, table: Table) -> int:
 
 
 def key_text(values: Sequence[str]) -> str:
-    """SQL for a key as quarantine records it: a JSON array, or null where it could not be read."""
+    """Return SQL for a key as quarantine records it: a JSON array, or null where it could not be read."""
+    if not values:
+        return "CAST(NULL AS string)"
     listed = ", ".join(f"string({value})" for value in values)
     return f"IF({sql.all_of(f'{value} IS NOT NULL' for value in values)}, to_json(array({listed})), NULL)"
 
 
-def put(lake: Lake, shape: Shape, bad: DataFrame, batch: int) -> None:
+def put(log: Log, bad: DataFrame, batch: int) -> None:
     """Add the rows. One that is there already, from an attempt that did not finish, is replaced."""
     rows = bad.selectExpr(
         *("_cdc_file AS file", "_cdc_line AS line", "_cdc_raw AS raw", "_cdc_fault AS reason"),
-        f"{key_text([sql.name(column) for column in shape.table.key])} AS key",
+        f"{key_text([sql.name(column) for column in log.key])} AS key",
         "_cdc_layout AS layout",
         "localtimestamp() AS quarantined_at",
-    )
-    facts = {"action": "quarantine", "batch": batch}
-    writes.replace_keys(lake, lake.table(shape.table.quarantine), rows.select("file", "line"), rows, facts)
+        f"{batch}L AS batch",
+        "_cdc_position AS position",
+    ).dropDuplicates(["file", "line"])
+    stored, commit = log.lake.table(log.table.quarantine), Commit(action="quarantine", batch=batch)
+    writes.replace_keys(log.lake, stored, rows.select("file", "line"), rows, commit)
 
 
 def is_ahead(lake: Lake, table: Table, last_batch: int) -> bool:
     """Whether an attempt wrote to quarantine and did not reach the raw log."""
-    current = lake.table(table.quarantine).current
-    return bool(current and int(current.fact("batch") or 0) > last_batch)
+    lineage = lake.table(table.quarantine).lineage()
+    return next((snapshot.commit.batch for snapshot in lineage if not snapshot.keeps_rows), 0) > last_batch
 
 
-def release(lake: Lake, table: Table, files: Collection[str] | None, still_bad: DataFrame | None) -> None:
-    """Remove the rows of these files, or of all, that were read again and are bad no longer."""
-    stored = lake.table(table.quarantine)
-    if not stored.total("records") or (files is not None and not files):
+def release(lake: Lake, table: Table, files: Collection[str], read_again: DataFrame | None) -> None:
+    """Remove the rows of these files that were read again and are bad no longer."""
+    if files:
+        still_bad = read_again.where(IS_BAD) if read_again is not None else None
+        _remove(lake, table, f"file IN ({sql.texts(files)})", still_bad)
+
+
+def release_stale(lake: Lake, table: Table) -> None:
+    """Remove the rows from before a reload, and those of an attempt that another has overtaken."""
+    if not count(lake, table):
         return
-    rows = lake.read(table.quarantine, stored.current_id).select("file", "line")
-    if files is not None:
-        rows = rows.where(f"file IN ({sql.texts(files)})")
-    if still_bad is not None:
-        rows = rows.join(still_bad.selectExpr("_cdc_file AS file", "_cdc_line AS line"), ["file", "line"], "anti")
-    if not rows.isEmpty():
-        writes.replace_keys(lake, stored, rows, None, {"action": "release"})
+    ledger = ledgers.recover(lake, table)
+    files = [row.file for row in lake.read(table.quarantine).select("file").distinct().collect()]
+    untaken = [path for path in files if path not in ledger.taken and not path.startswith(STREAMS_PREFIX)]
+    overtaken = f"coalesce(batch, 0) <= {ledger.last_batch} AND file IN ({sql.texts([None, *untaken])})"
+    _remove(lake, table, f"batch < {ledger.generation} OR {overtaken}", None)
+
+
+def _remove(lake: Lake, table: Table, condition: str, kept: DataFrame | None) -> None:
+    def attempt() -> None:
+        stored = lake.table(table.quarantine)
+        if not stored.total("records"):
+            return
+        rows = lake.read(table.quarantine).where(condition).select("file", "line")
+        if kept is not None:
+            rows = rows.join(kept.selectExpr("_cdc_file AS file", "_cdc_line AS line"), ["file", "line"], "anti")
+        if not rows.isEmpty():
+            writes.replace_keys(lake, stored, rows, None, Commit(action="release"))
+
+    retrying(lake, table.quarantine, attempt)

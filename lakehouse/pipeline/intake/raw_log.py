@@ -2,27 +2,30 @@
 
 from __future__ import annotations
 
-import math
+from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, field, fields, replace
 from datetime import UTC, datetime
 from typing import TYPE_CHECKING
 
-from lakehouse.config.types import spark_type
-from lakehouse.iceberg import sql, writes
-from lakehouse.iceberg.lake import Lake
+from lakehouse.column_types import spark_sql
+from lakehouse.iceberg import casts, sql, writes
+from lakehouse.iceberg.retry import remember
 from lakehouse.iceberg.snapshots import Snapshot
-from lakehouse.pipeline import schema
+from lakehouse.pipeline.intake import blanking, notices, quarantine
 from lakehouse.pipeline.intake import ledger as ledgers
-from lakehouse.pipeline.intake import quarantine
-from lakehouse.pipeline.intake.ledger import Entry, Ledger
-from lakehouse.pipeline.intake.reading import Batch, file_columns
-from lakehouse.sources.layout import Shape
+from lakehouse.pipeline.intake.ledger import Ledger
+from lakehouse.pipeline.intake.reading import Batch
+from lakehouse.pipeline.schema import migration, revision
+from lakehouse.pipeline.schema.columns import LOG_COLUMNS
+from lakehouse.pipeline.schema.log import Log
+from lakehouse.pipeline.schema.shapes import shape_of
+from lakehouse.sources.listing import COMMANDS_PREFIX, LandedFile
+from lakehouse.state import Commit, Entry, Notice, TableState
 
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame
 
-LANDED_BYTES_PER_TASK = 32 * 2**20
 # A batch is of one day, so its rows need neither a sort nor a search for their partition's writer.
 ONE_PARTITION = {"fanout-enabled": "false", "use-table-distribution-and-ordering": "false"}
 
@@ -35,87 +38,114 @@ class Taken:
     retries: int = 0
     lag_seconds: float = 0
     """How long the oldest of the files had been waiting."""
+    adjusted: Counter[str] = field(default_factory=Counter)
+    """Values that no Iceberg type holds as they are: `cut`, `infinite` and `zero_date`."""
 
     def __add__(self, other: Taken) -> Taken:
         return Taken(*(getattr(self, field.name) + getattr(other, field.name) for field in fields(self)))
 
 
-def commit(
-    lake: Lake, ledger: Ledger, batch: Batch, entries: Sequence[Entry], landed_bytes: int = 0, reload: bool = False
-) -> Taken:
+def entries_for(files: Sequence[LandedFile], batch: Batch) -> list[Entry]:
+    """Return an entry for each of the files that was there to be read."""
+    return [
+        Entry(f.path, f.stamp, batch.digests[f.path], held_because=batch.held.get(f.path), modified=f.modified)
+        for f in files
+        if f.path in batch.digests
+    ]
+
+
+def commit(log: Log, ledger: Ledger, batch: Batch, entries: Sequence[Entry], is_reload: bool = False) -> Taken:
     """Write the batch under the next number. If another run used that number first, this is a conflict."""
-    table = batch.shape.table
+    lake, table = log.lake, log.table
     number = ledger.last_batch + 1
-    generation = number if reload else ledger.generation
+    generation = number if is_reload else ledger.generation
     entries = [entry._replace(generation=generation) for entry in entries]
-    if not batch.parts:
+    taken = Taken(
+        files=sum(not (e.held_because or e.is_outdated or e.file.startswith(COMMANDS_PREFIX)) for e in entries)
+    )
+    if batch.rows is None:
         ledgers.index(lake, ledger, table, entries)
-        return Taken(files=sum(not entry.held_because for entry in entries))
-    shape = batch.shape
-    if any(
-        name not in ledger.log.columns or spark_type(kind) != spark_type(ledger.log.columns[name])
-        for name, kind in shape.columns.items()
-    ):
-        shape = schema.prepare(lake, table, shape.columns)
-    rows = _without_erased(lake, ledger, shape, batch.rows)
-    if batch.bad_rows:  # first, so that a crash between the two commits repeats work and loses nothing
-        quarantine.put(lake, shape, rows.where("_cdc_fault IS NOT NULL"), number)
-        rows = rows.where("_cdc_fault IS NULL")
-    entries = [entry if entry.held_because else entry._replace(batch=number) for entry in entries]
-    # The batch's own values come after this boundary, so the code that Spark compiles for parsing serves every batch.
-    rows = rows.coalesce(max(1, math.ceil(landed_bytes / LANDED_BYTES_PER_TASK)))
-    rows = _as_log_rows(rows, shape, number, generation)
-    snapshot = write_batch(lake, ledger, rows, number, ledgers.summary(entries))
-    if not snapshot.fact("files") or len(ledger.unindexed) >= ledgers.MAX_UNINDEXED:
+        return taken
+
+    # All else comes before the log's commit, so that a crash in between repeats work and loses nothing.
+    if batch.reports:
+        log = migration.migrate(lake, table, lambda known: revision.taught(known, table, batch.shape, batch.reports))
+    _post_surprises(log, ledger, batch, generation)
+    rows = blanking.without_erased(log, blanking.filtered(log, in_logged_types(log, batch, batch.rows)))
+    bad = rows.where(quarantine.IS_BAD)
+    bad_rows = bad.count() if batch.bad_rows or log.definition.privacy.where else 0
+    if bad_rows:
+        quarantine.put(log, bad, number)
+
+    entries = [entry if entry.held_because or entry.is_outdated else entry._replace(batch=number) for entry in entries]
+    adjusted = sum((report.adjusted for report in batch.reports), Counter[str]())
+    summary = Commit(action="ingest", batch=number, adjusted=adjusted)
+    if len(entries) <= ledgers.MAX_ENTRIES_IN_SUMMARY:
+        summary.files = entries
+    snapshot = write_batch(log, ledger, _as_log_rows(log, rows, number, generation), summary)
+    if not summary.files or len(ledger.unindexed) >= ledgers.MAX_UNINDEXED:
         ledgers.index(lake, ledger, table, ledgers.numbered(entries, snapshot))
-    return Taken(sum(not entry.held_because for entry in entries), snapshot.count("added-records"), batch.bad_rows)
+    return replace(taken, rows=snapshot.count("added-records"), quarantined=bad_rows, adjusted=adjusted)
 
 
-def write_batch(lake: Lake, ledger: Ledger, rows: DataFrame, number: int, facts: dict[str, str]) -> Snapshot:
-    """Appends never conflict, so this replaces the rows of batch `number`, of which there must be none."""
-    facts = {"action": "ingest", "batch": str(number), **facts}
-    return writes.replace(lake, ledger.log, rows, facts, f"_cdc_batch >= {number}", options=ONE_PARTITION)
+def write_batch(log: Log, ledger: Ledger, rows: DataFrame, summary: Commit) -> Snapshot:
+    """Replace the rows of the batch, of which there must be none. An append would never be found in conflict."""
+    return writes.replace(log.lake, ledger.log, rows, summary, f"_cdc_batch >= {summary.batch}", options=ONE_PARTITION)
 
 
-def marker(lake: Lake, shape: Shape, op: str, key: Sequence[str] = ()) -> tuple[DataFrame, Entry]:
-    """A change that comes from a command and not from a file. It sorts as a full load does, before all others."""
-    path = f"_commands/{datetime.now(UTC):%Y%m%d-%H%M%S%f}"
-    keyed = [f"{value} AS {sql.name(name)}" for name, value in zip(shape.table.key, key, strict=False)]
-    columns = [*file_columns(path, ""), f"'{op}' AS _cdc_op", "1L AS _cdc_line", *keyed]
-    return lake.spark.sql(f"SELECT {', '.join(columns)}, CAST(NULL AS string) AS _cdc_fault"), Entry(path, "", "")
+def marker(log: Log, op: str, key: Sequence[str] = ()) -> tuple[Batch, Entry]:
+    """Return a change that comes from a command and not from a file. It sorts as a full load, before all others."""
+    entry = command_entry()
+    keyed = [f"{value} AS {sql.name(name)}" for name, value in zip(log.key, key, strict=False)]
+    columns = [f"{sql.text(entry.file)} AS _cdc_file", "'' AS _cdc_digest", "true AS _cdc_load", "1L AS _cdc_line"]
+    row = log.lake.spark.sql(f"SELECT {', '.join([*columns, f'{sql.text(op)} AS _cdc_op', *keyed])}")
+    return Batch(shape_of(log), row), entry
 
 
-def _as_log_rows(rows: DataFrame, shape: Shape, number: int, generation: int) -> DataFrame:
+def command_entry() -> Entry:
+    return Entry(f"{COMMANDS_PREFIX}{datetime.now(UTC):%Y%m%d-%H%M%S%f}", "", "")
+
+
+def _post_surprises(log: Log, ledger: Ledger, batch: Batch, generation: int) -> None:
+    if batch.doubts:
+        text = " ".join(f"{doubt.rstrip('.')}." for doubt in batch.doubts.values())
+        notices.post(log, "values_unknown", Notice(text=text, generation=generation))
+    if log.can.has_log_positions and not log.stored.state.snapshot_due and _may_meet_a_snapshot(ledger, batch):
+        remember(log.lake, log.stored.name, TableState(snapshot_due=True))
+
+
+def _may_meet_a_snapshot(ledger: Ledger, batch: Batch) -> bool:
+    """Whether the batch has a snapshot's rows, or a file that is late, and so may precede a snapshot that was taken."""
+    if any(report.snapshot_rows for report in batch.reports):
+        return True
+    new = [report.path.rpartition("/")[2] for report in batch.reports if report.path not in ledger.taken]
+    taken = [path.rpartition("/")[2] for path in ledger.landed]
+    newest = {name.rpartition("+")[0]: name for name in sorted(taken)}  # in each Kafka partition
+    return any(name < newest.get(name.rpartition("+")[0], "") for name in new)
+
+
+def in_logged_types(log: Log, batch: Batch, rows: DataFrame) -> DataFrame:
+    """Return the rows with every column of the log, and no other. A racing run may have added or retyped one."""
+    given, nulled = batch.shape.types, {name for name, how in log.definition.privacy.mask.items() if how == "null"}
+    values = {
+        name: casts.converted(sql.name(name), given[name], kind)
+        for name, kind in log.columns.items()
+        if name in rows.columns and name not in nulled
+    }
+    values |= {name: name for name in rows.columns if name.startswith("_cdc_")}
+    types = {name: spark_sql(kind) for name, kind in (log.columns | LOG_COLUMNS).items()}
+    types |= dict.fromkeys(("_cdc_fault", "_cdc_raw", "_cdc_layout"), "string")
+    return rows.selectExpr(*(f"CAST({values.get(n, 'NULL')} AS {kind}) AS {sql.name(n)}" for n, kind in types.items()))
+
+
+def _as_log_rows(log: Log, rows: DataFrame, number: int, generation: int) -> DataFrame:
     now = datetime.now(UTC)
     values = {name: sql.name(name) for name in rows.columns} | {
-        "_cdc_batch": str(number),
-        "_cdc_generation": str(generation),
-        "_cdc_ingested_at": f"'{now:%F %T.%f}'",
-        "_cdc_day": f"'{now:%F}'",
+        "_cdc_batch": f"{number}L",
+        "_cdc_generation": f"{generation}L",
+        "_cdc_ingested_at": f"TIMESTAMP_NTZ '{now:%F %T.%f}'",
+        "_cdc_day": f"DATE '{now:%F}'",
     }
-    columns = {**shape.columns, **schema.LOG_COLUMNS}
-    return rows.selectExpr(
-        *(
-            f"CAST({values.get(name, 'NULL')} AS {spark_type(kind)}) AS {sql.name(name)}"
-            for name, kind in columns.items()
-        )
+    return rows.where("_cdc_fault IS NULL").selectExpr(
+        *(f"{values.get(n, f'CAST(NULL AS {spark_sql(k)})')} AS {sql.name(n)}" for n, k in log.stored.columns.items())
     )
-
-
-def _without_erased(lake: Lake, ledger: Ledger, shape: Shape, rows: DataFrame) -> DataFrame:
-    """A change to an erased key is logged without its values."""
-    if not ledger.log.fact("erased"):
-        return rows
-    key = [sql.name(column) for column in shape.table.key]
-    erased = lake.read(ledger.log.name).where("_cdc_op = 'E'").selectExpr(*key, "true AS _cdc_erased").distinct()
-    blanked = {*erasable(shape), "_cdc_raw"}
-    values = {name: f"IF(_cdc_erased, NULL, {sql.name(name)})" for name in blanked}
-    values |= {"_cdc_op": "IF(_cdc_erased, 'E', _cdc_op)", "_cdc_fault": "IF(_cdc_erased, NULL, _cdc_fault)"}
-    joined = rows.join(erased.hint("broadcast"), shape.table.key, "left")
-    return joined.selectExpr(*(f"{values.get(name, sql.name(name))} AS {sql.name(name)}" for name in rows.columns))
-
-
-def erasable(shape: Shape) -> list[str]:
-    """The log's columns that hold an erased row's values. A before-image is another row's key, and must stay."""
-    kept = [*shape.table.key, *shape.table.source.previous_key]
-    return [*(name for name in shape.columns if name not in kept), "_cdc_committed_at"]

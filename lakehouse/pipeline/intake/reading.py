@@ -1,189 +1,185 @@
-"""Read landed files into one batch of change rows, and decide which files must be held."""
+"""Read landed files into one batch of change rows, and decide which files must be held.
+
+The readers need a shape, and files may change it. So the first rows are read here to learn what they can teach, and
+in the rare case that the rest teaches more, Spark reads the files again.
+"""
 
 from __future__ import annotations
 
-import logging
-import re
-from collections.abc import Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, field
-from functools import reduce
-from typing import TYPE_CHECKING, NamedTuple
+import heapq
+import math
+import pickle
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import TYPE_CHECKING, Any
 
-from lakehouse.errors import UnreadableFileError
-from lakehouse.iceberg import failures, sql
-from lakehouse.iceberg.lake import Lake
-from lakehouse.sources import formats
-from lakehouse.sources.changes import typed
-from lakehouse.sources.layout import HOLD, Layout, Shape, url_key
-from lakehouse.sources.listing import FULL_LOAD, LandedFile, Landing
+from lakehouse.aws import clients
+from lakehouse.column_types import spark_sql
+from lakehouse.errors import LakehouseError
+from lakehouse.iceberg import sql
+from lakehouse.iceberg.spark import package
+from lakehouse.pipeline.schema.log import Log
+from lakehouse.pipeline.schema.shapes import masks_of, shape_of
+from lakehouse.sources.learning import learn
+from lakehouse.sources.listing import LandedFile, Landing, file_order, is_full_load
+from lakehouse.sources.reports import FileReport
+from lakehouse.sources.shape import Shape
+from lakehouse.sources.tasks import REPORT, FileInput, Outcome, Reader
 
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame
 
-logger = logging.getLogger(__name__)
-NOT_PLAIN = "LAKEHOUSE_NOT_PLAIN"
-# Faults of the file itself. Anything else, such as a network error, fails the run and holds nothing.
-DAMAGED = re.compile(
-    "Unexpected end of (input stream|ZLIB)|ZipException|incorrect (header|data) check|not a gzip file|gzip stream"
-    "|invalid (distance|block|stored|code|literal)|ParquetDecodingException|PARQUET_TYPE_ILLEGAL"
-    "|PARQUET_COLUMN_DATA_TYPE"
-    "|CANNOT_READ_FILE_FOOTER|can not read class org.apache.parquet|could not decompress page|FAILED_TO_UNCOMPRESS"
-    "|Too many bytes before (newline|delimiter)|READ_ANCIENT_DATETIME"
-)
-SNIFFING_THREADS = 8
+BYTES_PER_TASK = 32 * 2**20
+BYTES_WORTH_TWO_TASKS = 4 * 2**20
+OPENING_COST_BYTES = 64 * 1024
+MAX_READS = 12
+Source = Callable[[Reader], "DataFrame"]
 
 
-class Sniffed(NamedTuple):
-    file: LandedFile
-    digest: str
-    layout: Layout | None
-    """None if the file is empty or held."""
-    held_because: str | None = None
-
-
-@dataclass
+@dataclass(frozen=True)
 class Batch:
     shape: Shape
-    """With the columns that these files add or widen."""
-    parts: list[DataFrame] = field(default_factory=list)
-    held: dict[str, str] = field(default_factory=dict)
-    bad_rows: int = 0
+    """With what these files have taught."""
+    rows: DataFrame | None = None
+    """Those of the files that are not held, good and bad. None if there are none."""
+    reports: Sequence[FileReport] = ()
+    """Likewise."""
+    digests: Mapping[str, str] = field(default_factory=dict)
+    """Of every file that was there to be read."""
+    held: Mapping[str, str] = field(default_factory=dict)
+    doubts: Mapping[str, str] = field(default_factory=dict)
 
     @property
-    def rows(self) -> DataFrame:
-        return reduce(lambda left, right: left.unionByName(right, allowMissingColumns=True), self.parts)
+    def bad_rows(self) -> int:
+        return sum(report.bad_rows for report in self.reports)
+
+    def holding(self, reasons: Mapping[str, str]) -> Batch:
+        """Return the batch without these files."""
+        reports = [report for report in self.reports if report.path not in reasons]
+        rows = _of_files(self.rows, reports, reasons)
+        return replace(self, rows=rows, reports=reports, held={**self.held, **reasons})
 
 
-def sniff(landing: Landing, files: Sequence[LandedFile], shape: Shape) -> list[Sniffed]:
-    def one(file: LandedFile) -> Sniffed | None:
-        try:
-            with landing.open(file) as stream:
-                digest = landing.digest(file, stream)
-                stream.seek(0)
-                try:
-                    return Sniffed(file, digest, formats.sniff(file, stream, shape))
-                except UnreadableFileError as error:
-                    return Sniffed(file, digest, None, str(error))
-        except FileNotFoundError:
-            return None
-        except PermissionError:
-            return Sniffed(file, "", None, "it cannot be opened. Give this user read access")
-
-    with ThreadPoolExecutor(SNIFFING_THREADS) as pool:
-        return [sniffed for sniffed in pool.map(one, files) if sniffed and landing.is_unchanged(sniffed.file)]
-
-
-def read_plainly(lake: Lake, shape: Shape, sniffed: Sequence[Sniffed]) -> Batch | None:
-    """Rows that are read as they are written, and fail the write at the first that is not plain."""
-    batch = Batch(shape)
-    for layout, group in _by_layout(sniffed).items():
-        if not layout.is_plain or shape.table.source.decimal_mark == ",":
-            return None
-        fields = layout.fields(_records(lake, layout, group, careful=False), shape)
-        if shape.extended(fields.types) is not shape:
-            return None
-        rows = typed(fields, shape, careful=False)
-        checked = f"IF(_cdc_fault IS NULL, _cdc_op, raise_error('{NOT_PLAIN}')) AS _cdc_op"
-        batch.parts.append(rows.selectExpr("* EXCEPT (_cdc_op)", checked))
-    return batch
-
-
-def needs_care(error: BaseException) -> bool:
-    text = failures.full_text(error)
-    return NOT_PLAIN in text or bool(DAMAGED.search(text))
-
-
-def read_carefully(
-    lake: Lake, shape: Shape, sniffed: Sequence[Sniffed], trusted: frozenset[str] = frozenset()
+def read_files(
+    log: Log,
+    landing: Landing,
+    files: Sequence[LandedFile],
+    trusted: Collection[str] = (),
+    shape: Shape | None = None,
+    more: Source | None = None,
 ) -> Batch:
-    """Rows with their faults. Files in `trusted` were taken before, so they are not held for having bad rows."""
-    batch = Batch(shape)
-    queue = list(_by_layout(sniffed).items())
-    while queue:
-        layout, group = queue.pop(0)
-        try:
-            add_records(batch, layout, _records(lake, layout, group, careful=True), trusted)
-        except Exception as error:
-            damage = DAMAGED.search(failures.full_text(error))
-            if not (damage or isinstance(error, UnreadableFileError)):
-                raise
-            if len(group) > 1:  # halve until the file at fault stands alone
-                queue += [(layout, group[: len(group) // 2]), (layout, group[len(group) // 2 :])]
-            else:
-                batch.held[group[0].file.path] = (
-                    f"it is damaged ({damage[0]}). Deliver it again" if damage else str(error)
-                )
-    return batch
+    """Read the files, and the rows that `more` gives. Files in `trusted` are not held for having many bad rows."""
+    shape, full_loads = shape or shape_of(log), log.table.source.full_loads
+    inputs = [
+        FileInput(file, is_full_load(file.path, full_loads), landing.key_file(file)) for file in files if file.size
+    ]
+    empty = {file.path: "" for file in files if not file.size}
+    if not inputs and not more:
+        return Batch(shape, digests=empty)
+
+    def in_spark(reader: Reader) -> DataFrame:
+        groups = _grouped(inputs)
+        numbers = log.lake.spark.range(0, len(groups), 1, max(1, len(groups)))
+        rows = mapped(numbers, reader, partial(reader.files, groups))
+        return rows.unionByName(more(reader)) if more else rows
+
+    batch = read(log, in_spark, trusted, shape, _first_guess(log, shape, inputs))
+    return replace(batch, digests={**batch.digests, **empty})
 
 
-def add_records(batch: Batch, layout: Layout, records: DataFrame, trusted: frozenset[str]) -> None:
-    records = records.selectExpr("*", f"{sql.text(formats.describe(layout))} AS _cdc_layout")
-    fields = layout.fields(records, batch.shape)
-    shape = allow_columns(batch.shape, fields.types)
-    add_rows(batch, shape, typed(fields, shape, careful=True), trusted)
+def read(log: Log, source: Source, trusted: Collection[str], known: Shape, guess: Shape | None = None) -> Batch:
+    """Read `source` until the shape that it was read with is the one that it teaches."""
+    from pyspark import StorageLevel
+
+    shape, held, doubts = guess or known, dict[str, str](), dict[str, str]()
+    for _ in range(MAX_READS):
+        # Once only: what is judged here must be what is written.
+        rows = source(_reader(log, shape)).localCheckpoint(eager=False, storageLevel=StorageLevel.DISK_ONLY)
+        outcomes = _outcomes(log, (row[0] for row in rows.select(REPORT).where(f"{REPORT} IS NOT NULL").collect()))
+        digests = {outcome.report.path: outcome.digest for outcome in outcomes if not outcome.has_moved}
+        moved = {outcome.report.path for outcome in outcomes if outcome.has_moved}
+        reports = [outcome.report for outcome in outcomes if outcome.report.path not in {*held, *moved}]
+        learnt = learn(shape, reports)
+        if _reads_otherwise(shape, learnt.shape):
+            shape, doubts = learnt.shape, doubts | learnt.doubts
+            continue
+        if guess and shape != known and learnt.held:  # the first rows may have misled
+            shape, guess = known, None
+            continue
+        newly_held = learnt.held | {r.path: reason for r in reports if (reason := _held_because(r, trusted))}
+        held |= newly_held
+        if newly_held and shape != known:  # a held file must not change the table
+            shape, guess, doubts = known, None, {}
+            continue
+        reports = [report for report in reports if report.path not in held]
+        learnt = learn(shape, reports) if newly_held else learnt
+        changes = _of_files(rows.where(f"{REPORT} IS NULL").drop(REPORT), reports, {*held, *moved})
+        # A doubt about a new column is raised against the shape that did not have it yet.
+        doubts |= learnt.doubts | {c: d for c, d in learn(known, reports).doubts.items() if c not in known.columns}
+        return Batch(learnt.shape, changes, reports, digests, held, doubts)
+    raise LakehouseError(f"{log.table.name}: its files do not agree on their columns. Declare them in `columns`.")
 
 
-def allow_columns(shape: Shape, brought: Mapping[str, str]) -> Shape:
-    extended = shape.extended(brought)
-    if extended is not shape and shape.table.schema_changes == "refuse":
-        name, kind = next(pair for pair in extended.columns.items() if pair not in shape.columns.items())
-        raise UnreadableFileError(
-            f"it brings `{name}` as {kind}, and `schema_changes` is refuse. Declare it in `columns`"
-        )
-    return extended
+def mapped(rows: DataFrame, reader: Reader, task: Callable[..., Any]) -> DataFrame:
+    """Run one of the reader's methods in Spark's tasks, on the batches of `rows`."""
+    package.ship(rows.sparkSession)
+    columns = ", ".join(f"{sql.name(column.name)} {spark_sql(column.type)}" for column in reader.schema)
+    return rows.mapInArrow(task, columns)
 
 
-def add_rows(batch: Batch, shape: Shape, rows: DataFrame, trusted: frozenset[str]) -> None:
-    """Add the rows of each file that is sound enough to take."""
-    # Once only: what is judged here must be what is written.
-    rows = rows.selectExpr(
-        "* EXCEPT (_cdc_raw)", "IF(_cdc_fault IS NULL, NULL, _cdc_raw) AS _cdc_raw"
-    ).localCheckpoint()
-    first = "min(struct(_cdc_line AS line, _cdc_fault AS fault)) FILTER (WHERE _cdc_fault {})"
-    holds = f"LIKE {sql.text(HOLD + '%')}"
-    files = rows.groupBy("_cdc_file").agg(
-        sql.column(rows, "count(*) AS total"),
-        sql.column(rows, "count(_cdc_fault) AS bad"),
-        sql.column(rows, f"{first.format('IS NOT NULL')} AS first"),
-        sql.column(rows, f"{first.format(holds)} AS fatal"),
-    )
-    held, taken = {}, 0
-    for file in files.collect():
-        if file.fatal:
-            held[file["_cdc_file"]] = f"line {file.fatal.line}: {file.fatal.fault.removeprefix(HOLD)}"
-        elif file.bad * 2 > file.total and file["_cdc_file"] not in trusted:
-            held[file["_cdc_file"]] = (
-                f"{file.bad} of its {file.total} rows are bad. Line {file.first.line}: {file.first.fault}"
-            )
-        else:
-            taken += 1
-            batch.bad_rows += file.bad
-    batch.held |= held
-    if taken:
-        batch.shape = shape
-        batch.parts.append(rows.where(f"_cdc_file NOT IN ({sql.texts(held)})") if held else rows)
+def _reader(log: Log, shape: Shape, is_on_driver: bool = False) -> Reader:
+    config = log.lake.config
+    s3 = clients.address(config, "s3") if config.uses_aws else None
+    if s3 and not is_on_driver:  # a JVM of ours has the profile in its environment, and a cluster has its own roles
+        s3 = s3._replace(profile=None)
+    return Reader(shape, masks_of(log), s3)
 
 
-def _by_layout(sniffed: Sequence[Sniffed]) -> dict[Layout, list[Sniffed]]:
-    groups: dict[Layout, list[Sniffed]] = {}
-    for one in sniffed:
-        if one.layout:
-            groups.setdefault(one.layout, []).append(one)
+def _first_guess(log: Log, shape: Shape, inputs: Sequence[FileInput]) -> Shape:
+    """Return what the first rows of the first and the last file teach."""
+    ends = list(dict.fromkeys([*inputs[:1], *inputs[-1:]]))
+    for _ in range(2):  # a new column's encoding shows only once it has a type
+        reader = _reader(log, shape, is_on_driver=True)
+        pickled = (list(reader.file(one, max_batches=1))[-1][REPORT][0].as_py() for one in ends)
+        before, shape = shape, learn(shape, [outcome.report for outcome in _outcomes(log, pickled)]).shape
+        if not _reads_otherwise(before, shape):
+            break
+    return shape
+
+
+def _outcomes(log: Log, pickled: Iterable[bytes]) -> list[Outcome]:
+    outcomes: list[Outcome] = [pickle.loads(one) for one in pickled]
+    if error := next((outcome.error for outcome in outcomes if outcome.error), None):
+        raise LakehouseError(error)
+    return sorted(outcomes, key=lambda outcome: file_order(outcome.report.path, log.table.source.full_loads))
+
+
+def _reads_otherwise(one: Shape, other: Shape) -> bool:
+    first, second = ({n: replace(c, stated=None) for n, c in shape.columns.items()} for shape in (one, other))
+    return first != second
+
+
+def _held_because(report: FileReport, trusted: Collection[str]) -> str | None:
+    if not report.held_because and report.bad_rows * 2 > report.rows and report.path not in trusted:
+        return f"{report.bad_rows} of its {report.rows} rows are bad. {report.first_fault}"
+    return report.held_because
+
+
+def _of_files(rows: DataFrame | None, reports: Sequence[FileReport], left_out: Collection[str]) -> DataFrame | None:
+    if rows is None or not any(report.rows for report in reports):
+        return None
+    return rows.where(f"_cdc_file NOT IN ({sql.texts(left_out)})") if left_out else rows
+
+
+def _grouped(inputs: Sequence[FileInput]) -> list[list[FileInput]]:
+    """Share the files out among tasks of about equal size. Each task writes one file of the raw log."""
+    total = sum(one.file.size + OPENING_COST_BYTES for one in inputs)
+    count = min(len(inputs), max(math.ceil(total / BYTES_PER_TASK), 2 if total > BYTES_WORTH_TWO_TASKS else 1))
+    groups: list[list[FileInput]] = [[] for _ in range(count)]
+    loads = [(0, number) for number in range(count)]
+    for one in sorted(inputs, key=lambda one: -one.file.size):
+        size, number = heapq.heappop(loads)
+        groups[number].append(one)
+        heapq.heappush(loads, (size + one.file.size + OPENING_COST_BYTES, number))
     return groups
-
-
-def file_columns(path: str, digest: str) -> list[str]:
-    """What each row of one file records about it."""
-    load = str(bool(FULL_LOAD.search(path))).lower()
-    return [f"{sql.text(path)} AS _cdc_file", f"{sql.text(digest)} AS _cdc_digest", f"{load} AS _cdc_load"]
-
-
-def _records(lake: Lake, layout: Layout, group: Sequence[Sniffed], careful: bool) -> DataFrame:
-    records = layout.records(lake.spark, [one.file for one in group], careful)
-    if len(group) == 1:  # the usual small batch, spared a join
-        return records.selectExpr("*", *file_columns(group[0].file.path, group[0].digest))
-    columns = {"_url": "string", "_path": "string", "_cdc_digest": "string", "_cdc_load": "boolean"}
-    facts = [(url_key(file), file.path, digest, bool(FULL_LOAD.search(file.path))) for file, digest, *_ in group]
-    joined = records.join(lake.spark.sql(sql.values(columns, facts)).hint("broadcast"), "_url", "left")
-    return joined.selectExpr("*", "coalesce(_path, raise_error('Spark read an unlisted file: ' || _url)) AS _cdc_file")

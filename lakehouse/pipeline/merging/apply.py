@@ -8,13 +8,16 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from lakehouse.config.types import spark_type
-from lakehouse.iceberg import narrowing, sql, writes
-from lakehouse.iceberg.lake import Lake
+import pyarrow as pa
+
+from lakehouse.column_types import spark_sql
+from lakehouse.iceberg import casts, narrowing, sql, writes
 from lakehouse.iceberg.snapshots import Snapshot
-from lakehouse.pipeline.merging import ordering, versions
+from lakehouse.pipeline.merging import keyless, surprises
+from lakehouse.pipeline.merging.plan import Plan
 from lakehouse.pipeline.merging.rebuild import rebuild
-from lakehouse.pipeline.merging.step import Step
+from lakehouse.pipeline.order import ordering, versions
+from lakehouse.pipeline.schema.columns import in_batches
 from lakehouse.sources.listing import file_order
 
 if TYPE_CHECKING:
@@ -23,91 +26,104 @@ if TYPE_CHECKING:
 MAX_BROADCAST_KEYS = 1_000_000
 
 
-def apply(lake: Lake, step: Step, branch: str | None = None) -> Snapshot:
-    if step.starts_over:
-        return rebuild(lake, step, branch)
-    log, sequence = lake.read(step.shape.table.raw_log), ordering.sequence(step.shape.table)
+def apply(plan: Plan, branch: str | None = None) -> Snapshot:
+    log = plan.log
+    if not log.key:
+        return keyless.apply(plan, branch)
+    if plan.starts_over:
+        return rebuild(plan, branch)
+    sequence = ordering.sequence(log)
     batch = (
-        log.where(step.new.sql)
+        log.rows(plan.new)
         .selectExpr(
             "count(*) AS changes",
             f"count({sequence}) AS sequenced",
             f"string(min({sequence})) AS first_sequence",
             "bool_or(_cdc_load) AS has_load",
+            f"bool_or({surprises.IS_LOADED}) AS has_loaded_rows",
             "bool_or(_cdc_op = 'T') AS truncates",
         )
         .collect()[0]
     )
     if batch.truncates:
-        return rebuild(lake, step, branch)
-    return _merge(lake, step, _winners(log, step, batch), batch.changes, branch)
+        return rebuild(plan, branch)
+    if batch.has_loaded_rows:
+        surprises.check_keys(plan, log.rows(plan.goal.live))
+    return _merge(plan, _winners(plan, batch), batch.changes, branch)
 
 
-def _winners(log: DataFrame, step: Step, batch: Row) -> DataFrame:
-    """The last change to each of the batch's keys."""
-    table = step.shape.table
-    rivals = log.where(f"{step.goal.live.sql} AND {_could_win(step, batch)}")
-    if not versions.omissions(step.shape) and rivals.where(step.done.live.sql).isEmpty():  # it came in order
-        changes = ordering.sequenced(rivals, table, inherits=0 < batch.sequenced < batch.changes)
-        return ordering.last_of_each_key(changes, table)
-    keys = versions.keys_changed_by(log, step.shape, step.new)
-    return versions.winners(rivals, step.shape, keys.hint("broadcast") if batch.changes <= MAX_BROADCAST_KEYS else keys)
+def _winners(plan: Plan, batch: Row) -> DataFrame:
+    """Return the last change to each of the batch's keys."""
+    log = plan.log
+    needs_all = batch.has_load or log.can.has_log_positions or versions.looks_back(log)
+    rivals = log.rows(plan.goal.live).where("true" if needs_all else _could_win(plan, batch))
+    if not needs_all and rivals.where(in_batches(plan.done.live)).isEmpty():  # it came in order
+        changes = ordering.sequenced(log, rivals, inherits=0 < batch.sequenced < batch.changes)
+        return versions.with_sync_time(log, ordering.last_of_each_key(log, changes))
+    keys = versions.keys_changed_by(log, plan.new)
+    return versions.winners(log, rivals, keys.hint("broadcast") if batch.changes <= MAX_BROADCAST_KEYS else keys)
 
 
-def _could_win(step: Step, batch: Row) -> str:
-    """The log rows that can matter against this batch. Iceberg skips the files that hold none."""
-    table = step.shape.table
-    if batch.has_load or versions.omissions(step.shape):
-        return "true"
-    sequence = ordering.sequence(table)
-    kind = spark_type(step.shape.columns[table.sequence_by]) if table.sequence_by else "string"
+def _could_win(plan: Plan, batch: Row) -> str:
+    """Return SQL for the log rows that can matter against this batch. Iceberg skips the files that hold none."""
+    log, sequence = plan.log, ordering.sequence(plan.log)
+    kind = spark_sql(log.columns[log.rules.sequence_by] if log.rules.sequence_by else pa.string())
     # A change without a sequence value beats all that precede it in file order, but may lose to any that follow.
-    if kind in ("binary", "float", "double") or (batch.sequenced < batch.changes and _is_late(step)):
+    if kind in ("binary", "float", "double") or (batch.sequenced < batch.changes and _is_late(plan)):
         return "_cdc_load = false"
     if not batch.sequenced:
-        return step.new.sql
+        return in_batches(plan.new)
     first = f"CAST({sql.text(batch.first_sequence)} AS {kind})"
     return f"_cdc_load = false AND ({sequence} >= {first} OR {sequence} IS NULL)"
 
 
-def _is_late(step: Step) -> bool:
+def _is_late(plan: Plan) -> bool:
     """Whether a new file comes before, or is, one that was merged already."""
-    new = step.new
-    first = min((file_order(entry.file) for entry in step.ledger.entries if entry.batch in new), default=None)
-    merged = (entry.file for entry in step.ledger.entries if entry.batch in step.done.live)
-    return first is None or any(file_order(path) >= first for path in merged)
+    new, entries, full_loads = plan.new, plan.ledger.entries, plan.log.rules.full_loads
+    first = min((file_order(entry.file, full_loads) for entry in entries if entry.batch in new), default=None)
+    merged = (entry.file for entry in entries if entry.batch in plan.done.live)
+    return first is None or any(file_order(path, full_loads) >= first for path in merged)
 
 
-def _merge(lake: Lake, step: Step, winners: DataFrame, changes: int, branch: str | None) -> Snapshot:
-    shape, base, key = step.shape, step.base, step.shape.table.key
-    flags = {column: versions.unknown_flag(shape, column) for column in versions.omissions(shape)}
-    stored_types = {name.lower(): spark_type(kind) for name, kind in base.columns.items()}
+def _merge(plan: Plan, winners: DataFrame, changes: int, branch: str | None) -> Snapshot:
+    log, base = plan.log, plan.base
+    flags = versions.unknown_flags(log)
+    stored_types = {name.lower(): kind for name, kind in base.columns.items()}
+    types = {column: stored_types[column.lower()] for column in log.table_types}
     source = winners.selectExpr(
-        *(f"CAST({sql.name(c)} AS {stored_types[c.lower()]}) AS {sql.name(c)}" for c in shape.table_columns),
+        *(f"CAST({sql.name(column)} AS {spark_sql(kind)}) AS {sql.name(column)}" for column, kind in types.items()),
         *flags.values(),
         "_cdc_delete",
-        f"{step.new.sql} AS _cdc_new",
-        "_cdc_moved AND _cdc_op = 'D' AS _cdc_half",
+        "_cdc_file",
+        f"{in_batches(plan.new)} AS _cdc_new",
+        # One logged update has deleted this key and written another.
+        f"{versions.IS_OLD_HALF if log.rules.previous_key else 'false'} AS _cdc_is_old_key",
     ).localCheckpoint(eager=False)
     figures = source.selectExpr(
-        *narrowing.range_aggregates(base, key),
-        "count_if(_cdc_new AND NOT _cdc_half) AS won",
+        *narrowing.range_aggregates(base, log.key),
+        "count_if(_cdc_new AND NOT _cdc_is_old_key) AS won",
         "count_if(NOT _cdc_delete) AS upserts",
         "count_if(NOT _cdc_new AND NOT _cdc_delete) AS standing",
+        "collect_set(IF(_cdc_new, _cdc_file, NULL)) AS files",
     ).collect()[0]
+    if changes > figures.won:
+        surprises.check_losers(plan, figures.files)
 
-    values = {sql.name(column): f"s.{sql.name(column)}" for column in shape.table_columns}
-    updates = values | {sql.name(c): f"IF(s.{flag}, t.{sql.name(c)}, s.{sql.name(c)})" for c, flag in flags.items()}
+    values = {column: f"s.{sql.name(column)}" for column in types}
+    updates = values | {c: f"IF(s.{flag}, t.{sql.name(c)}, {values[c]})" for c, flag in flags.items()}
     # Where an earlier change still wins, the row is rewritten only if someone else has edited it. Comparing reads
     # every column of the target, so it is left out when there is no such key.
-    differs = sql.any_of(f"NOT t.{column} <=> {value}" for column, value in updates.items())
+    differs = sql.any_of(
+        f"NOT {casts.comparable(f't.{sql.name(c)}', types[c])} <=> {casts.comparable(value, types[c])}"
+        for c, value in updates.items()
+    )
     clauses = [
         "WHEN MATCHED AND s._cdc_delete THEN DELETE",
         f"WHEN MATCHED {f'AND (s._cdc_new OR {differs})' if figures.standing else ''} "
-        f"THEN UPDATE SET {', '.join(f't.{column} = {value}' for column, value in updates.items())}",
+        f"THEN UPDATE SET {', '.join(f't.{sql.name(column)} = {value}' for column, value in updates.items())}",
         "WHEN NOT MATCHED AND NOT s._cdc_delete "
-        f"THEN INSERT ({', '.join(values)}) VALUES ({', '.join(values.values())})",
+        f"THEN INSERT ({sql.names(values)}) VALUES ({', '.join(values.values())})",
     ]
-    counts = {"superseded": changes - figures.won, "upserts": figures.upserts, "standing": figures.standing}
-    with narrowing.narrowed(base, key, source, figures.asDict()) as (source, on):
-        return writes.merge(lake, base, source, on, clauses, step.facts("merge") | counts, branch)
+    commit = plan.commit("merge", superseded=changes - figures.won, upserts=figures.upserts, standing=figures.standing)
+    with narrowing.narrowed(base, log.key, source, figures.asDict()) as (source, on):
+        return writes.merge(log.lake, base, source, on, clauses, commit, branch)

@@ -16,14 +16,14 @@ class Counts(NamedTuple):
 
     @staticmethod
     def of(snapshot: Snapshot) -> Counts:
-        superseded = int(snapshot.fact("superseded") or 0)
-        if snapshot.fact("action") == "load":
-            return Counts(snapshot.count("added-records"), 0, int(snapshot.fact("replaced") or 0), superseded)
+        commit = snapshot.commit
+        if commit.action in ("load", "append"):
+            return Counts(snapshot.count("added-records"), 0, commit.replaced, commit.superseded)
         inserted, updated, deleted = (
             max(0, snapshot.count(f"spark.merge-into.num-target-rows-{verb}"))
             for verb in ("inserted", "updated", "deleted")
         )
-        return Counts(inserted, updated, deleted, superseded)
+        return Counts(inserted, updated, deleted, commit.superseded)
 
     @property
     def growth(self) -> int:

@@ -4,93 +4,61 @@ Each merge records this in its own snapshot, so it is atomic with the rows and f
 the table's properties answers when those snapshots have expired.
 """
 
-from __future__ import annotations
-
-import json
-from dataclasses import dataclass
-
-from lakehouse.iceberg import sql
+from lakehouse.iceberg import retry
 from lakehouse.iceberg.lake import Lake
-from lakehouse.iceberg.retry import retrying
 from lakehouse.iceberg.snapshots import Snapshot, StoredTable
-from lakehouse.pipeline.intake.ledger import Ledger
+from lakehouse.state import Progress, TableState
 
-
-@dataclass(frozen=True)
-class Batches:
-    """A set of batch numbers, as sorted inclusive ranges."""
-
-    ranges: tuple[tuple[int, int], ...] = ()
-
-    @staticmethod
-    def between(first: int, last: int) -> Batches:
-        return Batches(((first, last),) if first <= last else ())
-
-    def __bool__(self) -> bool:
-        return bool(self.ranges)
-
-    def __contains__(self, batch: int) -> bool:
-        return any(first <= batch <= last for first, last in self.ranges)
-
-    def __or__(self, other: Batches) -> Batches:
-        joined: list[tuple[int, int]] = []
-        for first, last in sorted(self.ranges + other.ranges):
-            if joined and first <= joined[-1][1] + 1:
-                first, last = joined[-1][0], max(last, joined.pop()[1])
-            joined.append((first, last))
-        return Batches(tuple(joined))
-
-    def __sub__(self, other: Batches) -> Batches:
-        left = self.ranges
-        for low, high in other.ranges:
-            pieces = (
-                piece for first, last in left for piece in ((first, min(last, low - 1)), (max(first, high + 1), last))
-            )
-            left = tuple((first, last) for first, last in pieces if first <= last)
-        return Batches(left)
-
-    @property
-    def sql(self) -> str:
-        return sql.any_of(f"_cdc_batch >= {first} AND _cdc_batch <= {last}" for first, last in self.ranges)
-
-
-@dataclass(frozen=True)
-class Progress:
-    through: int = 0
-    """Every batch up to this one has been dealt with."""
-    live: Batches = Batches()
-    """Those among them that count: not rolled back, not discarded, not replaced by a reload."""
-
-    def __str__(self) -> str:
-        return json.dumps({"through": self.through, "live": self.live.ranges})
-
-    @staticmethod
-    def parse(text: str) -> Progress:
-        recorded = json.loads(text)
-        return Progress(recorded["through"], Batches(tuple(map(tuple, recorded["live"]))))
-
-    def caught_up(self, ledger: Ledger) -> Progress:
-        if ledger.generation > self.through:
-            return Progress(ledger.last_batch, Batches.between(ledger.generation, ledger.last_batch))
-        return Progress(ledger.last_batch, self.live | Batches.between(self.through + 1, ledger.last_batch))
-
-    def undone(self, ledger: Ledger) -> Batches:
-        return Batches.between(max(1, ledger.generation), self.through) - self.live
+# No definition has this fingerprint, so the next merge builds such a table's rows again.
+UNKNOWN_RULES = "unknown"
 
 
 def recorded_in(stored: StoredTable, snapshot_id: int | None = None) -> Snapshot | None:
-    """The nearest snapshot, from this one back, that records progress."""
-    return next((snapshot for snapshot in stored.lineage(snapshot_id) if snapshot.fact("progress")), None)
+    """Return the nearest snapshot, from this one back, that records progress."""
+    return next((snapshot for snapshot in stored.lineage(snapshot_id) if snapshot.commit.progress), None)
 
 
 def of(stored: StoredTable) -> Progress:
-    text = (recorded_in(stored) or stored).fact("progress")
-    return Progress.parse(text) if text else Progress()
+    if (snapshot := recorded_in(stored)) and snapshot.commit.progress:
+        return snapshot.commit.progress
+    state = stored.state
+    if state.progress is None:
+        return Progress()
+    # The copy speaks for an ancestor that has expired. After Iceberg's own rollback, it may be of no ancestor.
+    oldest = min((snapshot.sequence_number for snapshot in stored.lineage()), default=0)
+    is_abandoned = state.progress_snapshot in stored.snapshots or state.progress_sequence > oldest
+    return state.progress.but(rules=UNKNOWN_RULES) if is_abandoned else state.progress
+
+
+def at(stored: StoredTable, snapshot: Snapshot) -> Progress | None:
+    """Return what a snapshot stands for, or None if every record of that has expired."""
+    if recorded := recorded_in(stored, snapshot.id):
+        return recorded.commit.progress
+    if snapshot.id in stored.state.kept_progress:
+        return stored.state.kept_progress[snapshot.id]
+    if list(stored.lineage(snapshot.id))[-1].parent_id is None:  # it precedes the first merge
+        return Progress()
+    lineage = list(stored.lineage())
+    if snapshot not in lineage:
+        return None
+    # The merge before it has expired, but the next one says what it found.
+    later = (one.commit.previous for one in reversed(lineage[: lineage.index(snapshot)]))
+    return next(filter(None, later), None) or of(stored)
+
+
+def remember_tagged(lake: Lake, stored: StoredTable) -> None:
+    """Copy what each tag stands for, where that is recorded only in an ancestor, which may expire."""
+    tagged = [stored.snapshots[snapshot_id] for snapshot_id in stored.refs("tag").values()]
+    kept = {one.id: found for one in tagged if not one.commit.progress and (found := at(stored, one))}
+    if kept != stored.state.kept_progress:
+        retry.remember(lake, stored.name, TableState(kept_progress=kept))
 
 
 def remember(lake: Lake, stored: StoredTable) -> None:
     """Copy the progress to the table's properties, unless it is there."""
     snapshot = recorded_in(stored)
-    if snapshot and stored.fact("progress-snapshot") != str(snapshot.id):
-        facts = {"progress": snapshot.fact("progress"), "progress-snapshot": snapshot.id}
-        retrying(lake, stored.name, lambda: lake.remember(stored.name, facts))
+    if snapshot and stored.state.progress_snapshot != snapshot.id:
+        copy = TableState(
+            progress=snapshot.commit.progress, progress_snapshot=snapshot.id, progress_sequence=snapshot.sequence_number
+        )
+        retry.remember(lake, stored.name, copy)

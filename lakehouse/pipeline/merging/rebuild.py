@@ -1,55 +1,93 @@
-"""Write a table afresh from its raw log, without a join: the first load, a reload or a truncate."""
+"""Write a table afresh from its raw log: the first load, a reload, a truncate, or a corrected definition."""
 
 from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from lakehouse.iceberg import sql, writes
-from lakehouse.iceberg.lake import Lake
-from lakehouse.iceberg.snapshots import Snapshot, StoredTable
-from lakehouse.pipeline.merging import versions
-from lakehouse.pipeline.merging.step import Step
-from lakehouse.sources.layout import Shape
+import pyarrow as pa
+
+from lakehouse.column_types import spark_sql, stored
+from lakehouse.iceberg import casts, ddl, sql, writes
+from lakehouse.iceberg.snapshots import Snapshot
+from lakehouse.pipeline.merging import surprises
+from lakehouse.pipeline.merging.plan import Plan
+from lakehouse.pipeline.order import ordering, versions
+from lakehouse.pipeline.schema.log import Log
 
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame
 
 
-def rebuild(lake: Lake, step: Step, branch: str | None) -> Snapshot:
-    """A plain full load, of inserts with distinct keys, is not even sorted by key."""
-    shape, base = step.shape, step.base
-    log = lake.read(shape.table.raw_log).where(step.goal.live.sql)
-    changes, keys = _count_changes_and_keys(log, shape)
+def rebuild(plan: Plan, branch: str | None = None) -> Snapshot:
+    """Replace every row. A plain full load, of inserts with distinct keys, is not even sorted by key."""
+    log, base, lake = plan.log, plan.base, plan.log.lake
+    changes = log.rows(plan.goal.live)
+    change_count, key_count = _count_changes_and_keys(log, changes)
+    if change_count > key_count:
+        surprises.check_keys(plan, changes)
+        surprises.check_losers(plan)
     # Unlike `!=`, these comparisons are answered from the files' statistics.
-    is_plain = changes == keys and log.where("_cdc_op < 'I' OR _cdc_op > 'I' OR _cdc_unchanged IS NOT NULL").isEmpty()
-    rows = log if is_plain else versions.winners(log, shape).where("NOT _cdc_delete")
-    counts = {
-        "superseded": changes - keys,
-        "upserts": keys,
-        "replaced": lake.read(base.name, base.current_id).count() if base.total("records") else 0,
-    }
-    return writes.replace(lake, base, _as_table_rows(rows, shape, base), step.facts("load") | counts, branch=branch)
-
-
-def _count_changes_and_keys(log: DataFrame, shape: Shape) -> tuple[int, int]:
-    """A truncate has no key, and is not counted. Serial ids are counted as bits, 64 to an entry of the hash table."""
-    first, *more = shape.table.key
-    key = sql.names(shape.table.key)
-    if more or shape.columns[first] not in ("int", "bigint"):
-        counted = log.selectExpr(f"count({key})", f"count(DISTINCT {key})")
+    unplain = changes.where("_cdc_op < 'I' OR _cdc_op > 'I' OR _cdc_unchanged IS NOT NULL")
+    if log.key and change_count == key_count and not log.rules.soft_delete and unplain.isEmpty():
+        rows = versions.with_sync_time(log, changes)
     else:
-        bits = log.selectExpr(f"shiftright({key}, 6) AS word", f"shiftleft(1L, int({key} & 63)) AS bit")
+        rows = versions.table_rows(log, changes)
+
+    retyped = [*ddl.mistyped(base, log.table_types), *(name for name in log.former if name in log.table_types)]
+    new_types = {name.lower(): stored(log.table_types[name]) for name in retyped}
+    types = {name: new_types.get(name.lower(), kind) for name, kind in base.columns.items()}
+    rows = _with_own_values(plan, changes, rows, types)
+    replaced = lake.read(base.name, base.current_id).count() if base.total("records") else 0
+    commit = plan.commit("load", superseded=change_count - key_count, upserts=key_count, replaced=replaced)
+    if types != base.columns:
+        return writes.redefine(lake, base, rows, commit)
+    return writes.replace(lake, base, rows, commit, branch=branch)
+
+
+def _count_changes_and_keys(log: Log, changes: DataFrame) -> tuple[int, int]:
+    """A truncate has no key, and is not counted. Serial ids are counted as bits, 64 to an entry of the hash table."""
+    key = sql.names(log.key)
+    if not log.key:
+        counted = changes.selectExpr("count(*)", "count(*)")
+    elif len(log.key) > 1 or not pa.types.is_integer(log.columns[log.key[0]]):
+        counted = changes.selectExpr(f"count({key})", f"count(DISTINCT {key})")
+    else:
+        bits = changes.selectExpr(f"shiftright({key}, 6) AS word", f"shiftleft(1L, int({key} & 63)) AS bit")
         words = bits.groupBy("word").agg(
-            sql.column(log, "count(bit) AS changes"), sql.column(log, "bit_or(bit) AS bits")
+            sql.column(bits, "count(bit) AS changes"), sql.column(bits, "bit_or(bit) AS bits")
         )
         counted = words.selectExpr("sum(changes)", "sum(bit_count(bits))")
-    changes, keys = counted.collect()[0]
-    return changes or 0, keys or 0
+    change_count, key_count = counted.collect()[0]
+    return change_count or 0, key_count or 0
 
 
-def _as_table_rows(rows: DataFrame, shape: Shape, stored: StoredTable) -> DataFrame:
-    """An adopted table may have columns that the source lacks."""
-    ours = {column.lower() for column in shape.table_columns}
-    return rows.selectExpr(
-        *(f"{sql.name(c) if c.lower() in ours else 'NULL'} AS {sql.name(c)}" for c in stored.columns)
-    )
+def _with_own_values(plan: Plan, changes: DataFrame, rows: DataFrame, types: dict[str, pa.DataType]) -> DataFrame:
+    """Return the rows in the table's columns, with what only the table holds, as an adopted one may.
+
+    Its own columns always stay. Its own rows stay unless the source has been emptied or reloaded.
+    """
+    log, base = plan.log, plan.base
+    ours = {name.lower(): name for name in log.table_types}
+
+    def selected(values: dict[str, str]) -> list[str]:
+        return [f"CAST({values.get(n, 'NULL')} AS {spark_sql(kind)}) AS {sql.name(n)}" for n, kind in types.items()]
+
+    values = {name: sql.name(name) for name in types if name.lower() in ours}
+    if not base.total("records") or not log.key:
+        return rows.selectExpr(*selected(values))
+    as_retyped = {name: casts.converted(sql.name(name), kind, types[name]) for name, kind in base.columns.items()}
+    present = log.lake.read(base.name).selectExpr(*selected(as_retyped))
+    flags = {name: flag for name in types if (flag := versions.unknown_flags(log).get(ours.get(name.lower(), "")))}
+    kept = [name for name in types if name.lower() not in ours or (name in flags and flags[name] in rows.columns)]
+    if kept:
+        own = present.selectExpr(
+            *map(sql.name, log.key), *(f"{sql.name(n)} AS _cdc_own_{i}" for i, n in enumerate(kept))
+        )
+        rows = rows.join(own.dropDuplicates(log.key), log.key, "left")
+        for index, name in enumerate(kept):
+            values[name] = f"IF({flags.get(name, 'true')}, _cdc_own_{index}, {values.get(name, 'NULL')})"
+    rows = rows.selectExpr(*selected(values))
+    if plan.is_reload or (log.can.truncates and not changes.where("_cdc_op = 'T'").isEmpty()):
+        return rows
+    logged_keys = ordering.per_key(log, log.rows(plan.done.live | plan.goal.live)).selectExpr(*map(sql.name, log.key))
+    return rows.unionByName(present.join(logged_keys, log.key, "anti"))

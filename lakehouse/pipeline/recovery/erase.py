@@ -1,109 +1,165 @@
 """Physically remove one key's values from everything that the warehouse holds about a table."""
 
+from __future__ import annotations
+
 import re
+import shlex
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from lakehouse.config import Table
-from lakehouse.iceberg import purge, sql, writes
+from lakehouse.iceberg import sql, writes
 from lakehouse.iceberg.lake import Lake
-from lakehouse.iceberg.retry import retrying
-from lakehouse.pipeline import history, reports, schema
+from lakehouse.iceberg.retry import remember, retrying
+from lakehouse.pipeline.derived import history
+from lakehouse.pipeline.intake import blanking, quarantine, raw_log
 from lakehouse.pipeline.intake import ledger as ledgers
-from lakehouse.pipeline.intake import quarantine, raw_log
-from lakehouse.pipeline.intake.reading import Batch
 from lakehouse.pipeline.merging import progress
-from lakehouse.sources.layout import Shape
+from lakehouse.pipeline.order import keys, ordering
+from lakehouse.pipeline.recovery import purging
+from lakehouse.pipeline.recovery.purging import Losses
+from lakehouse.pipeline.results import TableResult
+from lakehouse.pipeline.schema import log as logs
+from lakehouse.pipeline.schema import migration
+from lakehouse.pipeline.schema.log import Log
 from lakehouse.sources.listing import Landing
+from lakehouse.state import Commit, TableState
+
+if TYPE_CHECKING:
+    from pyspark.sql import DataFrame
+
+PLACE = [*ordering.PLACE, "_cdc_op"]
 
 
 @dataclass(frozen=True)
 class Erasure:
     """What an erase would do, to be shown before it is done."""
 
-    shape: Shape
+    table: Table
     key: Sequence[str]
-    literals: Sequence[str]
     changes: int
+    earlier_changes: int
+    """Those that the row had under other keys."""
     quarantined: int
-    lost_snapshots: dict[str, int]
-    lost_refs: list[str]
+    is_known: bool
+    """Whether anything at all is stored under this key."""
+    losses: Losses
     landing_files: list[str]
     """Those that still hold the values. They are the user's to clean."""
-    held_files: list[str]
-    """These were never read, so they may hold the values too."""
+    unread_files: list[str]
+    """These are held or waiting, so they may hold the values too."""
 
 
 def plan(lake: Lake, table: Table, landing: Landing, key: Sequence[str]) -> Erasure:
-    shape = schema.prepare(lake, table)
-    literals = history.key_literals(lake, shape, key)
-    logged = lake.read(table.raw_log).where(_is_key(table, literals)).groupBy("_cdc_file").count().collect()
+    log = logs.load(lake, table)
+    literals = keys.literals(log, key)
+    own = log.rows().where(keys.matches(log, literals)).groupBy("_cdc_file").count().collect()
+    earlier = _under_earlier_keys(log, literals).groupBy("_cdc_file").count().collect()
     bad = lake.read(table.quarantine).where(_is_quarantined(key, literals)).groupBy("file").count().collect()
-    listed = landing.files
-    stored = [found for name in _tables(lake, table) if (found := lake.find(name))]
+    in_table = lake.find(table.name, "table") and not lake.read(table.name).where(keys.matches(log, literals)).isEmpty()
+    ledger, holding = ledgers.recover(lake, table), {path for path, _ in [*own, *earlier, *bad]}
     return Erasure(
-        shape,
+        table,
         key,
-        literals,
-        sum(count for _, count in logged),
+        sum(count for _, count in own),
+        sum(count for _, count in earlier),
         sum(count for _, count in bad),
-        {found.name: len(found.snapshots) for found in stored if found.snapshots},
-        [f"{kind} {ref} of {found.name}" for found in stored for kind in ("tag", "branch") for ref in found.refs(kind)],
-        sorted(file.url for file in listed if file.path in {path for path, _ in [*logged, *bad]}),
-        sorted(ledgers.recover(lake, table).held(listed)),
+        bool(own or bad or in_table or _command(table, key) == log.stored.state.purging),
+        purging.losses(lake, table),
+        sorted(file.url for file in landing.files if file.path in holding),
+        sorted([*ledger.held(landing.files), *(file.path for file in ledger.pending(landing.files))]),
     )
 
 
-def erase(lake: Lake, erasure: Erasure) -> None:
-    """Every step can be repeated, so an erase that was interrupted is finished by running it again."""
-    shape, table, literals = erasure.shape, erasure.shape.table, erasure.literals
-    is_key, one_key = _is_key(table, literals), history.one_key(lake, table, literals)
+def erase(lake: Lake, table: Table, key: Sequence[str]) -> TableResult:
+    """Erase the key. Every step can be repeated, so an erase that was interrupted is finished by running it again."""
+    log = migration.migrate(lake, table)
+    literals = keys.literals(log, key)
+    purging.begin(lake, table, _command(table, key))
+    remember(lake, table.raw_log, TableState(erased=True))
 
     def mark() -> None:
-        lake.remember(table.raw_log, {"erased": "true"})
-        row, entry = raw_log.marker(lake, shape, "E", literals)
-        raw_log.commit(lake, ledgers.recover(lake, table), Batch(shape, [row]), [entry])
-
-    def run(name: str, statement: str) -> None:
-        retrying(lake, name, lambda: lake.spark.sql(statement))
-
-    def delete_from(name: str) -> None:
-        retrying(lake, name, lambda: writes.replace_keys(lake, lake.table(name), one_key, None, {"action": "erase"}))
+        row, entry = raw_log.marker(log, "E", literals)
+        raw_log.commit(logs.load(lake, table), ledgers.repair(lake, table), row, [entry])
 
     retrying(lake, table.raw_log, mark)
-    blanks = ", ".join(f"{sql.name(column)} = NULL" for column in raw_log.erasable(shape))
-    run(table.raw_log, f"UPDATE {lake.id(table.raw_log)} SET _cdc_op = 'E', {blanks} WHERE {is_key}")
-    run(table.quarantine, f"DELETE FROM {lake.id(table.quarantine)} WHERE {_is_quarantined(erasure.key, literals)}")
-    for name in (table.name, table.history_table):
-        if lake.find(name):
-            delete_from(name)
-            progress.remember(lake, lake.table(name))
-    ledgers.index(lake, ledgers.recover(lake, table), table)
-    wanted = one_key.toArrow().to_pylist()[0]
+    earlier = _under_earlier_keys(log, literals).localCheckpoint()
+    every_key = keys.as_rows(log, literals).union(earlier.selectExpr(*map(sql.name, log.key))).distinct()
+    _blank(log, earlier.select(*PLACE), "D", blanking.value_columns(log, keeps_order=True))
+    own = log.rows().where(keys.matches(log, literals)).select(*PLACE)
+    _blank(log, own, "E", [*blanking.value_columns(log), "_cdc_committed_at"])
+
+    log = logs.load(lake, table)
+    gone = _gone_for_good(log, every_key)
+    texts = gone.selectExpr(f"{quarantine.key_text([sql.name(column) for column in log.key])} AS key").collect()
+    is_theirs = f"{_is_quarantined(key, literals)} OR key IN ({sql.texts([None, *(row.key for row in texts)])})"
+    retrying(
+        lake, table.quarantine, lambda: lake.spark.sql(f"DELETE FROM {lake.id(table.quarantine)} WHERE {is_theirs}")
+    )
+    if lake.find(table.name, "table"):
+        commit = Commit(action="erase")
+        retrying(lake, table.name, lambda: writes.replace_keys(lake, lake.table(table.name), gone, None, commit))
+        progress.remember(lake, lake.table(table.name))
+    history.rewrite_keys(log, every_key)
+    wanted = every_key.toArrow().to_pylist()
 
     def holds_values(rows: Any) -> bool:
-        if not set(wanted) <= set(rows.schema.names):
+        if not set(log.key) <= set(rows.schema.names):
             return "file_path" not in rows.schema.names  # delete files hold no values; of the rest we cannot tell
-        return wanted in rows.select(list(wanted)).to_pylist()
+        return any(row in wanted for row in rows.select(log.key).to_pylist())
 
-    on_table = {report.name: report for report in lake.config.reports_on(table)}
-    for name in _tables(lake, table):
-        if name in on_table:
-            reports.refresh(lake, on_table[name])
-        if lake.find(name):
-            purge.purge(lake, name, {"action": "purge"}, holds_values)
-    for report in on_table.values():
-        reports.refresh(lake, report)
+    return purging.finish(lake, table, holds_values)
 
 
-def _tables(lake: Lake, table: Table) -> list[str]:
-    on_table = [report.name for report in lake.config.reports_on(table)]
-    return [table.name, table.raw_log, table.quarantine, table.history_table, *on_table]
+def undo(lake: Lake, table: Table, key: Sequence[str]) -> int:
+    """Let later changes to an erased key in again, and return how many were logged without their values."""
+    log = logs.load(lake, table)
+    erased = log.rows().where(f"_cdc_op = 'E' AND {keys.matches(log, keys.literals(log, key))}").select(*PLACE)
+    count = erased.count()
+    _blank(log, erased, "D", [])
+    return count
 
 
-def _is_key(table: Table, literals: Sequence[str]) -> str:
-    return sql.all_of(f"{sql.name(column)} = {literal}" for column, literal in zip(table.key, literals, strict=True))
+def _command(table: Table, key: Sequence[str]) -> str:
+    return shlex.join(["lakehouse", "erase", table.name, *(part for value in key for part in ("--key", value))])
+
+
+def _blank(log: Log, places: DataFrame, op: str, columns: Sequence[str]) -> None:
+    """Give these rows of the log another op, and null in these columns and in those that held their earlier values."""
+    stored_as = [name for column in columns for name in (column, *log.former.get(column, ()))]
+    blanks = [f"t.{sql.name(name)} = NULL" for name in (*stored_as, "_cdc_unchanged") if name in log.stored.columns]
+    clause = f"WHEN MATCHED THEN UPDATE SET {', '.join([f't._cdc_op = {sql.text(op)}', *blanks])}"
+    source, on = places.distinct().localCheckpoint(), [f"t.{column} = s.{column}" for column in PLACE]
+    lake, name = log.lake, log.stored.name
+    if not source.isEmpty():
+        retrying(lake, name, lambda: writes.merge(lake, lake.table(name), source, on, [clause], Commit(action="erase")))
+
+
+def _under_earlier_keys(log: Log, literals: Sequence[str]) -> DataFrame:
+    """Return the row's changes from before each change of its key. An old key may have been another row's too."""
+    rows = log.rows()
+    changes = ordering.per_key(log, rows, every_move=True)
+    own = changes.where(keys.matches(log, literals))
+    found, moves, seen = changes.limit(0), own, set[str]()
+    while links := {row[0] for row in moves.where("_cdc_op != 'D'").select("_cdc_move").collect()} - {None, *seen}:
+        seen |= links
+        is_old_half = f"_cdc_op = 'D' AND _cdc_move IN ({sql.texts(links)})"
+        old_keys = changes.where(is_old_half).selectExpr(*map(sql.name, log.key))
+        # Going back from the move, the row began after the first delete that is not this one.
+        backwards = f"OVER ({ordering.by_key(log, backwards=True)} ROWS UNBOUNDED PRECEDING)"
+        versions = ordering.sequenced(log, rows, old_keys, every_move=True).selectExpr(
+            "*", f"last(IF({ordering.IS_DELETE}, coalesce({is_old_half}, false), NULL), true) {backwards} AS _cdc_ours"
+        )
+        moves = versions.where("_cdc_ours").select(*map(sql.name, changes.columns)).localCheckpoint()
+        found = found.unionByName(moves)
+    return found
+
+
+def _gone_for_good(log: Log, every_key: DataFrame) -> DataFrame:
+    """Return those of the keys that no other row has now."""
+    last = ordering.last_of_each_key(log, ordering.sequenced(log, log.rows(), every_key))
+    return last.where("_cdc_delete").selectExpr(*map(sql.name, log.key)).localCheckpoint()
 
 
 def _is_quarantined(key: Sequence[str], literals: Sequence[str]) -> str:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from datetime import UTC, datetime
 
 from lakehouse.config import Table
@@ -10,10 +11,14 @@ from lakehouse.iceberg import writes
 from lakehouse.iceberg.lake import Lake
 from lakehouse.iceberg.retry import retrying
 from lakehouse.iceberg.snapshots import Snapshot, StoredTable
+from lakehouse.pipeline import sync
 from lakehouse.pipeline.intake import ledger as ledgers
 from lakehouse.pipeline.merging import progress
+from lakehouse.pipeline.merging.apply import apply
 from lakehouse.pipeline.merging.counts import Counts
-from lakehouse.pipeline.merging.progress import Batches, Progress
+from lakehouse.pipeline.merging.plan import is_redefined, plan
+from lakehouse.pipeline.results import TableResult
+from lakehouse.state import Batches, Commit, Progress
 
 
 def snapshots(lake: Lake, table: Table) -> list[dict[str, object]]:
@@ -25,10 +30,11 @@ def snapshots(lake: Lake, table: Table) -> list[dict[str, object]]:
     refs = stored.refs("tag") | stored.refs("branch")
 
     def describe(snapshot: Snapshot) -> dict[str, object]:
-        action = snapshot.fact("action") or ("compaction" if snapshot.keeps_rows else f"outside {snapshot.operation}")
-        after, before = (Progress.parse(snapshot.fact(k) or str(Progress())) for k in ("progress", "previous"))
-        merged = (after.live - before.live).ranges if action in ("merge", "load") else ()
-        counts = Counts.of(snapshot)._asdict() if snapshot.fact("action") else dict.fromkeys(Counts._fields)
+        commit = snapshot.commit
+        action = commit.action or ("compaction" if snapshot.keeps_rows else f"outside {snapshot.operation}")
+        new = (commit.progress or Progress()).live - (commit.previous or Progress()).live
+        merged = new.root if action in ("merge", "load", "append") else ()
+        counts = Counts.of(snapshot)._asdict() if commit.action else dict.fromkeys(Counts._fields)
         return {
             "snapshot_id": snapshot.id,
             "committed_at": f"{snapshot.committed_at:%F %T.%f}"[:-3],
@@ -45,11 +51,12 @@ def snapshots(lake: Lake, table: Table) -> list[dict[str, object]]:
 
 
 def resolve(stored: StoredTable, reference: str) -> Snapshot:
-    """The snapshot that a tag, an id or a time (UTC unless it says otherwise) stands for."""
-    snapshot_id = stored.refs("tag").get(reference)
-    if snapshot_id is None and reference.isdigit() and len(reference) != len("20240612"):
-        snapshot_id = int(reference)
-    elif snapshot_id is None:
+    """Return the snapshot that a tag, an id or a time (UTC unless it says otherwise) stands for."""
+    if reference in stored.refs("tag"):
+        snapshot = stored.snapshots.get(stored.refs("tag")[reference])
+    elif reference.isdigit() and len(reference) != len("20240612"):
+        snapshot = stored.snapshots.get(int(reference))
+    else:
         try:
             moment = datetime.fromisoformat(reference)
         except ValueError:
@@ -57,46 +64,42 @@ def resolve(stored: StoredTable, reference: str) -> Snapshot:
                 f"`{reference}` is not a tag of {stored.name}, a snapshot id or a time such as 2024-06-12T10:00. "
                 f"See `lakehouse history {stored.name}`."
             ) from None
-        limit = round(moment.replace(tzinfo=moment.tzinfo or UTC).timestamp() * 1000)
-        snapshot_id = next((e.snapshot_id for e in reversed(stored.iceberg.history()) if e.timestamp_ms <= limit), None)
-    if snapshot_id not in stored.snapshots:
+        snapshot = stored.current_at(moment.replace(tzinfo=moment.tzinfo or UTC))
+    if snapshot is None:
         raise ConfigError(
             f"{stored.name} has no snapshot for {reference}, or it has expired. See `lakehouse history {stored.name}`."
         )
-    return stored.snapshots[snapshot_id]
+    return snapshot
 
 
-def rollback(lake: Lake, table: Table, reference: str) -> Snapshot:
-    """Return to an earlier snapshot's rows, and mark the batches since as undone. No data file is written."""
-    target = resolve(lake.table(table.name), reference)
+def rollback(lake: Lake, table: Table, reference: str) -> tuple[Snapshot, TableResult]:
+    """Return to an earlier snapshot's rows, mark the batches since as undone, and let reports and history follow.
+
+    No data file is written, unless the table's definition has been corrected since.
+    """
+    target = resolve(lake.table(table.name, "table"), reference)
 
     def attempt() -> Snapshot:
-        stored = lake.table(table.name)
-        done = progress.of(stored)
-        facts = {
-            "action": "rollback",
-            "progress": Progress(done.through, _live_at(lake, table, stored, target)),
-            "previous": done,
-        }
+        planned = plan(lake, table)
+        then = progress.at(planned.base, target) or _estimated(lake, table, target)
+        goal = then.but(through=planned.done.through, rules=planned.log.fingerprint)
+        if planned.is_redefined or is_redefined(planned.log, planned.base, then.but(through=1)):
+            # Its files have other types or another key, so the log gives its rows.
+            return apply(replace(planned, goal=goal, must_start_over=True))
+        commit = Commit(action="rollback", progress=goal, previous=planned.done)
         # The rows and the record of what was undone reach main together, in the one commit that moves it.
         with writes.scratch_branch(lake, table.name, target.id) as branch:
-            snapshot = writes.stamp(lake, table.name, facts, branch)
+            snapshot = writes.stamp(lake, table.name, commit, branch)
             lake.call("set_current_snapshot", table.name, snapshot_id=snapshot.id)
         return snapshot
 
     snapshot = retrying(lake, table.name, attempt)[0]
     progress.remember(lake, lake.table(table.name))
-    return snapshot
+    return snapshot, sync.follow(lake, table)
 
 
-def _live_at(lake: Lake, table: Table, stored: StoredTable, target: Snapshot) -> Batches:
-    if recorded := progress.recorded_in(stored, target.id):
-        return Progress.parse(recorded.fact("progress") or "").live
-    lineage = list(stored.lineage())
-    if target in lineage:  # the merge before it has expired, but the next one says what it found
-        later = (s.fact("previous") for s in reversed(lineage[: lineage.index(target)]))
-        found = next(filter(None, later), None)
-        return (Progress.parse(found) if found else progress.of(stored)).live
+def _estimated(lake: Lake, table: Table, target: Snapshot) -> Progress:
+    """Return what the log had taken by then, for a snapshot whose own record was lost to another engine's expiry."""
     taken = lake.read(table.raw_log).where(f"_cdc_ingested_at <= TIMESTAMP_NTZ '{target.committed_at:%F %T.%f}'")
     first, last = taken.selectExpr("max(_cdc_generation)", "max(_cdc_batch)").collect()[0]
-    return Batches.between(first or 1, last or 0)
+    return Progress(through=last or 0, live=Batches.between(first or 1, last or 0))

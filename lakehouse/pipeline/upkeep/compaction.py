@@ -3,13 +3,13 @@
 import logging
 from datetime import UTC, date, datetime, timedelta
 
+from lakehouse.column_types import spark_sql
 from lakehouse.config import Table
-from lakehouse.config.types import spark_type
 from lakehouse.errors import ConfigError
 from lakehouse.iceberg import maintenance, sql
 from lakehouse.iceberg.lake import Lake
 from lakehouse.iceberg.snapshots import StoredTable
-from lakehouse.pipeline.upkeep import health
+from lakehouse.pipeline.checks import file_health as health
 
 logger = logging.getLogger(__name__)
 MIB = 2**20
@@ -23,13 +23,13 @@ def compact_days(lake: Lake, table: Table, first: date, last: date) -> dict[str,
         raise ConfigError(
             f"{last} is not over yet in UTC, and compaction leaves today's writes alone. Pick a past day."
         )
-    scopes = {table.raw_log: ("_cdc_day", "date")}
-    if table.date_column and table.upkeep.optimizer == "lakehouse":
-        scopes[table.name] = (table.date_column, spark_type(table.columns[table.date_column]))
+    scopes: list[tuple[StoredTable | None, str | None]] = [(lake.find(table.raw_log, "raw_log"), "_cdc_day")]
+    if table.upkeep.optimizer == "lakehouse":
+        scopes.append((lake.find(table.name, "table"), table.date_column))
     rewritten = {}
-    for name, (column, kind) in scopes.items():
-        stored = lake.find(name)
-        if stored and stored.total("data-files"):
+    for stored, column in scopes:
+        if stored and column and column in stored.columns and stored.total("data-files"):
+            name, kind = stored.name, spark_sql(stored.columns[column])
             start, end = (f"{kind.upper()} '{day}'" for day in (first, last + timedelta(days=1)))
             where = f"{sql.name(column)} >= {start} AND {sql.name(column)} < {end}"
             rewritten[name] = maintenance.rewrite_files(lake, name, maintenance.EVERY_FILE_WITH_DELETES, where)
@@ -43,7 +43,7 @@ def rewrite(lake: Lake, table: Table, stored: StoredTable, force: bool) -> int:
     logger.info("%s: compacting %d files", stored.name, stored.total("data-files"))
     size = stored.total("files-size")
     thorough = force or size < SMALL_TABLE_BYTES
-    typical = size // max(1, health.settled(stored)[0])
+    typical = size // max(1, health.settled(stored).data_files)
     options: dict[str, object] = {"min-file-size-bytes": min(max(typical // 4, MIB // 64), 64 * MIB)}
     options["delete-ratio-threshold"] = table.upkeep.max_deleted_share
     rewritten = maintenance.rewrite_files(

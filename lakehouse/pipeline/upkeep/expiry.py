@@ -6,23 +6,22 @@ from datetime import UTC, datetime, timedelta
 from lakehouse.config import Table
 from lakehouse.iceberg import maintenance
 from lakehouse.iceberg.lake import Lake
-from lakehouse.iceberg.retry import retrying
+from lakehouse.iceberg.retry import remember
 from lakehouse.iceberg.snapshots import StoredTable
 from lakehouse.pipeline.intake import ledger as ledgers
 from lakehouse.pipeline.merging import progress
 from lakehouse.pipeline.upkeep import retention
+from lakehouse.state import TableState
 
 logger = logging.getLogger(__name__)
 
 
 def is_due(stored: StoredTable, table: Table) -> bool:
     """At most once a day, and only when some snapshot is old enough to go."""
-    now = datetime.now(UTC)
-    tidied = stored.fact("tidied-at")
-    if tidied and now - datetime.fromisoformat(tidied) < timedelta(days=1):
+    now, tidied_at = datetime.now(UTC), stored.state.tidied_at
+    if tidied_at and now - tidied_at < timedelta(days=1):
         return False
-    kept = {stored.current_id, *stored.refs("tag").values()}
-    limit = now - timedelta(days=table.upkeep.snapshot_days)
+    kept, limit = {stored.current_id, *stored.refs("tag").values()}, _oldest_needed(stored, table, now)
     return any(snapshot.committed_at < limit and snapshot.id not in kept for snapshot in stored.snapshots.values())
 
 
@@ -31,10 +30,24 @@ def expire(lake: Lake, table: Table, name: str) -> None:
     now = datetime.now(UTC)
     # What the expiring snapshots record is kept elsewhere first.
     progress.remember(lake, lake.table(name))
+    progress.remember_tagged(lake, lake.table(name))
     if name == table.raw_log:
         ledgers.index(lake, ledgers.recover(lake, table), table)
         retention.drop_superseded(lake, table)
     maintenance.rewrite_manifests(lake, name)
-    maintenance.expire_snapshots(lake, name, now - timedelta(days=table.upkeep.snapshot_days))
-    maintenance.remove_orphans(lake, name, now - timedelta(days=table.upkeep.orphan_days))
-    retrying(lake, name, lambda: lake.remember(name, {"tidied-at": now.isoformat()}))
+    stored = lake.table(name)
+    if stored.allows_expiry:
+        maintenance.expire_snapshots(lake, name, _oldest_needed(stored, table, datetime.now(UTC)))
+        maintenance.remove_orphans(lake, name, now - timedelta(days=table.upkeep.orphan_days))
+    remember(lake, name, TableState(tidied_at=now))
+
+
+def _oldest_needed(stored: StoredTable, table: Table, now: datetime) -> datetime:
+    """Return when the oldest snapshot was made that was current within `snapshot_days`.
+
+    Iceberg expires by when a snapshot was made. That of a quiet table is old, and was current a moment ago.
+    """
+    start = now - timedelta(days=table.upkeep.snapshot_days)
+    since = [entry.snapshot_id for entry in stored.iceberg.history() if entry.timestamp_ms >= start.timestamp() * 1000]
+    needed = [stored.current_at(start), *map(stored.snapshots.get, since)]
+    return min([start, *(snapshot.committed_at for snapshot in needed if snapshot)])

@@ -1,41 +1,65 @@
 """Raw-log retention. Only changes that can never win again are dropped, so late files and `verify` stay right."""
 
 from datetime import UTC, datetime, timedelta
+from functools import reduce
+from operator import and_, or_
 
 from lakehouse.config import Table
 from lakehouse.iceberg import sql, writes
 from lakehouse.iceberg.lake import Lake
 from lakehouse.iceberg.retry import retrying
-from lakehouse.pipeline import schema
-from lakehouse.pipeline.merging import ordering, progress, versions
+from lakehouse.iceberg.snapshots import StoredTable
+from lakehouse.pipeline.intake import ledger as ledgers
+from lakehouse.pipeline.merging import progress
+from lakehouse.pipeline.order import ordering, versions
+from lakehouse.pipeline.schema import log as logs
+from lakehouse.pipeline.schema.columns import in_batches
+from lakehouse.state import Batches, Commit
 
 
 def drop_superseded(lake: Lake, table: Table) -> None:
     """Drop each old change that is followed by an old change which stands on its own."""
     if table.upkeep.raw_log_days is None:
         return
-    days = max(table.upkeep.raw_log_days, table.upkeep.snapshot_days)  # a rollback may need anything younger
+    days = max(table.upkeep.raw_log_days, table.upkeep.snapshot_days)
     is_old = f"_cdc_day < DATE '{datetime.now(UTC) - timedelta(days=days):%F}'"
-    shape = schema.prepare(lake, table)
-    sequenced = f"{ordering.sequence(table)} <=> _cdc_sequence"
-    stands_alone = f"{sequenced} AND NOT {sql.any_of(versions.omissions(shape).values())}"
+    place = [*ordering.PLACE, "_cdc_op"]
 
     def attempt() -> None:
-        stored, done = lake.table(table.raw_log), progress.of(lake.table(table.name))
-        old = lake.read(table.raw_log, stored.current_id).where(is_old)
-        later = f"{ordering.by_key(table, backwards=True)} ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING"
-        changes = ordering.sequenced(old.where(done.live.sql), table).selectExpr(
+        merged, log = lake.find(table.name, "table"), logs.load(lake, table)
+        if not (merged and log.key):  # without a key, every insert and delete counts
+            return
+        # A rollback can return to any snapshot that is kept, such as a tagged one, and needs its winners then.
+        states = _states(merged)
+        always, ever = reduce(and_, states), reduce(or_, states)
+        is_whole = f"NOT {sql.any_of(versions.omissions(log).values())}"
+        if log.rules.soft_delete:
+            is_whole += f" AND NOT {ordering.IS_DELETE}"
+        stands_alone = f"{in_batches(always)} AND {ordering.sequence(log)} <=> _cdc_sequence AND {is_whole}"
+        later = f"{ordering.by_key(log, backwards=True)} ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING"
+        changes = ordering.sequenced(log, log.rows(progress.of(merged).live).where(is_old)).selectExpr(
             "*",
             f"bool_or({stands_alone}) OVER ({later}) AS _cdc_followed",
-            f"bool_or(_cdc_moved) OVER (PARTITION BY {sql.names(table.key)}) AS _cdc_linked",
+            f"count(_cdc_move) OVER (PARTITION BY {sql.names(log.key)}) AS _cdc_moves",
         )
-        superseded = changes.where("_cdc_followed AND NOT _cdc_linked AND _cdc_op IN ('I', 'U', 'D')").select(
-            *ordering.PLACE
+        superseded = changes.where("_cdc_followed AND _cdc_moves = 0 AND _cdc_op IN ('I', 'U', 'D')")
+        before_reload = Batches.between(
+            1, min(ledgers.recover(lake, table).generation - 1, progress.of(merged).through)
         )
-        first_live = done.live.ranges[0][0] if done.live else 0
-        replaced = old.where(f"_cdc_batch < {first_live} AND _cdc_op != 'E'").select(*ordering.PLACE)  # by a reload
-        droppable = superseded.unionByName(replaced).localCheckpoint()
+        replaced = log.rows(before_reload - ever).where(f"{is_old} AND _cdc_op != 'E'")
+        droppable = superseded.select(*place).unionByName(replaced.select(*place)).localCheckpoint()
         if not droppable.isEmpty():
-            writes.replace_keys(lake, stored, droppable, None, {"action": "retention"})
+            writes.replace_keys(lake, log.stored, droppable, None, Commit(action="retention"))
 
     retrying(lake, table.raw_log, attempt, lake.config.retry.maintenance)
+
+
+def _states(merged: StoredTable) -> list[Batches]:
+    """Return the batches that each of the table's snapshots stands for."""
+    states = [progress.of(merged).live]
+    for snapshot in merged.snapshots.values():
+        if recorded := progress.at(merged, snapshot):
+            states.append(recorded.live)
+        else:  # it may stand for any of them, or for none
+            states += [Batches(), Batches.between(1, progress.of(merged).through)]
+    return states

@@ -8,7 +8,7 @@ from lakehouse import column_types
 from lakehouse.sources import formats, tabular, text, values
 from lakehouse.sources.changes import OPS, is_op
 from lakehouse.sources.dms import csv_sniff, parquet
-from lakehouse.sources.listing import FULL_LOAD
+from lakehouse.sources.dms.names import FULL_LOAD
 from lakehouse.sources.shape import OP_NAMES, simplified
 
 MAX_ROWS = 5000

@@ -11,7 +11,8 @@ from lakehouse.errors import UnreadableFileError
 from lakehouse.sources.debezium.files import key_columns
 from lakehouse.sources.discovery import events, inference, places, sampling
 from lakehouse.sources.discovery.guesses import Guess
-from lakehouse.sources.listing import FULL_LOAD, TRANSACTIONS, LandedFile, Landing, file_order
+from lakehouse.sources.dms.names import FULL_LOAD, TRANSACTIONS
+from lakehouse.sources.listing import LandedFile, Landing, file_order
 from lakehouse.sources.shape import column_name
 
 logger = logging.getLogger(__name__)

@@ -4,8 +4,10 @@ from typing import NamedTuple
 
 from lakehouse.config import Table
 from lakehouse.iceberg.lake import Lake
-from lakehouse.iceberg.retry import retrying
+from lakehouse.iceberg.retry import remember
 from lakehouse.iceberg.snapshots import StoredTable
+from lakehouse.state import TableState
+from lakehouse.state.records import Settled
 
 TOTALS = ("data-files", "delete-files", "position-deletes")
 MIN_DELETED_ROWS = 10_000
@@ -25,7 +27,7 @@ class FileHealth(NamedTuple):
 
 def file_health(stored: StoredTable, table: Table) -> FileHealth:
     data_files, delete_files, deleted = map(stored.total, TOTALS)
-    settled_data, settled_deletes, settled_deleted = settled(stored)
+    _, settled_data, settled_deletes, settled_deleted = settled(stored)
     allowed = table.upkeep.max_new_files or min(max(NEW_FILES_FACTOR * settled_data, MIN_NEW_FILES), MAX_NEW_FILES)
     new_files = max(data_files - settled_data, delete_files - settled_deletes, 0)
     share = deleted / max(1, stored.total("records"))
@@ -35,17 +37,16 @@ def file_health(stored: StoredTable, table: Table) -> FileHealth:
     )
 
 
-def settled(stored: StoredTable) -> tuple[int, ...]:
-    """Data files, delete files and deleted rows, as the last rewrite or full load left them."""
-    snapshot_id, *totals = map(int, (stored.fact("settled") or "0,0,0,0").split(","))
+def settled(stored: StoredTable) -> Settled:
+    """Return the table's files as the last rewrite or full load left them."""
+    recorded = stored.state.settled
     for snapshot in stored.lineage():
-        if snapshot.id == snapshot_id:
+        if snapshot.id == recorded.snapshot_id:
             break
-        if snapshot.fact("action") == "load":
-            return snapshot.count("total-data-files"), 0, 0
-    return tuple(totals)
+        if snapshot.commit.action == "load":
+            return Settled(snapshot.id, snapshot.count("total-data-files"))
+    return recorded
 
 
 def record_settled(lake: Lake, stored: StoredTable) -> None:
-    totals = ",".join(str(stored.total(what)) for what in TOTALS)
-    retrying(lake, stored.name, lambda: lake.remember(stored.name, {"settled": f"{stored.current_id},{totals}"}))
+    remember(lake, stored.name, TableState(settled=Settled(stored.current_id or 0, *map(stored.total, TOTALS))))

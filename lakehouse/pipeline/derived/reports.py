@@ -11,9 +11,10 @@ from lakehouse.errors import ConfigError
 from lakehouse.iceberg import ddl, failures, sql, writes
 from lakehouse.iceberg.lake import Lake
 from lakehouse.iceberg.retry import retrying
-from lakehouse.iceberg.snapshots import PREFIX, Snapshot, StoredTable
+from lakehouse.iceberg.snapshots import Snapshot, StoredTable
 from lakehouse.pipeline.checks import compare
 from lakehouse.pipeline.checks.finding import Finding
+from lakehouse.state import Commit, TableState
 
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame
@@ -23,7 +24,7 @@ TOLERANCE = 1e-9
 
 
 def refresh(lake: Lake, report: Report) -> Snapshot | None:
-    """The new snapshot, or None if the report was up to date."""
+    """Return the new snapshot, or None if the report was up to date."""
 
     def attempt() -> Snapshot | None:
         stored = lake.find(report.name)  # before the table, so that a racing run cannot take the report backwards
@@ -32,30 +33,23 @@ def refresh(lake: Lake, report: Report) -> Snapshot | None:
             return None
         rows = query(lake, report, table.current_id)
         columns = rows.schema.simpleString()
-        facts = {"action": "report", "source-snapshot": table.current_id or "", "query": _fingerprint(report)}
-        if stored is None:
-            types = {name: "timestamptz" if kind == "timestamp" else kind for name, kind in rows.dtypes}
-            stored = ddl.create(lake, ddl.Wanted(report.name, types, properties={f"{PREFIX}report": columns}))
-        if stored.fact("report") is None:
-            raise ConfigError(f"{report.name} exists and is not one of our reports. Give the report another name.")
-        if stored.fact("report") == columns:
-            return writes.replace(lake, stored, rows, facts)
-        writer = rows.writeTo(lake.id(report.name)).using("iceberg").tableProperty(f"{PREFIX}report", columns)
-        return lake.commit(report.name, facts, writer.replace)
+        commit = Commit(action="report", source_snapshot=table.current_id, query=_fingerprint(report))
+        ddl.check_role(stored, "report")
+        if stored and stored.state.report == columns:
+            return writes.replace(lake, stored, rows, commit)
+        return writes.define(lake, report.name, "report", rows, commit, TableState(report=columns), exists=bool(stored))
 
     return retrying(lake, report.name, attempt)[0]
 
 
 def is_fresh(report: Report, stored: StoredTable | None, table: StoredTable) -> bool:
     written = _last_write(stored)
-    return bool(
-        written and written.fact("query") == _fingerprint(report) and table.has_rows_of(source_snapshot(stored))
-    )
+    return bool(written and written.query == _fingerprint(report) and table.has_rows_of(written.source_snapshot))
 
 
 def source_snapshot(stored: StoredTable | None) -> int | None:
     written = _last_write(stored)
-    return int(recorded) if written and (recorded := written.fact("source-snapshot")) else None
+    return written.source_snapshot if written else None
 
 
 def query(lake: Lake, report: Report, snapshot_id: int | None) -> DataFrame:
@@ -81,14 +75,18 @@ def check(lake: Lake, report: Report, recompute: bool) -> Finding:
     stored = lake.table(report.name)
     table, written, source = lake.table(report.table), _last_write(stored), source_snapshot(stored)
     cure = f"Run `lakehouse sync {report.table}`."
-    if not written or written.fact("query") != _fingerprint(report):
+    if not written or written.query != _fingerprint(report):
         return Finding("matches_table", False, f"The report was edited, or its definition has changed. {cure}")
     if source and source not in table.snapshots:
         return Finding("matches_table", False, f"Its snapshot {source} of {report.table} has expired. {cure}")
     if recompute:
         actual = lake.read(report.name, stored.current_id)
         found = compare.differences(
-            query(lake, report, source), actual, report.group_by, list(report.measures), TOLERANCE
+            query(lake, report, source),
+            actual,
+            report.group_by,
+            {name: stored.columns[name] for name in report.measures},
+            TOLERANCE,
         )
         if first := found.first():
             description = f"It has {first['_cdc_actual']} where its query gives {first['_cdc_expected']}."
@@ -97,9 +95,9 @@ def check(lake: Lake, report: Report, recompute: bool) -> Finding:
     return Finding("matches_table", True, f"It {how} its query on snapshot {source} of {report.table}.")
 
 
-def _last_write(stored: StoredTable | None) -> Snapshot | None:
+def _last_write(stored: StoredTable | None) -> Commit | None:
     lineage = stored.lineage() if stored else ()
-    return next((s for s in lineage if not s.keeps_rows), None)
+    return next((s.commit for s in lineage if not s.keeps_rows), None)
 
 
 def _fingerprint(report: Report) -> str:
@@ -108,7 +106,7 @@ def _fingerprint(report: Report) -> str:
 
 
 def _averaged(report: Report) -> dict[str, str]:
-    """The argument of each average that must be combined with an opening balance."""
+    """Return the argument of each average that must be combined with an opening balance."""
     aggregates = {
         name: simple_aggregate(measure) for name, measure in report.measures.items() if report.opening_balances
     }

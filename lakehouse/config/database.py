@@ -1,0 +1,71 @@
+"""One entry of `databases:`."""
+
+from typing import Any, Self
+
+from pydantic import Field, PrivateAttr, ValidationError, ValidationInfo, field_validator, model_validator
+
+from lakehouse.config.base import ENVIRONMENT_REFERENCE, Location, Mistake, Section, locate
+from lakehouse.config.table import TableSettings
+
+
+class Database(Section):
+    path: Location
+    """DMS's schema/table folders, or a Kafka sink's topics."""
+    schema_: str | None = Field(default=None, alias="schema")
+    """A schema dump, or a database URL such as ${env:SHOP_URL}. It gives the keys and types."""
+    include: list[str] = Field(default_factory=lambda: ["*"])
+    """Patterns for the source's table names, such as `public.*`."""
+    exclude: list[str] = Field(default_factory=list)
+    mask_key: str | None = None
+    """The secret for `mask: hash`, as ${env:NAME}."""
+    sweep_seconds: float = Field(default=3600, ge=0)
+    """How often the sensor lists every file, to find one that landed under an earlier name."""
+    queue_url: str | None = None
+    """An SQS queue of the bucket's notifications, which the sensor reads between sweeps."""
+    defaults: dict[str, Any] = Field(default_factory=dict)
+    """Any settings of a table."""
+    tables: dict[str, dict[str, Any]] = Field(default_factory=dict)
+    """Settings of single tables, by the source's name."""
+
+    _name: str = PrivateAttr("")
+
+    @property
+    def name(self) -> str:
+        return self._name
+
+    def settings_of(self, source_name: str) -> dict[str, Any]:
+        """Return a table's settings as written, laid over the defaults."""
+        own = next((given for name, given in self.tables.items() if name.lower() == source_name.lower()), {})
+        return overlaid(self.defaults, own)
+
+    @field_validator("schema_")
+    @classmethod
+    def _locate_dump(cls, schema: str | None, info: ValidationInfo) -> str | None:
+        if not schema or ENVIRONMENT_REFERENCE.search(schema) or "://" in schema.removeprefix("s3://"):
+            return schema
+        return locate(schema, info)
+
+    @model_validator(mode="after")
+    def _check_settings(self) -> Self:
+        places: dict[tuple[str, ...], dict[str, Any]] = {("defaults",): self.defaults}
+        places |= {("tables", name): self.settings_of(name) for name in self.tables}
+        for place, settings in places.items():
+            try:
+                checked = TableSettings.model_validate(overlaid({"source": {"path": self.path}}, settings))
+            except ValidationError as error:
+                details = error.errors()[0]
+                cause = details.get("ctx", {}).get("error")
+                keys = (*place, *details["loc"], *getattr(cause, "keys", ()))
+                raise Mistake(str(cause or details["msg"].replace("Input", "this") + "."), *keys) from None
+            if "hash" in checked.mask.values() and not (checked.mask_key or self.mask_key):
+                raise Mistake("a hash needs a secret. Add `mask_key: ${env:NAME}` to the database.", *place)
+        return self
+
+
+def overlaid(below: dict[str, Any], above: dict[str, Any]) -> dict[str, Any]:
+    """Return the settings of both. Sections are joined, and `above` wins where they differ."""
+    joined = dict(below)
+    for key, value in above.items():
+        is_section = isinstance(value, dict) and isinstance(below.get(key), dict)
+        joined[key] = overlaid(below[key], value) if is_section else value
+    return joined

@@ -1,0 +1,58 @@
+"""A step's result, as Dagster's materializations and check results."""
+
+import dagster as dg
+
+from lakehouse.config import Table
+from lakehouse.defs import checks, metadata
+from lakehouse.defs.steps import Events, asset_key
+from lakehouse.iceberg.lake import Lake
+from lakehouse.pipeline.checks import integrity
+from lakehouse.pipeline.derived import reports
+from lakehouse.pipeline.results import TableResult
+
+
+def of_step(context: dg.AssetExecutionContext, lake: Lake, table: Table, result: TableResult, step: str) -> Events:
+    if context.selected_asset_keys:
+        yield from _materializations(lake, table, result, step)
+    for name in (step, table.quarantine) if step == table.raw_log else (step,):
+        yield from checks.results(context, name, result.checked.get(name, ()))
+
+
+def _materializations(lake: Lake, table: Table, result: TableResult, step: str) -> Events:
+    if step == table.upkeep_step:
+        yield dg.MaterializeResult(asset_key=asset_key(step), metadata={"files_rewritten": result.files_rewritten})
+        return
+    stored = lake.table(step)
+    if step == table.raw_log and (taken := result.taken):
+        yield metadata.materialized(
+            stored,
+            stored.total("records"),
+            files_taken=taken.files,
+            files_held=len(result.held),
+            rows_inserted=taken.rows,
+            lag_seconds=taken.lag_seconds,
+            retries=taken.retries,
+            **{f"values_{what}": count for what, count in taken.adjusted.items()},
+        )
+        bad = lake.table(table.quarantine)
+        shown = metadata.preview(bad, metadata.first_rows(lake, bad)) if taken.quarantined else None
+        yield metadata.materialized(bad, bad.total("records"), rows_inserted=taken.quarantined, preview=shown)
+    elif step == table.name and (merged := result.merged):
+        yield metadata.materialized(
+            stored,
+            integrity.row_count(stored),
+            **{f"rows_{verb}": count for verb, count in merged.counts._asdict().items()},
+            retries=merged.retries,
+            preview=metadata.preview(stored, metadata.first_rows(lake, stored)) if merged.snapshot else None,
+        )
+    elif report := lake.config.reports.get(step):
+        rows = metadata.first_rows(lake, stored, metadata.REPORT_ROWS) if result.refreshed.get(step) else None
+        yield metadata.materialized(
+            stored,
+            stored.total("records"),
+            source_snapshot_id=str(reports.source_snapshot(stored) or ""),
+            preview=None if rows is None else metadata.preview(stored, rows),
+            chart=metadata.chart(rows, report.group_by, next(iter(report.measures))) if rows else None,
+        )
+    else:
+        yield metadata.materialized(stored, integrity.row_count(stored))

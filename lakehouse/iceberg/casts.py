@@ -1,0 +1,66 @@
+"""SQL that moves a value from one column type to another, or makes two comparable."""
+
+import pyarrow as pa
+
+from lakehouse.column_types import spark_sql, stored
+from lakehouse.iceberg import sql
+
+JSON_OPTIONS = (
+    "map('timestampFormat', 'yyyy-MM-dd HH:mm:ss.SSSSSSXXX', 'timestampNTZFormat', 'yyyy-MM-dd HH:mm:ss.SSSSSS')"
+)
+
+
+def converted(value: str, old: pa.DataType, new: pa.DataType) -> str:
+    """Return SQL for the value in the new type, or for null where that has none for it."""
+    if stored(old) == stored(new):
+        return value
+    text = as_text(value, old)
+    if pa.types.is_nested(new):
+        return f"from_json({text}, {sql.text(spark_sql(new))})"
+    if pa.types.is_timestamp(new) and pa.types.is_string(old):  # an offset in the text must count
+        return f"CAST(try_cast({text} AS timestamp) AS {spark_sql(new)})"
+    if pa.types.is_binary(stored(new)):
+        return f"try_to_binary({text}, 'hex')"
+    if pa.types.is_integer(new):  # by way of a decimal, since Spark reads no `7.0` as a whole number
+        return f"try_cast(try_cast({text} AS decimal(38,0)) AS {spark_sql(new)})"
+    return f"try_cast({text} AS {spark_sql(new)})"
+
+
+def is_lost(value: str, old: pa.DataType, new: pa.DataType) -> str:
+    """Return SQL that is true where `converted` does not give the same value."""
+    result = converted(value, old, new)
+    if pa.types.is_string(stored(new)):
+        return "false"
+    if not pa.types.is_string(old):
+        same = f"{comparable(converted(result, new, old), old)} <=> {comparable(value, old)}"
+    elif pa.types.is_integer(new) or pa.types.is_decimal(new) or pa.types.is_floating(new):
+        # Text has many spellings of one number, but 007 is a code.
+        exact = " AND ".join(
+            f"try_cast({value} AS {kind}) <=> try_cast(string({result}) AS {kind})"
+            for kind in ("double", "decimal(38,18)", "decimal(38,0)")
+        )
+        same = f"{exact} AND NOT {value} RLIKE '^0[0-9]'"
+    elif pa.types.is_date(new):
+        same = f"try_cast({value} AS timestamp) <=> CAST({result} AS timestamp)"
+    else:
+        same = "true"
+    return f"({value} IS NOT NULL AND ({result} IS NULL OR NOT ({same})))"
+
+
+def as_text(value: str, kind: pa.DataType) -> str:
+    if pa.types.is_nested(kind):
+        return f"to_json({value}, {JSON_OPTIONS})"
+    return f"hex({value})" if pa.types.is_binary(stored(kind)) else f"string({value})"
+
+
+def comparable(value: str, kind: pa.DataType) -> str:
+    """Return SQL for the value in a form that `<=>` takes. Spark cannot compare maps."""
+    if "map<" not in spark_sql(kind):
+        return value
+    if pa.types.is_map(kind):
+        entry = f"struct(e.key AS k, {comparable('e.value', kind.item_type)} AS v)"
+        return f"array_sort(transform(map_entries({value}), e -> {entry}))"
+    if pa.types.is_list(kind):
+        return f"transform({value}, e -> {comparable('e', kind.value_type)})"
+    members = (comparable(f"{value}.{sql.name(member.name)}", member.type) for member in kind)
+    return f"IF({value} IS NULL, NULL, struct({', '.join(members)}))"

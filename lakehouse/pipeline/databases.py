@@ -1,0 +1,178 @@
+"""Find a database's tables among its files, and give each the settings that a declared table would have."""
+
+from __future__ import annotations
+
+import json
+import re
+from collections.abc import Mapping, Sequence
+from fnmatch import fnmatchcase
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from pydantic import ValidationError
+
+from lakehouse.aws.errors import aws_errors
+from lakehouse.column_types import spell
+from lakehouse.config import Database, Source, Table
+from lakehouse.config.base import with_environment
+from lakehouse.config.database import overlaid
+from lakehouse.config.table import Origin
+from lakehouse.errors import ConfigError, LakehouseError
+from lakehouse.iceberg.lake import Lake
+from lakehouse.sources.debezium.files import key_columns
+from lakehouse.sources.discovery.places import Place, locate_all
+from lakehouse.sources.listing import LandedFile, Landing
+from lakehouse.sources.shape import column_name
+
+if TYPE_CHECKING:
+    from lakehouse.sources.schemas import SourceTable
+
+LOG_SUFFIX = "_raw_cdc"
+
+
+class Found(NamedTuple):
+    table: Table
+    files: list[LandedFile] | None
+    """None for a declared table, which lists its own folder."""
+
+
+def table_name(database: Database, source_name: str) -> str:
+    """`public."LoyaltyCard"` of `shop` is `shop_public.loyaltycard`."""
+    schema, _, table = (re.sub(r"\W", "_", part.lower()) for part in source_name.rpartition("."))
+    return f"{database.name}_{schema}.{table}" if schema else f"{database.name}.{table}"
+
+
+def is_wanted(database: Database, source_name: str) -> bool:
+    def matches(patterns: Sequence[str]) -> bool:
+        return any(fnmatchcase(source_name.lower(), pattern.lower()) for pattern in patterns)
+
+    return matches(database.include) and not matches(database.exclude)
+
+
+def discover(lake: Lake, database: Database, s3: Any = None) -> dict[str, Found | LakehouseError]:
+    """Return each table by its name here, or the error that keeps it from being synced."""
+    from lakehouse.sources.schemas import find_table  # slow to import
+
+    landing = Landing(lake.config, Source.model_validate({"path": database.path}), s3)
+    faults: dict[str, str] = {}
+    schema = _source_schema(landing, database, faults)
+    located = locate_all((file.path for file in landing.listed), lambda name: find_table(schema, name) is not None)
+    files: dict[Place, list[LandedFile]] = {}
+    for file in landing.listed:
+        if place := located.get(file.path):
+            files.setdefault(place, []).append(file._replace(path=file.path.removeprefix(f"{place.folder}/")))
+
+    places: dict[str, list[Place]] = {}
+    for place in sorted(files):
+        places.setdefault(table_name(database, place.source_name), []).append(place)
+    for name, place in _without_files(lake, database, places).items():
+        places[name] = [place]
+
+    found: dict[str, Found | LakehouseError] = {}
+    for name, (place, *rivals) in sorted(places.items()):
+        if not (wanted := [one for one in (place, *rivals) if is_wanted(database, one.source_name)]):
+            continue
+        place = wanted[0]
+        try:
+            if len(wanted) > 1:
+                raise ConfigError(
+                    f"{wanted[0].folder} and {wanted[1].folder} would both become {name}, since names are lower-cased. "
+                    "Rename one, or put one in a database of its own."
+                )
+            if fault := next(
+                (text for table, text in faults.items() if table.lower() == place.source_name.lower()), None
+            ):
+                raise ConfigError(fault)
+            listed = files.get(place, [])
+            table = _table(lake, database, place, find_table(schema, place.source_name), listed, s3)
+            found[name] = Found(table, listed)
+        except LakehouseError as error:
+            found[name] = error
+    return found
+
+
+def _source_schema(landing: Landing, database: Database, faults: dict[str, str]) -> Mapping[str, SourceTable]:
+    from lakehouse.sources import schemas
+
+    place = with_environment(database.schema_ or "")
+    if not place:
+        return {}
+    if schemas.is_database_url(place):
+        return schemas.from_database(place)
+    try:
+        if place.startswith("s3://"):
+            bucket, _, key = place.removeprefix("s3://").partition("/")
+            with aws_errors(f"Reading {place}"):
+                content = landing.s3.get_object(Bucket=bucket, Key=key)["Body"].read()
+        else:
+            content = Path(place).read_bytes()
+    except OSError as error:
+        raise ConfigError(f"Cannot read {place}, the schema of {database.name}: {error.strerror}.") from None
+    return schemas.from_dump(content.decode(json.detect_encoding(content), "replace"), place, faults)
+
+
+def _without_files(lake: Lake, database: Database, listed: Mapping[str, object]) -> dict[str, Place]:
+    """Return the tables that have a raw log and no files, as after a truncate or an expiry."""
+    prefix, places = f"{lake.config.namespace}_", {}
+    for log in lake.tables_in(prefix + database.name):
+        name = log.removeprefix(prefix).removesuffix(LOG_SUFFIX)
+        if log.endswith(LOG_SUFFIX) and name not in listed and (stored := lake.find(log, "raw_log")):
+            recorded = stored.state.definition.found_at if stored.state.definition else None
+            if recorded and recorded.database == database.name:
+                places[name] = Place(recorded.source_name, recorded.folder, recorded.format)
+    return places
+
+
+def _table(
+    lake: Lake, database: Database, place: Place, described: SourceTable | None, files: list[LandedFile], s3: Any
+) -> Table:
+    name = table_name(database, place.source_name)
+    bookkeeping = f"{lake.config.namespace}_{name}"
+    source = {"path": f"{database.path}/{place.folder}", "format": place.format}
+    settings = overlaid({"source": source, "mask_key": database.mask_key}, database.settings_of(place.source_name))
+    renamed = {column_name(old): column_name(new) for old, new in settings.get("renamed", {}).items()}
+
+    def here(column: str) -> str:
+        return renamed.get(column_name(column), column_name(column))
+
+    key = settings.get("key", described.key if described else None)
+    if key is None:
+        landing = Landing(lake.config, Source.model_validate(source), s3, files)
+        key = _key_of_the_sink(landing) or _key_so_far(lake, name, bookkeeping + LOG_SUFFIX)
+    columns = [column for column in (described.columns if described else ()) if not column.is_generated]
+    origin = Origin(
+        database.name,
+        place.source_name,
+        place.folder,
+        bookkeeping,
+        knows_key=key is not None,
+        types={here(column.name): spell(column.type) for column in columns},
+        encodings={here(column.name): column.encoding for column in columns if column.encoding},
+        defaults={here(c.name): c.default for c in columns if c.not_null and c.default is not None},
+    )
+    settings |= {"key": [here(column) for column in key or ()], "renamed": renamed}
+    settings["columns"] = {here(column): kind for column, kind in settings.get("columns", {}).items()}
+    if not key:  # the defaults may ask for what needs one
+        settings |= {"history": False, "soft_delete": None, "keep_when_null": []}
+    try:
+        table = Table.model_validate(settings, context={"origin": origin, "root": lake.config.file.parent})
+    except ValidationError as error:
+        details = error.errors()[0]
+        raise ConfigError(f"{name}: {details.get('ctx', {}).get('error') or details['msg']}") from None
+    table._name = name
+    return table
+
+
+def _key_of_the_sink(landing: Landing) -> list[str] | None:
+    key_files = filter(None, map(landing.key_file, sorted(landing.files, reverse=True)))
+    for file in key_files:
+        with landing.open(file) as stream:
+            if key := key_columns(stream, file.path):
+                return key
+    return None
+
+
+def _key_so_far(lake: Lake, name: str, raw_log: str) -> list[str] | None:
+    """A table that has been published keeps its key when the schema no longer has it."""
+    log = lake.find(raw_log, "raw_log") if lake.find(name, "table") else None
+    return log.state.definition.key if log and log.state.definition else None

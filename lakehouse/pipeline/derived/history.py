@@ -1,0 +1,129 @@
+"""Every version of a row, from the raw log: on demand, or kept as the type 2 table `<table>_history`."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+import pyarrow as pa
+
+from lakehouse.column_types import spark_sql
+from lakehouse.config import Table
+from lakehouse.iceberg import ddl, sql, writes
+from lakehouse.iceberg.lake import Lake
+from lakehouse.iceberg.retry import retrying
+from lakehouse.iceberg.snapshots import Snapshot
+from lakehouse.pipeline.merging import progress
+from lakehouse.pipeline.order import keys as typed_keys
+from lakehouse.pipeline.order import ordering, versions
+from lakehouse.pipeline.schema import log as logs
+from lakehouse.pipeline.schema.columns import HISTORY_COLUMNS, in_batches
+from lakehouse.pipeline.schema.log import Log
+from lakehouse.state import Commit, Progress
+
+if TYPE_CHECKING:
+    from pyspark.sql import DataFrame
+
+
+def row_versions(lake: Lake, table: Table, key: Sequence[str]) -> DataFrame:
+    """Return each change that the log holds for one key, in order, and what became of it."""
+    log, done = logs.load(lake, table), progress.of(lake.table(table.name))
+    changes = versions.versions(log, log.rows(), typed_keys.as_rows(log, typed_keys.literals(log, key)))
+    live, window = in_batches(done.live), ordering.by_key(log)
+    is_newest = f"count_if({live}) OVER ({window} ROWS BETWEEN CURRENT ROW AND UNBOUNDED FOLLOWING) = 1"
+    return changes.selectExpr(
+        f"row_number() OVER ({window}) AS _cdc_version",
+        f"CASE WHEN _cdc_batch > {done.through} THEN 'pending' WHEN {in_batches(done.replaced)} THEN 'superseded' "
+        f"WHEN NOT {live} THEN 'undone' WHEN {is_newest} THEN 'current' ELSE 'superseded' END AS _cdc_state",
+        "_cdc_op",
+        *map(sql.name, log.table_columns),
+        *("_cdc_file", "_cdc_line"),
+    ).orderBy("_cdc_version")
+
+
+def refresh(lake: Lake, table: Table) -> Snapshot | None:
+    """Bring the type 2 table to the batches that the table stands for. Returns None if it is there."""
+
+    def attempt() -> Snapshot | None:
+        goal, log = progress.of(lake.table(table.name)), logs.load(lake, table)
+        columns = {column: log.columns[column] for column in log.table_columns} | HISTORY_COLUMNS
+        before = lake.find(table.history_table, "history")
+        dropped = [name for name in (before.columns if before else ()) if name not in columns]
+        properties = {"write.merge.mode": "merge-on-read"}
+        stored = ddl.ensure(
+            lake, ddl.Wanted(table.history_table, "history", columns, None, properties, table.renamed, dropped)
+        )
+        done, commit = progress.of(stored), Commit(action="history", progress=goal)
+        if ddl.mistyped(stored, columns):
+            return writes.redefine(lake, stored, _intervals(log, goal, None), commit)
+        if done == goal:
+            return None
+        changed = (goal.live - done.live) | (done.live - goal.live)
+        is_unrelated = not done.live or (done.rules, done.replaced) != (goal.rules, goal.replaced)
+        if is_unrelated or not log.rows(changed).where("_cdc_op = 'T'").isEmpty():
+            return writes.replace(lake, stored, _intervals(log, goal, None), commit)
+        keys = versions.keys_changed_by(log, changed)
+        return writes.replace_keys(lake, stored, keys, _intervals(log, goal, keys), commit)
+
+    snapshot = retrying(lake, table.history_table, attempt)[0]
+    progress.remember(lake, lake.table(table.history_table))
+    return snapshot
+
+
+def rewrite_keys(log: Log, keys: DataFrame) -> None:
+    """Write the versions of these keys again, after their changes were altered in the log."""
+
+    def attempt() -> None:
+        if (stored := log.lake.find(log.table.history_table, "history")) and stored.current:
+            rows = _intervals(log, progress.of(stored), keys)
+            rows = rows.selectExpr(*(sql.name(name) for name in rows.columns if name in stored.columns))
+            writes.replace_keys(log.lake, stored, keys, rows, Commit(action="erase"))
+
+    retrying(log.lake, log.table.history_table, attempt)
+
+
+def is_fresh(lake: Lake, table: Table) -> bool:
+    stored = lake.find(table.history_table, "history")
+    return stored is not None and progress.of(stored) == progress.of(lake.table(table.name))
+
+
+def _intervals(log: Log, goal: Progress, keys: DataFrame | None) -> DataFrame:
+    """Return each version with when it was valid. A reload ends those of the generation before it."""
+    timed = [
+        name
+        for name in (log.table.source.timestamp_column, log.rules.sequence_by)
+        if name in log.columns and (pa.types.is_timestamp(log.columns[name]) or pa.types.is_date(log.columns[name]))
+    ]
+    flushed = "try_to_timestamp(regexp_extract(_cdc_file, '([0-9]{8}-[0-9]{6})[^/]*$'), 'yyyyMMdd-HHmmss')"
+    clocks = ["_cdc_committed_at", *(sql.name(name) for name in timed if name), flushed, "_cdc_ingested_at"]
+    moment = f"coalesce({', '.join(f'CAST({clock} AS timestamp_ntz)' for clock in clocks)})"
+    changes = versions.versions(log, _counted_once(log, goal), keys)
+    # No version starts after its successor, though a full load's time may say so.
+    backwards = ordering.by_key(log, backwards=True)
+    changes = changes.selectExpr("*", f"min({moment}) OVER ({backwards} ROWS UNBOUNDED PRECEDING) AS _cdc_valid_from")
+    changes = changes.selectExpr("*", f"lead(_cdc_valid_from) OVER ({ordering.by_key(log)}) AS _cdc_next")
+    ends = "IF(_cdc_replaced_at IS NULL, _cdc_next, greatest(_cdc_valid_from, least(_cdc_next, _cdc_replaced_at)))"
+    return changes.where(f"NOT {ordering.IS_DELETE}").selectExpr(
+        *(
+            f"CAST({sql.name(name)} AS {spark_sql(log.columns[name])}) AS {sql.name(name)}"
+            for name in log.table_columns
+        ),
+        "_cdc_valid_from",
+        f"{ends} AS _cdc_valid_to",
+        f"{ends} IS NULL AS _cdc_is_current",
+    )
+
+
+def _counted_once(log: Log, goal: Progress) -> DataFrame:
+    """Return the changes that count or once did, each with when a reload replaced it."""
+    if not goal.replaced:
+        return log.rows(goal.live).selectExpr("*", "CAST(NULL AS timestamp_ntz) AS _cdc_replaced_at")
+    rows = log.rows(goal.live | goal.replaced)
+    starts = rows.groupBy("_cdc_generation").agg(sql.column(rows, "min(_cdc_ingested_at) AS _cdc_start"))
+    ends = starts.selectExpr(
+        "_cdc_generation", "lead(_cdc_start) OVER (PARTITION BY 0 ORDER BY _cdc_generation) AS _cdc_replaced_at"
+    )
+    # A reload reads files that were taken before. Their changes are the same versions, and not new ones.
+    latest = "max(_cdc_generation) OVER (PARTITION BY _cdc_file, _cdc_digest, _cdc_line)"
+    once = rows.selectExpr("*", f"{latest} AS _cdc_latest_read").where("_cdc_generation = _cdc_latest_read")
+    return once.drop("_cdc_latest_read").join(ends.hint("broadcast"), "_cdc_generation")

@@ -1,0 +1,122 @@
+"""Read what the source holds now, to prove a table against: a plain export, change files, or the database itself."""
+
+from __future__ import annotations
+
+import os
+from dataclasses import replace
+from functools import partial
+from typing import TYPE_CHECKING
+
+import pyarrow as pa
+
+from lakehouse.config import Source
+from lakehouse.config.base import with_environment
+from lakehouse.errors import LakehouseError
+from lakehouse.iceberg import sql
+from lakehouse.pipeline.intake import blanking, quarantine, raw_log, reading
+from lakehouse.pipeline.intake.reading import Batch
+from lakehouse.pipeline.order import versions
+from lakehouse.pipeline.schema.log import Log
+from lakehouse.pipeline.schema.shapes import shape_of
+from lakehouse.sources import formats
+from lakehouse.sources.listing import LandedFile, Landing
+from lakehouse.sources.shape import Settings, Shape
+from lakehouse.sources.tasks import Reader
+
+if TYPE_CHECKING:
+    from pyspark.sql import DataFrame
+
+ROWS_PER_UPLOAD = 200_000
+
+
+def read(log: Log, place: str) -> tuple[DataFrame, list[str]]:
+    """Return the rows, and which of the table's columns they have. It proves nothing unless all can be read."""
+    from lakehouse.sources import schemas  # slow to import
+
+    place = with_environment(place)
+    is_database = schemas.is_database_url(place)
+    shown = "the database" if is_database else f"the export in {place}"
+    batch = _from_database(log, place) if is_database else _from_files(log, place)
+    troubles = {
+        **batch.held,
+        **{r.path: r.first_fault.replace("Line", "line", 1) for r in batch.reports if r.first_fault},
+    }
+    if troubles:
+        raise LakehouseError(f"Cannot use {shown}: {min(troubles)}: {troubles[min(troubles)]}.")
+    if not batch.reports:
+        raise LakehouseError(f"There are no rows in {place}. Give the folder or prefix of a full export.")
+    named = {name for report in batch.reports for name in report.columns}
+    if lacking := [name for name in log.table_columns if named and name not in named]:
+        raise LakehouseError(
+            f"Cannot use {shown}: it lacks the column `{lacking[0]}`. If the source has dropped it, so should the table."
+        )
+    if extra := sorted(named - {*log.definition.columns, *batch.shape.log_only}):
+        raise LakehouseError(f"Cannot use {shown}: it has the column `{extra[0]}`, which no change has brought yet.")
+    if batch.rows is None:
+        return log.rows().limit(0), log.table_columns
+    rows = blanking.without_erased(log, blanking.filtered(log, raw_log.in_logged_types(log, batch, batch.rows)))
+    rows = rows.where(f"NOT {quarantine.IS_BAD}").withColumn("_cdc_generation", sql.column(rows, "0L"))
+    rows = versions.table_rows(log, rows)
+    if log.rules.soft_delete:
+        rows = rows.where(f"NOT {sql.name(log.rules.soft_delete)}")
+    return rows.selectExpr(*map(sql.name, log.table_columns)), log.table_columns
+
+
+def _from_files(log: Log, path: str) -> Batch:
+    is_file = os.path.isfile(path)
+    folder, name = os.path.split(os.path.abspath(path)) if is_file else (path, None)
+    landing = Landing(log.lake.config, Source.model_validate({"path": folder, "format": log.table.source.format}))
+    files = [file for file in landing.files if name in (None, file.path)]
+    shape = shape_of(log)
+    if log.can.has_log_positions and files and not any(_has_events(landing, file) for file in files):
+        source = log.table.source
+        settings = Settings(encoding=source.encoding, date_order=source.date_order, decimal_mark=source.decimal_mark)
+        shape = replace(shape, settings=settings, layouts=[log.table_columns])
+    return reading.read_files(log, landing, files, {file.path for file in files}, _as_it_is(shape))
+
+
+def _has_events(landing: Landing, file: LandedFile) -> bool:
+    if not formats.is_parquet(file.path):
+        return not file.path.lower().removesuffix(".gz").endswith((".csv", ".tsv", ".txt"))
+    from pyarrow.parquet import ParquetFile
+
+    with landing.open(file) as stream:
+        names = set(ParquetFile(stream).schema_arrow.names)
+    return {"op", "source"} <= names or bool({"__op", "__deleted"} & names)
+
+
+def _from_database(log: Log, url: str) -> Batch:
+    """Fetch the rows through the driver, a part at a time, since no executor may be able to reach the database."""
+    from lakehouse.sources.schemas.exports import database_rows
+
+    table, spark = log.table, log.lake.spark
+    name = table.origin.source_name if table.origin else table.source.table or table.name
+    parts: list[DataFrame] = []
+    waiting: list[pa.RecordBatch] = []
+
+    def upload() -> None:
+        parts.append(spark.createDataFrame(pa.Table.from_batches(waiting)).localCheckpoint())
+        waiting.clear()
+
+    for batch in database_rows(url, name):
+        waiting.append(batch)
+        if sum(map(len, waiting)) >= ROWS_PER_UPLOAD:
+            upload()
+    if waiting:
+        upload()
+    rows = parts[0]
+    for part in parts[1:]:
+        rows = rows.union(part)
+    rows = rows.selectExpr("*", "monotonically_increasing_id() + 1 AS _cdc_line")
+    shape = _as_it_is(replace(shape_of(log), settings=Settings(decimal_mark=".")))
+
+    def source(reader: Reader) -> DataFrame:
+        return reading.mapped(rows, reader, partial(reader.rows, name, "", "I"))
+
+    return reading.read(log, source, [name], shape)
+
+
+def _as_it_is(shape: Shape) -> Shape:
+    """An export is compared in the table's types, and fills in no default."""
+    columns = {name: replace(column, stated=None, default=None) for name, column in shape.columns.items()}
+    return replace(shape, columns=columns, refuses_changes=False, required=frozenset(shape.key))

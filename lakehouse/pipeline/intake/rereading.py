@@ -1,0 +1,73 @@
+"""Files that are read a second time: they may add to what was taken from them, but must still say what the log says."""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+from lakehouse.iceberg import casts, sql
+from lakehouse.pipeline.intake.ledger import Ledger
+from lakehouse.pipeline.intake.reading import Batch
+from lakehouse.pipeline.schema.log import Log
+
+if TYPE_CHECKING:
+    from pyspark.sql import DataFrame
+
+PLACE = ["_cdc_file", "_cdc_line"]
+
+
+def only_new_rows(log: Log, ledger: Ledger, batch: Batch) -> Batch:
+    """Return the batch without the lines that the log has, and holding each file that now says otherwise."""
+    again = [report.path for report in batch.reports if report.path in ledger.taken]
+    if edited := [path for path in again if not ledger.has_content(path, batch.digests[path])]:
+        batch = batch.holding(_differences(log, ledger, batch, edited))
+    if not again or batch.rows is None:
+        return batch
+    return replace(batch, rows=batch.rows.join(_logged(log, ledger, again).select(*PLACE), PLACE, "anti"))
+
+
+def _logged(log: Log, ledger: Ledger, files: Collection[str]) -> DataFrame:
+    of_files = f"_cdc_generation = {ledger.generation} AND _cdc_file IN ({sql.texts(files)})"
+    return log.rows().where(f"{of_files} AND NOT _cdc_snapshot <=> 'start'")
+
+
+def _differences(log: Log, ledger: Ledger, batch: Batch, edited: list[str]) -> dict[str, str]:
+    """Return the reason to hold each file in which a logged line has changed."""
+    logged, read = _logged(log, ledger, edited), batch.rows
+    types = {name: kind for name, kind in batch.shape.types.items() if name in log.columns}
+    nulled = [name for name, how in log.definition.privacy.mask.items() if how == "null"]
+    # An erase or a filter may have turned a change into a delete without values, so those compare by key.
+    values = [name for name in types if name not in (*log.key, *nulled) and name in _named(batch, types)]
+
+    def compared(columns: list[str], old_types: bool) -> list[str]:
+        held_as = {
+            c: casts.converted(sql.name(c), log.columns[c], types[c]) if old_types else sql.name(c) for c in columns
+        }
+        return [
+            *PLACE,
+            "_cdc_position",
+            *(f"{casts.comparable(v, types[c])} AS {sql.name(c)}" for c, v in held_as.items()),
+        ]
+
+    if read is None:
+        differing = logged.select(*PLACE)
+    else:
+        read = read.where("_cdc_fault IS NULL")
+        if log.can.extends_files:  # such a file may also end earlier, and the next one then has the rest
+            ends = read.groupBy("_cdc_file").agg(sql.column(read, "max(_cdc_line) AS _cdc_end"))
+            logged = logged.join(ends, "_cdc_file").where("_cdc_line <= _cdc_end")
+        whole = [*log.key, *values]
+        upserts = logged.where("_cdc_op IN ('I', 'U')").selectExpr("_cdc_op", *compared(whole, True))
+        others = logged.where("_cdc_op NOT IN ('I', 'U')").selectExpr(*compared(log.key, True))
+        differing = upserts.exceptAll(read.selectExpr("_cdc_op", *compared(whole, False))).select(*PLACE)
+        differing = differing.union(others.exceptAll(read.selectExpr(*compared(log.key, False))).select(*PLACE))
+    cure = "Restore it (blank a bad line instead of removing it), or run `lakehouse reload`"
+    first_lines = differing.groupBy("_cdc_file").min("_cdc_line").collect()
+    return {path: f"line {line} differs from what was taken. {cure}" for path, line in first_lines}
+
+
+def _named(batch: Batch, columns: Collection[str]) -> Collection[str]:
+    """Return the columns that the files name, or all where a file names none."""
+    named = [set(report.columns) for report in batch.reports]
+    return set().union(*named) if all(named) else columns

@@ -1,0 +1,77 @@
+"""Plan a table's next commit: from the batches that it stands for, to those that it should."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from lakehouse.config import Table
+from lakehouse.errors import LakehouseError
+from lakehouse.iceberg import ddl
+from lakehouse.iceberg.lake import Lake
+from lakehouse.iceberg.snapshots import StoredTable
+from lakehouse.pipeline.intake import ledger as ledgers
+from lakehouse.pipeline.intake.ledger import Ledger
+from lakehouse.pipeline.merging import progress
+from lakehouse.pipeline.schema import log as logs
+from lakehouse.pipeline.schema.log import Log
+from lakehouse.state import Action, Batches, Commit, Progress
+
+
+@dataclass(frozen=True)
+class Plan:
+    log: Log
+    base: StoredTable
+    ledger: Ledger
+    done: Progress
+    goal: Progress
+    must_start_over: bool = False
+
+    @property
+    def new(self) -> Batches:
+        return self.goal.live - self.done.live
+
+    @property
+    def is_redefined(self) -> bool:
+        return is_redefined(self.log, self.base, self.done)
+
+    @property
+    def has_work(self) -> bool:
+        return self.is_redefined or (self.goal.through, self.goal.live) != (self.done.through, self.done.live)
+
+    @property
+    def is_reload(self) -> bool:
+        return self.done.through < self.ledger.generation <= self.goal.through
+
+    @property
+    def starts_over(self) -> bool:
+        """Whether all of the table's rows are written again."""
+        is_new = not self.done.through and not self.base.total("records")
+        takes_back = bool(self.done.live - self.goal.live)
+        return self.must_start_over or is_new or self.is_reload or self.is_redefined or takes_back
+
+    def commit(self, action: Action, **counts: int) -> Commit:
+        recorded = {"action": action, "progress": self.goal, "previous": self.done, "base": self.base.current_id}
+        return Commit.model_validate(recorded | counts)
+
+
+def plan(lake: Lake, table: Table, restore_undone: bool = False) -> Plan:
+    # In this order, so that the goal is never behind the table, and the definition never behind the goal.
+    base = lake.table(table.name, "table")
+    ledger = ledgers.recover(lake, table)
+    log = logs.load(lake, table)
+    done = progress.of(base)
+    if ledger.last_batch < done.through:
+        raise LakehouseError(
+            f"{table.name} has merged {done.through} batches, but {table.raw_log} holds {ledger.last_batch}. "
+            "Restore the raw log, or drop the table so that it is built again."
+        )
+    goal = done.caught_up(ledger.last_batch, ledger.generation).but(rules=log.fingerprint)
+    if restore_undone:
+        goal = goal.but(live=Batches.between(max(1, ledger.generation), goal.through))
+    return Plan(log, base, ledger, done, goal)
+
+
+def is_redefined(log: Log, table: StoredTable, done: Progress) -> bool:
+    """Whether the table's rows were made under another key, type or rule than the log's definition has now."""
+    made_under = done.rules or log.definition.first_fingerprint or log.fingerprint
+    return (bool(done.through) and made_under != log.fingerprint) or bool(ddl.mistyped(table, log.table_types))

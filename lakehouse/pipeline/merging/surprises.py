@@ -1,0 +1,89 @@
+"""What a merge can see of a wrong key or a wrong order. Each is posted as a notice before the merge commits."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Collection
+from typing import TYPE_CHECKING
+
+from lakehouse.iceberg import casts, sql
+from lakehouse.pipeline.intake import notices
+from lakehouse.pipeline.merging.plan import Plan
+from lakehouse.pipeline.order import ordering
+from lakehouse.pipeline.order.log_order import IS_SNAPSHOT
+from lakehouse.pipeline.schema.columns import in_batches
+from lakehouse.sources.listing import file_order, is_full_load
+from lakehouse.state import Batches, Notice
+
+if TYPE_CHECKING:
+    from pyspark.sql import DataFrame
+
+IS_LOADED = f"(_cdc_op = 'I' AND (_cdc_load OR {IS_SNAPSHOT}))"
+
+
+def check_keys(plan: Plan, changes: DataFrame) -> None:
+    """Post a notice if one full load or snapshot has a key twice, since all but one of those rows are lost."""
+    log, name = plan.log, plan.log.table.name
+    values = (casts.comparable(sql.name(column), log.columns[column]) for column in log.table_columns)
+    loaded = changes.where(IS_LOADED).selectExpr("*", f"xxhash64({', '.join(values)}) AS _cdc_hash")
+    # An equal row in another file is a second delivery.
+    repeats = "count(*) > 1 AND (min(_cdc_hash) != max(_cdc_hash) OR min(_cdc_file) = max(_cdc_file))"
+    groups = loaded.groupBy("_cdc_position", *map(sql.name, log.key)).agg(
+        sql.column(loaded, f"{repeats} AS _cdc_repeats"), sql.column(loaded, "min(_cdc_file) AS _cdc_file")
+    )
+    example = f"min(to_json(struct({sql.names(log.key)})) || ' in ' || _cdc_file)"
+    count, shown = groups.where("_cdc_repeats").selectExpr("count(*)", example).collect()[0]
+    if count:
+        text = (
+            f"The full load has more than one row for {count} of its keys, such as {shown}, and only the last of each "
+            f"is kept. So ({', '.join(log.key)}) is not the table's key. Correct `key`, and the next sync rebuilds "
+            f"the table. If the rows are copies, run `lakehouse dismiss {name}`."
+        )
+        notices.post(log, "keys_repeated", Notice(text=text, generation=plan.ledger.generation, rules=log.fingerprint))
+
+
+def check_losers(plan: Plan, winning_files: Collection[str] = ()) -> None:
+    """Post a notice if every change of a new file loses, unless the file is merely late or delivered again."""
+    log, name = plan.log, plan.log.table.name
+    judged = plan.goal.live if plan.is_redefined else plan.new
+    suspects = {
+        entry.file
+        for entry in plan.ledger.in_force
+        if entry.batch in judged and not is_full_load(entry.file, log.rules.full_loads)
+    } - set(winning_files)
+    for path, winners in _beaten_by(plan, judged).items() if suspects else ():
+        if odd := [
+            other for other in winners if _family(other) != _family(path) or file_order(other) < file_order(path)
+        ]:
+            text = (
+                f"Every change in {path} lost to a row of another file, such as {min(odd)}, so none is in the table. "
+                f"If that file is a full export, name it in `source.full_loads`. If the order is wrong, correct "
+                f"`sequence_by`. The next sync then rebuilds the table. If all is well, run `lakehouse dismiss {name}`."
+            )
+            notice = Notice(text=text, generation=plan.ledger.generation, rules=log.fingerprint)
+            return notices.post(log, "changes_lost", notice)
+
+
+def _beaten_by(plan: Plan, judged: Batches) -> dict[str, list[str]]:
+    """Return each file of these batches that has no winning change and is no copy, with the files that won instead."""
+    log = plan.log
+    rows = log.rows(plan.goal.live).where("_cdc_load = false")  # a full load's rows beat none of these
+    keys = rows.where(in_batches(judged)).selectExpr(*map(sql.name, log.key))
+    same_change = f"{sql.names(log.key)}, _cdc_op, _cdc_position, {ordering.sequence(log)}"
+    has_own_place = f"(_cdc_position IS NOT NULL OR {ordering.sequence(log)} IS NOT NULL)"
+    changes = ordering.sequenced(log, rows, keys).selectExpr(
+        "*",
+        f"first(_cdc_file) OVER ({ordering.by_key(log, backwards=True)} ROWS UNBOUNDED PRECEDING) AS _cdc_winner",
+        f"{has_own_place} AND min(_cdc_file) OVER (PARTITION BY {same_change}) != _cdc_file AS _cdc_is_copy",
+    )
+    files = changes.where(f"{in_batches(judged)} AND _cdc_op NOT IN ('T', 'E')").groupBy("_cdc_file")
+    found = files.agg(
+        sql.column(rows, "bool_or(_cdc_winner = _cdc_file) OR bool_and(_cdc_is_copy) AS is_fine"),
+        sql.column(rows, "collect_set(IF(_cdc_is_copy, NULL, _cdc_winner)) AS winners"),
+    )
+    return {row["_cdc_file"]: row.winners for row in found.where("NOT is_fine").collect()}
+
+
+def _family(path: str) -> str:
+    """Files that one writer named differ only in their numbers."""
+    return re.sub(r"\d+", "0", path.rpartition("/")[2].partition(".csv")[0])

@@ -1,0 +1,50 @@
+"""A key that the user typed, as SQL."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+from lakehouse.column_types import spark_sql, spell
+from lakehouse.errors import ConfigError
+from lakehouse.iceberg import sql
+from lakehouse.pipeline.schema.log import Log
+from lakehouse.pipeline.schema.shapes import masks_of
+from lakehouse.sources import values
+from lakehouse.sources.shape import Settings
+
+if TYPE_CHECKING:
+    from pyspark.sql import DataFrame
+
+
+def literals(log: Log, given: Sequence[str]) -> list[str]:
+    """Return SQL for each value of the key. One that is masked is given as the source has it."""
+    if not log.key:
+        raise ConfigError(f"{log.table.name} has no key, so no row of it can be named.")
+    if len(given) != len(log.key):
+        raise ConfigError(f"The key of {log.table.name} is ({', '.join(log.key)}). Give --key once for each, in order.")
+    masks, found = masks_of(log), []
+    for column, text in zip(log.key, given, strict=True):
+        kind = log.columns[column]
+        try:
+            value = (
+                masks.hashed(text)
+                if column in masks.masked
+                else values.parse_one(text, kind, Settings(decimal_mark="."))
+            )
+        except ValueError:
+            value = None
+        if value is None:
+            raise ConfigError(f"`{text}` is not a {spell(kind)}, as the key column {column} is.")
+        found.append(
+            f"X'{value.hex()}'" if isinstance(value, bytes) else f"CAST({sql.text(value)} AS {spark_sql(kind)})"
+        )
+    return found
+
+
+def as_rows(log: Log, key: Sequence[str]) -> DataFrame:
+    return log.lake.spark.sql(f"SELECT {', '.join(f'{v} AS {sql.name(c)}' for c, v in zip(log.key, key, strict=True))}")
+
+
+def matches(log: Log, key: Sequence[str]) -> str:
+    return sql.all_of(f"{sql.name(column)} = {value}" for column, value in zip(log.key, key, strict=True))

@@ -1,0 +1,115 @@
+"""The order of changes. For one key, the last change in this order wins:
+
+1. Full-load rows come before the rows of any other file.
+2. Then the sequence value. A change without one takes the greatest among its key's changes before it by rule 3.
+3. Then the order of the source's log, where changes carry it (`log_order.py`), and last the order of the files: their
+   base names, their paths, and the rows' places in them.
+"""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from lakehouse.column_types import spark_sql
+from lakehouse.iceberg import sql
+from lakehouse.pipeline.order import log_order
+from lakehouse.pipeline.order.log_order import FILE_ORDER
+from lakehouse.pipeline.schema.log import Log
+
+if TYPE_CHECKING:
+    from pyspark.sql import DataFrame
+
+PLACE = ["_cdc_batch", "_cdc_file", "_cdc_line"]  # identifies a record of a file in the log
+IS_DELETE = "_cdc_op IN ('D', 'T', 'E')"
+
+
+def sequence(log: Log) -> str:
+    """Return SQL for a change's own sequence value. A stream's offset is its position; DMS files have none."""
+    column = log.rules.sequence_by
+    if not column:
+        return "CAST(NULL AS string)" if log.can.has_log_positions else "_cdc_position"
+    if not log.can.fills_deletes:
+        return sql.name(column)
+    return f"IF(_cdc_op = 'D', NULL, {sql.name(column)})"  # it may be a zero or a default, which is no value
+
+
+def by_key(log: Log, backwards: bool = False) -> str:
+    """Return the window that holds one key's changes in order. A null sequence comes first."""
+    order = ("_cdc_generation", "NOT _cdc_load", "_cdc_sequence", *_arrival(log))
+    terms = (f"{term} {'DESC' if backwards else 'ASC'}" for term in order)
+    return f"PARTITION BY {sql.names(log.key)} ORDER BY {', '.join(terms)}"
+
+
+def has_moves(log: Log) -> bool:
+    """Whether a row can take values along to another key."""
+    return bool(log.rules.previous_key) or any(op == "I" for op, _ in log.placeholders)
+
+
+def per_key(log: Log, rows: DataFrame, every_move: bool = False) -> DataFrame:
+    """Return log rows as changes to one key each.
+
+    A key change is a delete and an upsert that share a `_cdc_move`. Where the source writes it as two changes, they
+    are paired only if the upsert leaves a value out, or with `every_move`.
+    """
+    rows = rows.where("_cdc_op != 'T'")
+    if log.rules.previous_key:
+        return _split_moves(log, rows)
+    if not log.can.has_log_positions or not (every_move or has_moves(log)):
+        return rows.selectExpr("*", "CAST(NULL AS string) AS _cdc_move")
+    logged = log.rows().where("_cdc_snapshot IS NULL")
+    inserts = logged.where("_cdc_op IN ('I', 'E')" if every_move else "_cdc_op = 'I' AND _cdc_unchanged IS NOT NULL")
+    moves = inserts.selectExpr("_cdc_position AS _cdc_move").distinct()
+    is_half = "_cdc_position = _cdc_move AND _cdc_snapshot IS NULL AND _cdc_op != 'U'"
+    return rows.join(moves, sql.column(rows, is_half), "left")
+
+
+def sequenced(
+    log: Log, rows: DataFrame, keys: DataFrame | None = None, inherits: bool = True, every_move: bool = False
+) -> DataFrame:
+    """Return the changes to `keys`, or to all keys, with the columns that `by_key` orders them by.
+
+    Where all have a sequence value, or none has, nothing `inherits` one, which saves a sort.
+    """
+    changes = per_key(log, rows, every_move)
+    if keys is not None:
+        changes = changes.join(keys, log.key, "semi")
+    if log.can.truncates:  # a truncate is a delete of every key
+        truncates = rows.where("_cdc_op = 'T'").drop(*log.key).selectExpr("*", "CAST(NULL AS string) AS _cdc_move")
+        changed = changes.selectExpr(*map(sql.name, log.key), "_cdc_generation").distinct()
+        changes = changes.unionByName(changed.join(truncates.hint("broadcast"), "_cdc_generation"))
+    if log.can.has_log_positions:
+        changes = log_order.placed(changes, log.key)
+        inherits = inherits and bool(log.rules.sequence_by)
+    if not inherits:
+        return changes.selectExpr("*", f"{sequence(log)} AS _cdc_sequence")
+    before = f"PARTITION BY {sql.names(log.key)}, _cdc_generation ORDER BY {', '.join(_arrival(log))}"
+    # A full load's time is its transfer time, which says nothing of the source's order.
+    greatest = f"max(IF(_cdc_load, NULL, {sequence(log)})) OVER ({before} ROWS UNBOUNDED PRECEDING)"
+    return changes.selectExpr("*", f"coalesce({sequence(log)}, IF(_cdc_load, NULL, {greatest})) AS _cdc_sequence")
+
+
+def last_of_each_key(log: Log, changes: DataFrame) -> DataFrame:
+    ranked = changes.selectExpr(
+        "*", f"lead(true) OVER ({by_key(log)}) IS NULL AS _cdc_wins", f"{IS_DELETE} AS _cdc_delete"
+    )
+    return ranked.where("_cdc_wins")
+
+
+def _arrival(log: Log) -> tuple[str, ...]:
+    return log_order.ORDER if log.can.has_log_positions else FILE_ORDER
+
+
+def _split_moves(log: Log, rows: DataFrame) -> DataFrame:
+    """An update whose before-image has another key also deletes that key."""
+    pairs = list(zip(log.key, log.rules.previous_key, strict=True))
+    differs = sql.any_of(f"coalesce({sql.name(old)} != {sql.name(new)}, false)" for new, old in pairs)
+    move = f"IF(_cdc_op != 'I' AND {differs}, to_json(struct({', '.join(PLACE)})), NULL)"
+    rows = rows.selectExpr("*", f"{move} AS _cdc_move")
+    old_key = [
+        f"coalesce(CAST({sql.name(old)} AS {spark_sql(log.columns[new])}), {sql.name(new)}) AS {sql.name(new)}"
+        for new, old in pairs
+    ]
+    deletes = rows.where("_cdc_move IS NOT NULL").selectExpr(
+        f"* EXCEPT (_cdc_op, {sql.names(log.key)})", "'D' AS _cdc_op", *old_key
+    )
+    return rows.unionByName(deletes)

@@ -1,0 +1,130 @@
+"""Apply privacy settings that were added later to what is stored already.
+
+The raw log is rewritten last, together with its definition. Until then every sync is refused, so a scrub that was
+interrupted is finished by running it again.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
+
+import pyarrow as pa
+
+from lakehouse.column_types import spark_sql
+from lakehouse.config import Table
+from lakehouse.iceberg import casts, sql, writes
+from lakehouse.iceberg.lake import Lake
+from lakehouse.iceberg.retry import remember, retrying
+from lakehouse.iceberg.spark import package
+from lakehouse.pipeline.intake import blanking, quarantine
+from lakehouse.pipeline.intake import ledger as ledgers
+from lakehouse.pipeline.merging import progress
+from lakehouse.pipeline.publishing.merge import merge
+from lakehouse.pipeline.recovery import purging
+from lakehouse.pipeline.recovery.purging import Losses
+from lakehouse.pipeline.results import TableResult
+from lakehouse.pipeline.schema import log as logs
+from lakehouse.pipeline.schema import migration, refusals, revision
+from lakehouse.pipeline.schema.log import Log
+from lakehouse.pipeline.schema.shapes import masks_of
+from lakehouse.sources.privacy import Masks
+from lakehouse.state import Commit, Progress, TableState
+from lakehouse.state.definition import Privacy
+
+if TYPE_CHECKING:
+    from pyspark.sql import DataFrame
+
+
+@dataclass(frozen=True)
+class Scrubbing:
+    """What a scrub would do, to be shown before it is done."""
+
+    new: Privacy
+    quarantined: int
+    losses: Losses
+    has_work: bool
+
+
+def plan(lake: Lake, table: Table) -> Scrubbing:
+    log = logs.load(lake, table)
+    new = refusals.newly_private(log, revision.privacy(table, log.definition.columns))
+    has_work = new != Privacy() or log.stored.state.purging == _command(table)
+    return Scrubbing(new, quarantine.count(lake, table), purging.losses(lake, table), has_work)
+
+
+def scrub(lake: Lake, table: Table) -> TableResult:
+    was = logs.load(lake, table).definition.privacy
+    as_stored = table.model_copy(update=was.model_dump(exclude={"key_digest"}))
+    log = migration.migrate(lake, as_stored)  # any other edit comes first
+    privacy = revision.privacy(table, log.definition.columns)
+    new = refusals.newly_private(log, privacy)
+    scrubbed = replace(log, table=table, definition=log.definition.model_copy(update={"privacy": privacy}))
+    blanking.filtered(scrubbed, _as_read(log.rows()))  # a wrong filter is refused before anything is destroyed
+    purging.begin(lake, table, _command(table))
+
+    blank = f"raw = NULL, layout = NULL, key = NULL, reason = {sql.text(purging.REASON_REMOVED)}"
+    retrying(lake, table.quarantine, lambda: lake.spark.sql(f"UPDATE {lake.id(table.quarantine)} SET {blank}"))
+    retrying(lake, table.history_table, lambda: _empty_history(lake, table))
+    if new != Privacy():
+        retrying(lake, table.name, lambda: _scrub_table(scrubbed, new))
+        retrying(lake, table.raw_log, lambda: _scrub_log(logs.load(lake, as_stored), scrubbed, new))
+    if lake.find(table.name, "table"):
+        remember(lake, table.name, TableState(hashed=[]))
+        merge(lake, table)
+    return purging.finish(lake, table, holds_values=lambda rows: "file_path" not in rows.schema.names)
+
+
+def _command(table: Table) -> str:
+    return f"lakehouse scrub {table.name}"
+
+
+def _empty_history(lake: Lake, table: Table) -> None:
+    """Its next refresh builds it from the scrubbed log."""
+    if stored := lake.find(table.history_table, "history"):
+        writes.replace(lake, stored, lake.read(stored.name).limit(0), Commit(action="history", progress=Progress()))
+
+
+def _scrub_table(log: Log, new: Privacy) -> None:
+    """Rewrite the table's own rows, since it may have some that the log lacks."""
+    stored = log.lake.find(log.table.name, "table")
+    if not stored:
+        return
+    masks = {name: how for name, how in new.mask.items() if name not in stored.state.hashed}
+    rows = _masked(log, log.lake.read(stored.name), stored.columns, new.model_copy(update={"mask": masks}))
+    commit = Commit(action="load", progress=progress.of(stored), previous=progress.of(stored))
+    hashed = [*stored.state.hashed, *(name for name, how in masks.items() if how == "hash")]
+    writes.redefine(log.lake, stored, rows.where(new.where or "true"), commit, TableState(hashed=hashed))
+
+
+def _scrub_log(log: Log, scrubbed: Log, new: Privacy) -> None:
+    """Columns that were set aside are folded into their successors on the way."""
+    lake, table = log.lake, log.table
+    ledgers.index(lake, ledgers.recover(lake, table), table)  # the new snapshot has no ancestors to carry entries
+    rows = _masked(scrubbed, log.rows(), log.columns, new)
+    rows = blanking.filtered(scrubbed, _as_read(rows)).drop("_cdc_fault")
+    columns = {}
+    for name, column in log.definition.columns.items():
+        changes: dict[str, object] = {"default_before": 0}
+        if name in new.mask or name in new.exclude_columns:
+            changes |= {"default": None, "encoding": None, "stated": None}
+        columns[name] = column.model_copy(update=changes | ({"type": "string"} if new.mask.get(name) == "hash" else {}))
+    definition = scrubbed.definition.model_copy(update={"columns": columns, "former": {}})
+    writes.redefine(lake, log.stored, rows, Commit(action="purge"), TableState(definition=definition))
+
+
+def _as_read(rows: DataFrame) -> DataFrame:
+    return rows.selectExpr("*", "CAST(NULL AS string) AS _cdc_fault")
+
+
+def _masked(log: Log, rows: DataFrame, types: dict[str, pa.DataType], new: Privacy) -> DataFrame:
+    values = {name: sql.name(name) for name in rows.columns if name not in new.exclude_columns}
+    hashed = {name: how for name, how in new.mask.items() if name in values and how == "hash"}
+    for name in new.mask.keys() & values.keys():
+        kind = types[name]
+        values[name] = casts.as_text(values[name], kind) if name in hashed else f"CAST(NULL AS {spark_sql(kind)})"
+    rows = rows.selectExpr(*(f"{value} AS {sql.name(name)}" for name, value in values.items()))
+    if not hashed:
+        return rows
+    package.ship(rows.sparkSession)
+    return rows.mapInArrow(Masks(masked=hashed, key=masks_of(log).key).apply_to_all, rows.schema)

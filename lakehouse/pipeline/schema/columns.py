@@ -1,0 +1,55 @@
+"""The columns of our own tables. docs/storage.md says what each means."""
+
+import re
+
+import pyarrow as pa
+
+from lakehouse.column_types import TIMESTAMP
+from lakehouse.iceberg import sql
+from lakehouse.state import Batches
+
+LOG_COLUMNS = {
+    "_cdc_op": pa.string(),  # I, U, D, T (truncate) or E (erased)
+    "_cdc_file": pa.string(),
+    "_cdc_line": pa.int64(),
+    "_cdc_load": pa.bool_(),
+    "_cdc_position": pa.string(),
+    "_cdc_committed_at": TIMESTAMP,
+    "_cdc_unchanged": pa.string(),  # a JSON array of column names
+    "_cdc_digest": pa.string(),
+    "_cdc_batch": pa.int64(),
+    "_cdc_generation": pa.int64(),
+    "_cdc_ingested_at": TIMESTAMP,
+    "_cdc_day": pa.date32(),
+    "_cdc_snapshot": pa.string(),  # first, true, last or incremental; `start` on the truncate that precedes one
+}
+QUARANTINE_COLUMNS = {
+    "file": pa.string(),
+    "line": pa.int64(),
+    "raw": pa.string(),
+    "reason": pa.string(),
+    "key": pa.string(),
+    "layout": pa.string(),
+    "quarantined_at": TIMESTAMP,
+    "batch": pa.int64(),
+    "position": pa.string(),
+}
+INDEX_COLUMNS = {
+    "file": pa.string(),
+    "stamp": pa.string(),
+    "digest": pa.string(),
+    "batch": pa.int64(),
+    "generation": pa.int64(),
+    "held_because": pa.string(),
+    "modified": pa.float64(),
+    "is_outdated": pa.bool_(),
+}
+HISTORY_COLUMNS = {"_cdc_valid_from": TIMESTAMP, "_cdc_valid_to": TIMESTAMP, "_cdc_is_current": pa.bool_()}
+
+# A column of the raw log is never rewritten. When it is retyped, or joined to another, it is set aside under this name.
+SET_ASIDE = re.compile(r"(?s)_cdc_(?P<why>was|joined)_(?P<number>\d+)_(?P<name>.+)")
+
+
+def in_batches(batches: Batches) -> str:
+    """Return SQL that is true for the raw log's rows of these batches."""
+    return sql.any_of(f"_cdc_batch >= {first} AND _cdc_batch <= {last}" for first, last in batches.root)

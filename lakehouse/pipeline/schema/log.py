@@ -1,0 +1,129 @@
+"""A table's raw log, read as its last sync defined it. Nothing here changes anything."""
+
+from __future__ import annotations
+
+import json
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+import pyarrow as pa
+
+from lakehouse import column_types
+from lakehouse.config import Table
+from lakehouse.errors import LakehouseError
+from lakehouse.iceberg import casts, sql
+from lakehouse.iceberg.lake import Lake
+from lakehouse.iceberg.snapshots import StoredTable
+from lakehouse.pipeline.schema import revision
+from lakehouse.pipeline.schema.columns import LOG_COLUMNS, SET_ASIDE, in_batches
+from lakehouse.sources.capabilities import FORMATS, Capabilities
+from lakehouse.state import Batches, Definition, Rules
+from lakehouse.state.definition import fingerprint
+
+if TYPE_CHECKING:
+    from pyspark.sql import DataFrame
+
+
+@dataclass(frozen=True)
+class Log:
+    lake: Lake
+    table: Table
+    stored: StoredTable
+    definition: Definition
+
+    @property
+    def key(self) -> list[str]:
+        return self.definition.key
+
+    @property
+    def rules(self) -> Rules:
+        return self.definition.rules or Rules()
+
+    @property
+    def can(self) -> Capabilities:
+        return FORMATS[self.table.source.format]
+
+    @cached_property
+    def columns(self) -> dict[str, pa.DataType]:
+        """Every source column that the log holds."""
+        return revision.logged_types(self.definition)
+
+    @cached_property
+    def table_columns(self) -> list[str]:
+        """The source columns that the table shows."""
+        hidden = {*self.definition.log_only, *self.definition.dropped}
+        return [name for name in self.columns if name not in hidden]
+
+    @cached_property
+    def table_types(self) -> dict[str, pa.DataType]:
+        """Every column that a sync writes to the table."""
+        added = {self.rules.soft_delete: pa.bool_(), self.rules.synced_at: column_types.TIMESTAMP}
+        return {name: self.columns[name] for name in self.table_columns} | {n: kind for n, kind in added.items() if n}
+
+    @cached_property
+    def former(self) -> dict[str, list[str]]:
+        """For each column that was retyped or joined, the stored columns with its earlier values, the newest first."""
+        numbered = [
+            (int(found["number"]), found[0]) for found in map(SET_ASIDE.fullmatch, self.stored.columns) if found
+        ]
+        former: dict[str, list[str]] = {}
+        for _, name in sorted(numbered, reverse=True):
+            former.setdefault(self.definition.former[name], []).append(name)
+        return former
+
+    @cached_property
+    def fingerprint(self) -> str:
+        """Changes whenever the same log would add up to other rows. It goes by field ids, so a rename does not."""
+        ids = {field.name: field.field_id for field in self.stored.iceberg.schema().fields}
+        rules = self.rules
+        named = [sorted(ids.get(name, 0) for name in names) for names in (self.key, rules.keep_when_null)]
+        reread = {
+            str(ids.get(name)): (len(self.former.get(name, ())), column.default_before, column.restored)
+            for name, column in self.definition.columns.items()
+            if name in self.former or column.default_before or column.restored
+        }
+        moves = [ids.get(name or "") for name in (rules.sequence_by, *rules.previous_key)]
+        return fingerprint(named, moves, reread, rules.full_loads, rules.soft_delete, rules.synced_at)
+
+    def rows(self, batches: Batches | None = None) -> DataFrame:
+        """Return the log's rows, or those of some batches, with each column in its present name and type."""
+        rows = self.lake.read(self.stored.name)
+        if batches is not None:
+            rows = rows.where(in_batches(batches))
+        values = {name: self._value(name, kind) for name, kind in (self.columns | LOG_COLUMNS).items()}
+        if values == {name: sql.name(name) for name in self.stored.columns}:
+            return rows
+        return rows.selectExpr(*(f"{value} AS {sql.name(name)}" for name, value in values.items()))
+
+    @cached_property
+    def placeholders(self) -> list[tuple[str, str]]:
+        """Each op and column for which some change has a placeholder. Statistics spare this most of the log's files."""
+        if not (self.can.leaves_columns_out or self.table.source.unchanged_value):
+            return []
+        listed = self.lake.read(self.stored.name).where("_cdc_unchanged IS NOT NULL")
+        found = listed.select("_cdc_op", "_cdc_unchanged").distinct().collect()
+        return sorted({(op, self.definition.renamed.get(n, n)) for op, names in found for n in json.loads(names)})
+
+    def _value(self, name: str, kind: pa.DataType) -> str:
+        stored = self.stored.columns
+        sources = [source for source in (name, *self.former.get(name, ())) if source in stored]
+        values = [casts.converted(sql.name(source), stored[source], kind) for source in sources]
+        column = self.definition.columns.get(name)
+        if column and column.default_before:
+            default = casts.converted(sql.text(column.default), pa.string(), kind)
+            values.append(f"IF(_cdc_batch < {column.default_before} AND _cdc_op != 'E', {default}, NULL)")
+        if not values:
+            return f"CAST(NULL AS {column_types.spark_sql(kind)})"
+        return values[0] if len(values) == 1 else f"coalesce({', '.join(values)})"
+
+
+def find(lake: Lake, table: Table) -> Log | None:
+    stored = lake.find(table.raw_log, "raw_log")
+    return Log(lake, table, stored, revision.as_stored(stored, table)) if stored else None
+
+
+def load(lake: Lake, table: Table) -> Log:
+    if log := find(lake, table):
+        return log
+    raise LakehouseError(f"{table.name} does not exist yet. Run `lakehouse sync` first.")

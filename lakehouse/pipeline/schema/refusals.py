@@ -1,0 +1,89 @@
+"""The edits that are refused, because values would be lost or would stay where they must not. Nothing is changed."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+import pyarrow as pa
+
+from lakehouse.column_types import spell
+from lakehouse.errors import ConfigError
+from lakehouse.iceberg import casts, sql
+from lakehouse.iceberg.snapshots import StoredTable
+from lakehouse.pipeline.schema.log import Log
+from lakehouse.state import Definition
+from lakehouse.state.definition import Privacy
+
+if TYPE_CHECKING:
+    from pyspark.sql import DataFrame
+
+SHOWN_ROWS = 5
+PLACE = "_cdc_file || ', line ' || _cdc_line"
+
+
+def check_type(log: Log, table: StoredTable | None, column: str, kind: pa.DataType) -> None:
+    """Refuse a type that cannot hold one of the column's values, in the log or in a row that only the table has."""
+    stored_as = [name for name in (column, *log.former.get(column, ())) if name in log.stored.columns]
+    places = [(log.stored, name, PLACE) for name in stored_as]
+    if table and column in table.columns and not log.former.get(column):
+        key = sql.names(name for name in log.key if name in table.columns) or "'a row'"
+        places.append((table, column, f"to_json(struct({key}))"))
+    for stored, name, place in places:
+        value, old = sql.name(name), stored.columns[name]
+        losing = log.lake.read(stored.name).where(casts.is_lost(value, old, kind))
+        if rows := _named(losing, f"{place} || ': ' || left({casts.as_text(value, old)}, 80)"):
+            raise ConfigError(
+                f"{log.table.name}.{column} was {spell(log.columns[column])}, and changing it to {spell(kind)} would "
+                f"lose values, such as {rows}. Choose a type that holds them, or add a column under a new name."
+            )
+
+
+def check_key(log: Log, key: list[str]) -> None:
+    """Refuse a key that some logged change lacks, or that would fold rows of one full load together."""
+    name, listed = log.table.name, ", ".join(key)
+    latest = f"(SELECT max(_cdc_generation) FROM {log.lake.id(log.stored.name)})"
+    rows = log.rows().where(f"_cdc_op != 'T' AND (_cdc_generation = {latest} OR _cdc_op = 'E')")
+    lacks = sql.any_of(f"{sql.name(column)} IS NULL" if column in log.columns else "true" for column in key)
+    if found := _named(rows.where(lacks), PLACE):
+        raise ConfigError(
+            f"{name}: the key cannot become ({listed}), because changes would be lost that have no value for it, such "
+            f"as {found}. Choose another key. If those keys were erased, run `lakehouse erase --undo` for them first."
+        )
+    if key and log.key and set(key) <= set(log.columns):
+        loaded = rows.where("_cdc_op = 'I' AND (_cdc_load OR _cdc_snapshot IN ('first', 'true', 'last'))")
+        folded = loaded.groupBy("_cdc_position", *map(sql.name, key)).agg(
+            sql.column(rows, f"count(DISTINCT {sql.names(log.key)}) AS _cdc_rows"),
+            sql.column(rows, f"max({PLACE}) AS _cdc_place"),
+        )
+        if found := _named(folded.where("_cdc_rows > 1"), "_cdc_place"):
+            raise ConfigError(
+                f"{name}: the key cannot become ({listed}), because rows of the full load that share it would be "
+                f"lost, such as {found}. Choose a key that is unique."
+            )
+
+
+def check_privacy(log: Log, after: Definition) -> None:
+    """Refuse to go on while the log holds values that the configuration now calls private."""
+    new = newly_private(log, after.privacy)
+    if new != Privacy():
+        columns = [*new.exclude_columns, *new.mask]
+        what = f"`{columns[0]}`" if columns else "rows that `where` leaves out"
+        raise ConfigError(
+            f"{log.table.name}: what is stored still holds {what}. Run `lakehouse scrub {log.table.name}` to remove it."
+        )
+
+
+def newly_private(log: Log, now: Privacy) -> Privacy:
+    """Return those of the settings that have yet to be applied to what is stored."""
+    was, renamed = log.definition.privacy, log.table.renamed
+    logged = {renamed.get(name, name) for name in log.columns}
+    masked = {renamed.get(name, name): how for name, how in was.mask.items()}
+    return Privacy(
+        exclude_columns=[name for name in now.exclude_columns if name in logged],
+        mask={name: how for name, how in now.mask.items() if name in logged and masked.get(name) != how},
+        where=now.where if now.where != was.where else None,
+    )
+
+
+def _named(rows: DataFrame, description: str) -> str:
+    return "; ".join(row[0] for row in rows.selectExpr(description).take(SHOWN_ROWS))

@@ -1,0 +1,240 @@
+"""Work out a table's next definition from its last one, the configuration, and what files have shown. No Spark."""
+
+import hashlib
+from collections.abc import Iterable, Mapping, Sequence
+
+import pyarrow as pa
+
+from lakehouse.column_types import common, parse, spell, stored, widens
+from lakehouse.config import Table
+from lakehouse.config.base import with_environment
+from lakehouse.errors import ConfigError
+from lakehouse.iceberg.snapshots import StoredTable
+from lakehouse.pipeline.schema.columns import SET_ASIDE
+from lakehouse.sources.listing import file_order
+from lakehouse.sources.reports import FileReport
+from lakehouse.sources.shape import Shape, column_name, simplified
+from lakehouse.state import Definition, LoggedColumn, Rules
+from lakehouse.state.definition import FoundAt, Privacy
+
+MAX_NAMED_SETS = 50
+
+
+def logged_types(definition: Definition) -> dict[str, pa.DataType]:
+    excluded = definition.privacy.exclude_columns
+    return {name: parse(column.type) for name, column in definition.columns.items() if name not in excluded}
+
+
+def as_stored(log: StoredTable, table: Table) -> Definition:
+    """Return the log's definition, completed from its real columns, which a killed or racing run may have changed."""
+    recorded = log.state.definition or first(table)
+    columns = dict(recorded.columns)
+    for name, kind in log.columns.items():
+        if name.startswith("_cdc_"):
+            continue
+        declared = recorded.declared.get(name)
+        column = columns.get(name) or LoggedColumn(type=declared or spell(kind), declared=declared)
+        if stored(parse(column.type)) != kind:
+            column = column.model_copy(update={"type": spell(kind)})
+        columns[name] = column
+    set_aside = filter(None, map(SET_ASIDE.fullmatch, log.columns))
+    former = {found[0]: recorded.former.get(found[0], found["name"]) for found in set_aside}
+    completed = {"columns": columns, "former": former}
+    if recorded.rules is None:  # format 1 kept neither
+        synced = {old: new for old, new in table.renamed.items() if old not in columns}
+        return recorded.model_copy(update=completed | {"rules": _rules(table), "renamed": synced})
+    return recorded.model_copy(update=completed)
+
+
+def first(table: Table) -> Definition:
+    return Definition(key=table.key, declared={}, layouts=[], log_only=[], dropped=[], rules=_rules(table))
+
+
+def revised(before: Definition, table: Table) -> Definition:
+    """Return the definition after the configuration's edits. Raises ConfigError for one that is unclear."""
+    before = _with_renames(before, table)
+    gone = [name for name in before.declared if name not in table.columns]
+    if not table.origin and gone and (added := [name for name in table.columns if name not in before.declared]):
+        raise ConfigError(
+            f"{table.name}: `{gone[0]}` is gone and `{added[0]}` is new. If it was renamed, add "
+            f"`renamed: {{{gone[0]}: {added[0]}}}`. If not, make one of the two changes and sync before the other."
+        )
+    columns = _revised_columns(before.columns, table)
+    layouts = dict.fromkeys(tuple(layout) for layout in (table.known_columns, *before.layouts) if layout)
+    found_at = None
+    if origin := table.origin:
+        left_the_schema = [
+            name for name, column in before.columns.items() if column.hinted and name not in origin.types
+        ]
+        gone = left_the_schema if origin.types else []
+        found_at = FoundAt(
+            database=origin.database, source_name=origin.source_name, folder=origin.folder, format=table.source.format
+        )
+    rules, former_rules = _rules(table), before.rules or Rules()
+    unwanted = {former_rules.soft_delete, former_rules.synced_at} - {rules.soft_delete, rules.synced_at}
+    dropped = {*before.dropped, *gone, *filter(None, unwanted)} - {rules.soft_delete, rules.synced_at}
+    after = before.model_copy(
+        update={
+            "key": table.key,
+            "declared": table.columns,
+            "layouts": [list(layout) for layout in layouts],
+            "log_only": sorted({*before.log_only, *table.log_only_columns} - set(table.known_columns)),
+            "dropped": sorted(dropped - set(table.known_columns)),
+            "columns": columns,
+            "rules": rules,
+            "found_at": found_at,
+            "privacy": privacy(table, columns),
+        }
+    )
+    return _following_the_source(after, table)
+
+
+def taught(before: Definition, table: Table, shape: Shape, reports: Sequence[FileReport]) -> Definition:
+    """Return the definition with what these files have shown. `shape` is what they were read with in the end."""
+    columns = dict(before.columns)
+    private = {*before.privacy.exclude_columns, *before.privacy.mask}
+    for name, column in shape.columns.items():
+        known = columns.get(name) or LoggedColumn(type=spell(column.type))
+        learnt = {
+            "type": spell(_holding(parse(known.type), column.type)),
+            "stated": spell(column.stated) if column.stated else None,
+            "encoding": column.encoding,
+            "default": known.default or column.default,
+        }
+        columns[name] = known if name in private else known.model_copy(update=learnt)
+    named = dict.fromkeys([*map(tuple, before.named), *(layout for report in reports for layout in report.layouts)])
+    after = before.model_copy(update={"columns": columns, "named": list(map(list, named))[-MAX_NAMED_SETS:]})
+    newest = [
+        ((r.latest_at, *file_order(r.path, table.source.full_loads)), r.layouts[-1]) for r in reports if r.layouts
+    ]
+    since, latest = max([(before.latest_since, ()), *newest])
+    if latest and list(latest) != before.latest:
+        after = after.model_copy(update={"latest": list(latest), "latest_since": since})
+    return _following_the_source(after, table)
+
+
+def with_earlier_rows(before: Definition, after: Definition, table: Table, next_batch: int) -> Definition:
+    """Mark the columns whose earlier rows must be read anew: one with a new default, and one that has come back."""
+    before = _with_renames(before, table)
+    was_hidden = {*before.dropped, *before.log_only}
+    columns = dict(after.columns)
+    for name, column in columns.items():
+        known = before.columns.get(name)
+        if column.default is not None and not (known and known.default is not None) and next_batch > 1:
+            columns[name] = column = column.model_copy(update={"default_before": next_batch})
+        if known and name in was_hidden and name not in (*after.dropped, *after.log_only):
+            columns[name] = column.model_copy(update={"restored": column.restored + 1})
+    return after.model_copy(update={"columns": columns})
+
+
+def vanished(definition: Definition) -> dict[str, str | None]:
+    """Return each column that earlier files name and the latest does not, with one that may be its new name."""
+    found: dict[str, str | None] = {}
+    hidden = {*definition.log_only, *definition.privacy.exclude_columns}
+    for name in definition.columns:
+        having = [set(layout) for layout in definition.named if name in layout]
+        if having and name not in definition.latest and name not in hidden:
+            companions = set().union(*having) | hidden
+            found[name] = next((other for other in definition.latest if other not in companions), None)
+    return found
+
+
+def privacy(table: Table, columns: Iterable[str]) -> Privacy:
+    """Return the table's privacy settings, under the names that its columns have in the log."""
+    known = {simplified(name): name for name in columns}
+
+    def logged_as(name: str) -> str:
+        return known.get(simplified(table.renamed.get(name, name))) or column_name(name)
+
+    secret = with_environment(table.mask_key or "") if "hash" in table.mask.values() else ""
+    return Privacy(
+        exclude_columns=sorted(map(logged_as, table.exclude_columns)),
+        mask={logged_as(name): how for name, how in sorted(table.mask.items())},
+        # Slow on purpose, because it is stored where the secret must not be guessed from it.
+        key_digest=hashlib.pbkdf2_hmac("sha256", secret.encode(), b"lakehouse", 2000).hex()[:8] if secret else None,
+        where=table.where,
+    )
+
+
+def _rules(table: Table) -> Rules:
+    return Rules(
+        sequence_by=table.sequence_by,
+        previous_key=table.source.previous_key,
+        keep_when_null=table.keep_when_null,
+        full_loads=table.source.full_loads,
+        soft_delete=table.soft_delete,
+        synced_at=table.synced_at,
+    )
+
+
+def _with_renames(before: Definition, table: Table) -> Definition:
+    """Return the definition with the configuration's new names in place of the old ones."""
+
+    def current(names: Iterable[str]) -> list[str]:
+        return list(dict.fromkeys(table.renamed.get(name, name) for name in names))
+
+    columns: dict[str, LoggedColumn] = {}
+    for name, column in before.columns.items():
+        new = table.renamed.get(name, name)
+        if other := columns.get(new):  # both names have arrived, and become one column
+            kept = other if other.declared else column
+            column = kept.model_copy(update={"type": spell(common(parse(other.type), parse(column.type)))})
+        columns[new] = column
+    former = {}
+    for stored_as, owner in before.former.items():
+        found = SET_ASIDE.fullmatch(stored_as)
+        is_undone = found and found["why"] == "joined" and found["name"] in table.columns
+        former[stored_as] = found["name"] if found and is_undone else table.renamed.get(owner, owner)
+    renamed = {old: table.renamed.get(new, new) for old, new in before.renamed.items()} | table.renamed
+    return before.model_copy(
+        update={
+            "key": current(before.key),
+            "declared": {table.renamed.get(name, name): kind for name, kind in before.declared.items()},
+            "layouts": list(map(current, before.layouts)),
+            "log_only": current(before.log_only),
+            "named": list(map(current, before.named)),
+            "latest": current(before.latest),
+            "columns": columns,
+            "former": former,
+            "renamed": {old: new for old, new in renamed.items() if old not in table.columns},
+        }
+    )
+
+
+def _revised_columns(before: Mapping[str, LoggedColumn], table: Table) -> dict[str, LoggedColumn]:
+    declared = table.columns | table.log_only_columns
+    origin = table.origin
+    hints = origin.types if origin else {}
+    hashed = {simplified(name) for name, how in table.mask.items() if how == "hash"}
+    columns = {}
+    for name in dict.fromkeys([*hints, *declared, *before]):
+        said, hinted = declared.get(name), hints.get(name)
+        known = before.get(name) or LoggedColumn(type=said or hinted or "string")
+        kind = parse(known.type)
+        if said and said != known.declared:
+            # Files may have widened a column beyond its declaration. Only an edit that narrows it takes that back.
+            is_narrowed = known.declared and not widens(parse(known.declared), parse(said))
+            kind = kind if widens(parse(said), kind) and not is_narrowed else parse(said)
+        elif hinted and hinted != known.hinted and not said:
+            kind = common(kind, parse(hinted))
+        changes = {"type": "string" if simplified(name) in hashed else spell(kind), "declared": said, "hinted": hinted}
+        if origin and hinted and not said:
+            changes["stated"] = known.stated or hinted  # so that files which say otherwise change the type
+        if origin and name in origin.defaults and known.default is None and simplified(name) not in hashed:
+            changes["default"] = origin.defaults[name]
+        columns[name] = known.model_copy(update=changes)
+    return columns
+
+
+def _following_the_source(definition: Definition, table: Table) -> Definition:
+    """A database's table drops the columns that its source has dropped. A declared one waits for an edit."""
+    if not table.origin:
+        return definition
+    gone = {name for name, successor in vanished(definition).items() if not successor} - set(definition.key)
+    dropped = (set(definition.dropped) - set(definition.latest)) | gone
+    return definition.model_copy(update={"dropped": sorted(dropped)})
+
+
+def _holding(known: pa.DataType, read_as: pa.DataType) -> pa.DataType:
+    """A racing run may have changed a type since these files were read, and must not be undone."""
+    return read_as if known == read_as else common(known, read_as)

@@ -1,0 +1,52 @@
+"""What the readers are told: a table's definition and settings, in the form that is sent to Spark's tasks."""
+
+from dataclasses import fields, replace
+
+import pyarrow as pa
+
+from lakehouse.column_types import parse
+from lakehouse.config.base import with_environment
+from lakehouse.errors import ConfigError
+from lakehouse.pipeline.schema.log import Log
+from lakehouse.sources.privacy import Masks
+from lakehouse.sources.shape import Column, Settings, Shape, column_name
+
+
+def shape_of(log: Log) -> Shape:
+    table, definition, masks = log.table, log.definition, masks_of(log)
+    hints = table.origin.encodings if table.origin else {}
+    given = {column_name(name): encoding for name, encoding in table.source.encodings.items()}
+    columns = {
+        name: Column(
+            parse(column.type),
+            parse(column.stated) if column.stated else None,
+            given.get(column_name(name)) or column.encoding or hints.get(name),
+            column.default,
+        )
+        for name, column in definition.columns.items()
+    }
+    columns |= dict.fromkeys(sorted(masks.columns), Column(pa.string()))  # as text, no private value can be a fault
+    older = [[table.renamed.get(name, name) for name in layout] for layout in table.source.older_layouts]
+    if unknown := {name for layout in older for name in layout} - set(columns):
+        raise ConfigError(f"{table.name}: `source.older_layouts` names `{min(unknown)}`. Add it to `columns`.")
+    layouts = [*definition.layouts, *older]
+    always = [name for name in table.columns if all(name in layout for layout in layouts)]
+    settings = {field.name: getattr(table.source, field.name) for field in fields(Settings)}
+    return Shape(
+        table.name,
+        columns,
+        log.key,
+        layouts,
+        required=frozenset(log.key if table.origin else always) - masks.excluded,
+        log_only=frozenset({*definition.log_only, *definition.dropped, *masks.excluded}),
+        renamed=table.renamed,
+        settings=replace(Settings(**settings), extra_columns=tuple(table.source.extra_columns)),
+        refuses_changes=table.schema_changes == "refuse",
+        is_private=bool(masks.columns or definition.privacy.where),
+    )
+
+
+def masks_of(log: Log) -> Masks:
+    privacy = log.definition.privacy
+    secret = with_environment(log.table.mask_key or "") if privacy.key_digest else ""
+    return Masks(frozenset(privacy.exclude_columns), privacy.mask, secret.encode())

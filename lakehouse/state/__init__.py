@@ -1,0 +1,20 @@
+"""Everything that Lakehouse stores beside rows, as typed models: the storage format. docs/storage.md lists it."""
+
+from lakehouse.state.definition import Definition, LoggedColumn, Rules
+from lakehouse.state.progress import Batches, Progress
+from lakehouse.state.records import FORMAT, Action, Commit, Entry, Notice, Role, TableState
+
+__all__ = [
+    "FORMAT",
+    "Action",
+    "Batches",
+    "Commit",
+    "Definition",
+    "Entry",
+    "LoggedColumn",
+    "Notice",
+    "Progress",
+    "Role",
+    "Rules",
+    "TableState",
+]

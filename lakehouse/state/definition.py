@@ -1,0 +1,85 @@
+"""A table's definition as its last sync applied it, so that an edit can be understood and looking needs none."""
+
+import hashlib
+import json
+
+from pydantic import BaseModel
+
+
+class LoggedColumn(BaseModel):
+    """What is known of one of the raw log's source columns. Types are spelt as in the configuration."""
+
+    type: str
+    declared: str | None = None
+    """What the configuration last said."""
+    hinted: str | None = None
+    """What the source's schema last said."""
+    stated: str | None = None
+    """What the files' own schemas say."""
+    encoding: str | None = None
+    """How events without a schema write it."""
+    default: str | None = None
+    default_before: int = 0
+    """Batches before this one are from before the source had the column, and their rows have the default."""
+    restored: int = 0
+    """How often it came back into the table."""
+
+
+class Rules(BaseModel):
+    """The settings that decide which rows a log adds up to."""
+
+    sequence_by: str | None = None
+    previous_key: list[str] = []
+    keep_when_null: list[str] = []
+    full_loads: list[str] | None = None
+    soft_delete: str | None = None
+    synced_at: str | None = None
+
+
+class Privacy(BaseModel):
+    """What has been kept out of the log."""
+
+    exclude_columns: list[str] = []
+    mask: dict[str, str] = {}
+    key_digest: str | None = None
+    """Tells whether `mask_key` is the one that the stored hashes were made with."""
+    where: str | None = None
+
+
+class FoundAt(BaseModel):
+    """Where a database's table was found, so that it is still known when its files have gone."""
+
+    database: str
+    source_name: str
+    folder: str
+    format: str
+
+
+class Definition(BaseModel):
+    key: list[str]
+    declared: dict[str, str]
+    layouts: list[list[str]]
+    """Each order of the declared columns so far, the newest first."""
+    log_only: list[str]
+    dropped: list[str]
+    # Format 1 ends here.
+    columns: dict[str, LoggedColumn] = {}
+    renamed: dict[str, str] = {}
+    """Every earlier name of a column."""
+    former: dict[str, str] = {}
+    """The raw log's columns that were set aside, each with the column whose earlier values it holds."""
+    rules: Rules | None = None
+    privacy: Privacy = Privacy()
+    found_at: FoundAt | None = None
+    first_fingerprint: str = ""
+    """What an empty `Progress.rules` stands for."""
+    named: list[list[str]] = []
+    """Each set of columns that files have named."""
+    latest: list[str] = []
+    """The set that the newest file names."""
+    latest_since: tuple[str, bool, str, str] = ("", False, "", "")
+    """That file's commit time and its place in file order."""
+
+
+def fingerprint(*parts: object) -> str:
+    return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:16]

@@ -1,0 +1,144 @@
+"""What is recorded in snapshot summaries and table properties. Each field is a key of its own."""
+
+import json
+from collections.abc import Mapping
+from datetime import datetime
+from typing import Annotated, Any, Literal, NamedTuple, Self
+
+from pydantic import BaseModel, BeforeValidator, PlainSerializer
+
+from lakehouse.state.definition import Definition
+from lakehouse.state.progress import Progress
+
+FORMAT = 2
+PREFIX = "lakehouse."
+Role = Literal["table", "raw_log", "quarantine", "files", "history", "report"]
+Action = Literal[
+    "ingest", "quarantine", "release", "index", "retention",  # the raw log and its companions
+    "load", "merge", "append", "repair", "erase", "evolve", "rollback", "discard", "purge",  # the table
+    "history", "report",
+]  # fmt: skip
+FromJson = BeforeValidator(lambda value: json.loads(value) if isinstance(value, str) else value)
+
+
+class Entry(NamedTuple):
+    """One landed file, as the ledger knows it."""
+
+    file: str
+    stamp: str
+    digest: str
+    batch: int = 0
+    """The batch that holds its rows; 0 if it brought none."""
+    generation: int = 0
+    """The batch of the latest reload; 0 before the first."""
+    held_because: str | None = None
+    modified: float | None = None
+    is_outdated: bool | None = None
+    """Whether it was passed over, because a later full load has replaced what it says."""
+
+
+class Notice(BaseModel):
+    """A surprise in the input. It fails a check until a reload, an edit that rebuilds the table, or a dismissal."""
+
+    text: str
+    generation: int
+    rules: str | None = None
+    """The fingerprint of the definition, if an edit can be the cure."""
+    due_at: float | None = None
+    """When a sync should look again, because it waits for files to stop landing."""
+
+
+class Settled(NamedTuple):
+    """A table's files as its last rewrite left them."""
+
+    snapshot_id: int = 0
+    data_files: int = 0
+    delete_files: int = 0
+    deleted_rows: int = 0
+
+
+class Record(BaseModel):
+    @classmethod
+    def read(cls, stored: Mapping[str, str]) -> Self:
+        ours = {key: value for key, value in stored.items() if key.startswith(PREFIX) and value}
+        return cls.model_validate({key.removeprefix(PREFIX).replace("-", "_"): value for key, value in ours.items()})
+
+    def written(self) -> dict[str, str]:
+        """Return the fields that were given, as Iceberg stores them. None is stored as nothing."""
+        values = self.model_dump(mode="json", include=self.model_fields_set)
+        return {PREFIX + name.replace("_", "-"): _as_text(value) for name, value in values.items()}
+
+
+def _as_text(value: Any) -> str:
+    if value is None:
+        return ""
+    return value if isinstance(value, str) else json.dumps(value)
+
+
+class Commit(Record):
+    """A snapshot's summary. Other writers' snapshots have no `action`."""
+
+    action: Action | None = None
+    commit: str | None = None
+    """A token to find the commit by when its outcome is unknown."""
+
+    batch: int = 0
+    files: Annotated[list[Entry], FromJson] = []
+    adjusted: Annotated[dict[str, int], FromJson] = {}
+
+    progress: Annotated[Progress | None, FromJson] = None
+    previous: Annotated[Progress | None, FromJson] = None
+    base: int | None = None
+    """The snapshot that a merge was planned against."""
+    upserts: int = 0
+    standing: int = 0
+    """Upserts by a change that an earlier batch brought."""
+    superseded: int = 0
+    replaced: int = 0
+
+    source_snapshot: int | None = None
+    query: str | None = None
+
+
+class TableState(Record):
+    """A table's properties, which outlive its snapshots."""
+
+    format: int = 0
+    role: Role | None = None
+
+    progress: Annotated[Progress | None, FromJson] = None
+    progress_snapshot: int | None = None
+    progress_sequence: int = 0
+    kept_progress: Annotated[dict[int, Progress], FromJson] = {}
+    """That of tagged snapshots which record none themselves."""
+    hashed: Annotated[list[str], FromJson] = []
+    """The columns that an unfinished scrub has hashed in this table, and must not hash again."""
+    checked: int | Literal["failed"] | None = None
+    """The snapshot that the last scan found sound."""
+    checked_rows: int = 0
+    settled: Annotated[
+        Settled,
+        BeforeValidator(lambda value: value.split(",") if isinstance(value, str) else value),
+        PlainSerializer(lambda value: ",".join(map(str, value))),
+    ] = Settled()
+    tidied_at: datetime | None = None
+
+    definition: Annotated[Definition | None, FromJson] = None
+    erased: bool = False
+    """Whether any key was ever erased."""
+    purging: str | None = None
+    """The command that must be run again if this is still set, because it began to destroy values."""
+    snapshot_due: bool = False
+    """Whether rows of a Debezium snapshot have yet to be compared with what came before them."""
+    source_reloaded: Annotated[Notice | None, FromJson] = None
+    changes_lost: Annotated[Notice | None, FromJson] = None
+    keys_repeated: Annotated[Notice | None, FromJson] = None
+    values_unknown: Annotated[Notice | None, FromJson] = None
+
+    report: str | None = None
+    """A report's columns."""
+
+    @staticmethod
+    def format_of(properties: Mapping[str, str]) -> int:
+        """Return the format alone, since the rest of a newer one may not be readable."""
+        return int(properties.get(f"{PREFIX}format", 0))
