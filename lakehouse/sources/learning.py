@@ -1,7 +1,7 @@
 """Work out what a table's files teach about its columns: new ones, other types, encodings and defaults."""
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import reduce
 
@@ -28,20 +28,21 @@ class Learnt:
     """What may be wrong with each of these columns, and the cure."""
 
 
-def learn(shape: Shape, reports: Sequence[FileReport]) -> Learnt:
+def learn(shape: Shape, reports: Sequence[FileReport], confirmed: Collection[str] = ()) -> Learnt:
     """Return the shape that reads these files rightly. The reports are in file order, and were made with `shape`.
 
-    If it differs in more than `stated`, the files must be read again.
+    If it differs in more than `stated`, the files must be read again. `confirmed` names the columns whose encoding
+    the user has given, which odd values do not put in doubt.
     """
     held: dict[str, str] = {}
     while True:
-        lesson = _lesson(shape, [r for r in reports if not r.held_because and r.path not in held])
+        lesson = _lesson(shape, [r for r in reports if not r.held_because and r.path not in held], confirmed)
         if not lesson.held:
             return replace(lesson, held=held)
         held |= lesson.held  # and start again, because a held file teaches nothing
 
 
-def _lesson(shape: Shape, reports: Sequence[FileReport]) -> Learnt:
+def _lesson(shape: Shape, reports: Sequence[FileReport], confirmed: Collection[str]) -> Learnt:
     columns, held = _with_types(shape, reports)
     if held:
         return Learnt(shape, held)
@@ -56,7 +57,9 @@ def _lesson(shape: Shape, reports: Sequence[FileReport]) -> Learnt:
         if name in shape.columns and column.type != shape.columns[name].type:
             # The clues are about the old type. The next read brings new ones.
             by_path = {path: replace(sighting, clues=Counter()) for path, sighting in by_path.items()}
-        column = _with_encoding(name, column, by_path, shape.settings, held, doubts)
+        is_settled = name in confirmed and encodings.choice(column.encoding, encodings.setting_for(column.type))
+        if not is_settled:
+            column = _with_encoding(name, column, by_path, shape.settings, held, doubts)
         default = _default(by_path.values())
         if default and name in added and column.default is None:
             if doubt := _doubt_about(name, default):

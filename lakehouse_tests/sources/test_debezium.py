@@ -19,7 +19,7 @@ from lakehouse.errors import UnreadableFileError
 from lakehouse.sources.debezium import files
 from lakehouse.sources.learning import learn
 from lakehouse.sources.reports import FileReport, batch_schema
-from lakehouse.sources.shape import Column, Settings, Shape
+from lakehouse.sources.shape import MAX_ROW_BYTES, Column, Settings, Shape
 
 PLACEHOLDER = "__debezium_unavailable_value"
 TEN = datetime(2024, 6, 12, 10)
@@ -99,6 +99,26 @@ def pick(rows, *names):
         ("decimal(9,2)", None, {"scale": 1, "value": unscaled(15)}, Decimal("1.5")),
         ("string", decimal(9, 2), unscaled(-5), "-0.05"),
         ("int", None, "42", 42),
+        ("int", None, "7.00", 7),
+        ("int", TEXT, "7.00", 7),
+        ("int", None, "", None),
+        ("double", None, "1,5", 1.5),
+        ("double", {"type": "double"}, "-Infinity", float("-inf")),
+        ("decimal(9,3)", None, "1.234", Decimal("1.234")),
+        ("date", None, "19886", date(2024, 6, 12)),
+        ("date", None, 20240612, date(2024, 6, 12)),
+        ("date", timed("Date", "int32"), 2146033979, date.max),
+        ("date", timed("Date", "int32"), -2147472691, date.min),
+        ("timestamp", None, str(TEN_MS), TEN),
+        ("timestamp", None, "20240612100000", TEN),
+        ("timestamp", timed("MicroTimestamp"), 2**63 - 1, datetime.max),
+        ("timestamp", timed("MicroTimestamp"), -(2**63), datetime.min),
+        ("timestamp", timed("Timestamp"), 9223372036825200000, datetime.max),
+        ("timestamp", timed("Timestamp"), -9223372036832400000, datetime.min),
+        ("time", timed("MicroTime"), -500_000, "-00:00:00.5"),
+        ("time", timed("MicroTime"), 3_020_399_000_000, "838:59:59"),
+        ("time", None, -3_020_399_000_000, "-838:59:59"),
+        ("time", None, 86_400_000, "24:00:00"),
         ("boolean", None, 1, True),
         ("date", None, 19886, date(2024, 6, 12)),
         ("date", None, "2024-06-12", date(2024, 6, 12)),
@@ -134,12 +154,21 @@ def test_a_value_is_decoded(kind, field, given, expected):
 
 @pytest.mark.parametrize(
     ("kind", "given"),
-    [("int", "0042"), ("int", 2**31), ("bigint", 2**70), ("double", "1,5"), ("date", True), ("array<int>", ["01"])],
+    [("int", "0042"), ("int", 2**31), ("bigint", 2**70), ("double", "1;5"), ("date", True), ("array<int>", ["01"])],
 )
 def test_a_value_that_would_change_makes_a_bad_row(kind, given):
     rows, report = read(events([given]), table({"v": kind}))
     assert f"does not fit {kind} exactly" in rows[0]["_cdc_fault"]
     assert (report.rows, report.bad_rows) == (1, 1)
+
+
+@pytest.mark.parametrize(("kind", "given"), [("double", "1,234"), ("int", "1.000")])
+def test_an_ambiguous_string_names_its_setting(kind, given):
+    assert "source.decimal_mark" in read(events([given]), table({"v": kind}))[1].first_fault
+
+
+def test_days_past_the_year_9999_are_not_taken_for_a_written_date():
+    assert read(events([20240612], timed("Date", "int32")), table({"v": "date"}))[1].bad_rows == 1
 
 
 def test_a_number_keeps_every_digit_and_a_bare_nan_is_one():
@@ -308,9 +337,9 @@ AVRO_SCHEMA = record("Envelope", before=["null", AVRO_ROW], after=["null", "Valu
 ROW = {"id": 1, "seen": 5, "price": Decimal("-1.25"), "tags": {"a": b"\xff"}}
 
 
-def avro_file():
+def avro_file(codec="deflate"):
     content = io.BytesIO()
-    fastavro.writer(content, AVRO_SCHEMA, [{"after": ROW, "op": "c"}, {"before": ROW, "op": "d"}], codec="deflate")
+    fastavro.writer(content, AVRO_SCHEMA, [{"after": ROW, "op": "c"}, {"before": ROW, "op": "d"}], codec=codec)
     return content.getvalue()
 
 
@@ -326,7 +355,9 @@ def parquet_file(through_avro=True):
 
 
 BINARY_FILES = pytest.mark.parametrize(
-    "content", [avro_file(), parquet_file(), parquet_file(False)], ids=["avro", "parquet", "plain parquet"]
+    "content",
+    [avro_file(), avro_file("snappy"), parquet_file(), parquet_file(False)],
+    ids=["avro", "snappy avro", "parquet", "plain parquet"],
 )
 
 
@@ -357,6 +388,14 @@ def test_a_damaged_file_is_held_but_a_failed_download_is_not(content):
         list(files.read(failing, table(), FileReport("a")))
 
 
+def test_one_parquet_row_over_the_limit_holds_the_file():
+    content = io.BytesIO()
+    rows = [{"after": {"id": 1, "v": "x" * size}, "op": "c"} for size in [1] * 50 + [MAX_ROW_BYTES]]
+    pq.write_table(pa.Table.from_pylist(rows), content)
+    with pytest.raises(UnreadableFileError, match="record 51 is over the limit of 16 MiB"):
+        read(content.getvalue(), table())
+
+
 def test_rows_quarantined_by_an_earlier_release_replay():
     layout = '{"form":{"encoding":null,"line_end":"\\n"}}'
     (batch,) = files.read_quarantined(layout, [(7, event("c", {"id": 1}).strip() + "\r")], table(), FileReport("a"))
@@ -370,6 +409,7 @@ def test_rows_quarantined_by_an_earlier_release_replay():
         (json.dumps(json.loads(event("c", {"id": 1})), indent=2), "pretty-printed"),
         (f"[{event('c', {'id': 1})}]", "JSON array"),
         (event("c", {"Note": 1, "note": 2}), "twice"),
+        (event("c", {"note": 1}) + event("c", {"Note": 1}) + event("c", {"Note": 1, "note": 2}), "twice"),
         (event("c", {f"c{place}": 1 for place in range(2001)}), "over 2000 columns"),
     ],
     ids=lambda value: value[:20],

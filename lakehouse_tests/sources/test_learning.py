@@ -5,7 +5,7 @@ from decimal import Decimal
 import pytest
 
 from lakehouse import column_types
-from lakehouse.sources.learning import learn
+from lakehouse.sources.learning import Learnt, learn
 from lakehouse.sources.reports import FileReport, Sighting
 from lakehouse.sources.shape import MAX_COLUMNS
 from lakehouse_tests.sources.test_debezium import (
@@ -16,6 +16,7 @@ from lakehouse_tests.sources.test_debezium import (
     decimal,
     event,
     events,
+    read,
     sync,
     table,
     timed,
@@ -162,6 +163,7 @@ def test_a_column_s_values_tell_its_encoding_together(kind, given, settings, enc
     [
         ("timestamp", [micros("1975-05-20")]),
         ("timestamp", [TEN_MS, TEN_MS * 1000]),
+        ("time", [100 * 3600 * 10**6]),
         ("decimal(9,2)", ["1234"]),
         ("binary", ["abcd"]),
     ],
@@ -182,8 +184,31 @@ def test_a_recorded_encoding_reads_unclear_values_and_holds_contrary_ones():
     assert values(sync(shape, events([TEN_MS], timed("Timestamp")))[0]) == [TEN]
 
 
-def with_column(field):
-    return event("c", {"id": 2, "v": None}, {"id": INT, "v": field})
+def test_odd_values_do_not_put_a_confirmed_encoding_in_doubt():
+    shape = sync(table({"v": "timestamp"}), events([TEN_MS * 1000]))[1].shape
+    _, odd = read(events([micros("1970-01-02 09:05")] * 3), shape)
+    assert learn(shape, [odd]).held
+    assert learn(shape, [odd], confirmed=["v"]) == Learnt(shape)
+
+
+@pytest.mark.parametrize("earlier", [[], ["AQ=="], ["1.5"]])
+def test_decimals_in_both_base64_and_text_are_read_and_a_doubtful_one_is_a_bad_row(earlier):
+    shape = sync(table({"v": "decimal(12,2)"}), events(earlier))[1].shape
+    rows, learnt = sync(shape, events(["AQ==", "12.5", "AJxA", "1234"]))
+    assert values(rows) == [Decimal("0.01"), Decimal("12.5"), 400, None]
+    assert "could be base64 or text" in rows[3]["_cdc_fault"]
+    assert sync(learnt.shape, events(["1234"]))[0][0]["_cdc_fault"]
+    told = replace(learnt.shape, settings=replace(shape.settings, decimals="text"))
+    assert values(sync(told, events(["1234", "AQ=="]))[0]) == [1234, Decimal("0.01")]
+
+
+def test_a_word_among_decimals_in_text_is_not_base64():
+    rows, _ = sync(table({"v": "decimal(12,2)"}), events(["12.5", "none", "NULL"]))
+    assert [(row["v"], bool(row["_cdc_fault"])) for row in rows] == [(12.5, False), (None, True), (None, False)]
+
+
+def with_column(field, value=None):
+    return event("c", {"id": 2, "v": value}, {"id": INT, "v": field})
 
 
 OLDER = event("c", {"id": 1}, {"id": INT})
@@ -195,7 +220,7 @@ OLDER = event("c", {"id": 1}, {"id": INT})
         ({"type": "boolean", "default": False}, "false", False),
         ({**decimal(9, 2), "default": unscaled(150)}, "1.50", Decimal("1.5")),
         ({"type": "bytes", "default": "SGk="}, "4869", b"Hi"),
-        ({**TEXT, "default": ""}, "", ""),
+        ({**TEXT, "default": "none"}, "none", "none"),
     ],
 )
 def test_older_rows_get_an_added_column_s_default(field, text, value):
@@ -209,6 +234,8 @@ def test_older_rows_get_an_added_column_s_default(field, text, value):
     ("field", "cause"),
     [
         ({**INT, "default": 5, "optional": True}, "may be null"),
+        ({**INT, "default": 0, "optional": False}, "serial"),
+        ({**TEXT, "default": "", "optional": False}, "computed"),
         ({**timed("MicroTimestamp"), "default": 0, "optional": False}, "computed"),
         ({**timed("ZonedTimestamp", "string"), "default": "1970-01-01T00:00:00.000000Z", "optional": False}, "now()"),
     ],
@@ -218,3 +245,10 @@ def test_a_default_that_older_rows_may_not_have_is_a_doubt(field, cause):
     assert values(rows) == [None, None]
     assert cause in learnt.doubts["v"]
     assert sync(table(), with_column(field))[1].doubts == {}
+
+
+@pytest.mark.parametrize(("field", "default", "other"), [(INT, 0, 9), (TEXT, "", "x")])
+def test_a_row_that_holds_the_default_shows_that_it_is_not_computed(field, default, other):
+    added = {**field, "default": default, "optional": False}
+    rows, learnt = sync(table(), OLDER, with_column(added, other), with_column(added, default))
+    assert (values(rows), learnt.doubts) == ([default, other, default], {})

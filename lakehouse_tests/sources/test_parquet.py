@@ -132,3 +132,8 @@ def test_any_damage_gives_rows_or_bad_rows_or_a_held_file():
             continue
     with pytest.raises(UnreadableFileError, match="not whole Parquet"):
         read(b"PAR1 not really", path="a.parquet")
+
+
+def test_a_row_over_the_limit_is_refused_by_its_number():
+    with pytest.raises(UnreadableFileError, match="record 2 is over the limit of 16 MiB"):
+        read(parquet(id=[1, 2, 3], note=["a", "x" * 2**24, "c"]), path="a.parquet")

@@ -116,6 +116,9 @@ class Builder:
                 if column.faults and name not in self.shape.key:
                     column = replace(column, faults={r: why for r, why in column.faults.items() if r not in deletes})
                 columns[name] = column
+            if field:
+                written = (value for value, change in zip(given, pending, strict=True) if change.op != "D")
+                sightings.confirm_default(self.report.columns[name], field, written)
         for name, known in self.shape.columns.items():
             if known.default is not None:
                 lacking = [bool(row) and row.keys().isdisjoint(spellings.get(name, ())) for row in rows]

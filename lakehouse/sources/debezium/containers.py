@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from typing import IO, Any
 
 from lakehouse.errors import UnreadableFileError
-from lakehouse.sources import text
+from lakehouse.sources import changes, text
 from lakehouse.sources.debezium import avro, parquet
 from lakehouse.sources.debezium.records import Record
 from lakehouse.sources.shape import MAX_ROW_BYTES
@@ -49,8 +49,7 @@ def _binary(read: Callable[[Any], Iterator[Record]], stream: IO[bytes], name: st
     try:
         for record in read(watched):
             if record.size > MAX_ROW_BYTES:
-                limit = MAX_ROW_BYTES // 2**20
-                raise UnreadableFileError(f"record {record.number} is over the limit of {limit} MiB. Shorten it")
+                raise changes.record_too_long(record.number)
             yield record
     except UnreadableFileError:
         raise

@@ -17,14 +17,17 @@ from lakehouse.sources.debezium.schemas import Field
 from lakehouse.sources.reports import Clue
 from lakehouse.sources.shape import Column, Settings
 from lakehouse.sources.values import Parsed
-from lakehouse.sources.values.spellings import field_for
+from lakehouse.sources.values.rendering import is_number
+from lakehouse.sources.values.results import AmbiguousError
+from lakehouse.sources.values.spellings import Speller, field_for
 
 Writer = Callable[[Any], Any]
 """From a value that is not null to its text, or to lists and dicts of texts. Raises ValueError."""
 
-# Strings that say no more than their number does. `0042` says more.
-IS_PLAIN_INTEGER = re.compile(r"0|-?[1-9][0-9]*").fullmatch
-IS_PLAIN_NUMBER = re.compile(r"-?(0|[1-9][0-9]*)(\.[0-9]+)?([eE][-+]?[0-9]+)?|NaN|-?Infinity").fullmatch
+# Three decimals are left out, because 1.234 may be a thousand and more.
+IS_PLAIN_NUMBER = re.compile(r"-?(0|[1-9][0-9]*)(\.[0-9]{1,2}|\.[0-9]{4,})?").fullmatch
+HAS_LEADING_ZERO = re.compile(r"\s*[+-]?0[0-9]").match
+BASE64_OR_TEXT = "could be base64 or text, and its column has had both. Say which in `source.encodings`"
 
 
 class Decoder:
@@ -32,7 +35,8 @@ class Decoder:
 
     def __init__(self, column: Column, field: Field | None, settings: Settings) -> None:
         self.column, self.field = column, field
-        self.settings = replace(settings, decimal_mark=".")
+        self.settings = replace(settings, decimal_mark=".")  # only a string can have another mark
+        self.speller = Speller(settings)
         self.setting = encodings.setting_for(column.type)
         self.clues: Counter[Clue] = Counter()
 
@@ -42,21 +46,20 @@ class Decoder:
         if (array := self._as_array(given, types)) is not None:
             return values.convert(array, kind, self.settings)
         write = self._writer(kind, self.field)
-        texts, refused = [], []
+        texts, refused = [], {}
         for row, value in enumerate(given):
             try:
                 text = None if value is None else write(value)
                 texts.append(json_values.write(text) if isinstance(text, list | dict) else text)
-            except (ValueError, RecursionError):
+            except (ValueError, RecursionError) as error:
                 texts.append(None)
-                refused.append(row)
+                refused[row] = str(error) if isinstance(error, AmbiguousError) else values.does_not_fit(kind)
         parsed = values.parse(pa.array(texts, pa.string()), kind, self.settings)
         if not refused:
             return parsed
         for row in refused:  # for the fault to quote
             texts[row] = scalars.as_text(given[row])
-        faults = parsed.faults | dict.fromkeys(refused, values.does_not_fit(kind))
-        return replace(parsed, faults=faults, given=pa.array(texts, pa.string()))
+        return replace(parsed, faults=parsed.faults | refused, given=pa.array(texts, pa.string()))
 
     def _as_array(self, given: list[Any], types: set[type]) -> pa.Array | None:
         """Return the values as an array if they need no work one by one, as most do not."""
@@ -118,15 +121,13 @@ class Decoder:
         if field and field.scale is not None:
             return partial(scalars.decimal_text, scale=field.scale)
         if source == pa.date32():
-            return scalars.date_text
+            return partial(scalars.date_text, is_stated=field is not None and field.type == source)
         if pa.types.is_temporal(source):
             return self._time_writer(source, field)
         if pa.types.is_decimal(kind) and (field is None or field.type == pa.binary()):
             return self._decimal_writer(kind)
-        if pa.types.is_integer(kind):
-            return partial(_number_text, IS_PLAIN_INTEGER)
-        if pa.types.is_floating(kind) or pa.types.is_decimal(kind):
-            return partial(_number_text, IS_PLAIN_NUMBER)
+        if is_number(kind):
+            return partial(self._number_text, kind)
         if column_types.stored(kind) == pa.binary():
             return self._bytes_writer(field)
         return scalars.as_text
@@ -139,6 +140,7 @@ class Decoder:
         iso_text = scalars.iso_time_text if is_time else scalars.iso_text
 
         def write(value: Any) -> str:
+            value = scalars.unquoted_count(value)
             if type(value) is not int:
                 return iso_text(value)
             return count_text(value, stated or self._encoding("time_unit", clue(value)) or encodings.MICRO)
@@ -148,15 +150,31 @@ class Decoder:
     def _decimal_writer(self, kind: pa.DataType) -> Writer:
         scale = kind.scale  # the events do not say
 
-        def write(value: Any) -> str:
-            if type(value) is str:
-                clue = encodings.decimal_clue(value)
-                encoding = self._encoding("decimals", clue)
-                if clue is None or encoding != encodings.BASE64 or encoding not in clue.possible:
-                    return _number_text(IS_PLAIN_NUMBER, value)
+        def write(value: Any) -> str | None:
+            if type(value) is str and not self._is_base64(value):
+                return self._number_text(kind, value)
             return scalars.decimal_text(value, scale)
 
         return write
+
+    def _is_base64(self, decimal: str) -> bool:
+        """Whether a decimal's string is base64 and not text. Raises AmbiguousError."""
+        clue = encodings.decimal_clue(decimal)
+        encoding = self._encoding("decimals", clue)
+        if clue is None or encodings.BASE64 not in clue.possible:
+            return False
+        if self.column.encoding == encodings.MIXED and len(clue.possible) > 1 and not self.settings.decimals:
+            raise AmbiguousError(BASE64_OR_TEXT)
+        return encoding == encodings.BASE64
+
+    def _number_text(self, kind: pa.DataType, value: Any) -> str | None:
+        """Return a number with a point as its mark. A string may spell it in any way that CSV may."""
+        if type(value) is not str or IS_PLAIN_NUMBER(value):
+            return scalars.as_text(value)
+        if HAS_LEADING_ZERO(value):
+            raise ValueError("a code such as 0042 says more than its number")
+        number = self.speller.read(value, kind)
+        return None if number is None else scalars.as_text(number)
 
     def _bytes_writer(self, field: Field | None) -> Writer:
         stated = _stated(field, "binary")
@@ -211,12 +229,6 @@ def _stated(field: Field | None, setting: str) -> str | None:
 @cache
 def _guess(clue: Clue, preference: str | None) -> str:
     return encodings.decide([clue], preference) or clue.likely[0]
-
-
-def _number_text(is_plain: Callable[[str], object], value: Any) -> str:
-    if type(value) is str and not is_plain(value):
-        raise ValueError("as a number, it would not be the same text")
-    return scalars.as_text(value)
 
 
 def _array_texts(write: Writer, value: Any) -> Any:

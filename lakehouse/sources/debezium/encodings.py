@@ -16,6 +16,8 @@ from lakehouse.sources.shape import Settings
 
 MILLI, MICRO, NANO = UNITS = ("milliseconds", "microseconds", "nanoseconds")
 BASE64, HEX, TEXT = "base64", "hex", "text"
+MIXED = "mixed"
+"""A column with decimals in both base64 and text, as after a change of `decimal.handling.mode`."""
 # By the name of the table-wide setting that chooses among them.
 CHOICES = {"time_unit": UNITS, "decimals": (BASE64, TEXT), "binary": (BASE64, HEX)}
 
@@ -38,15 +40,16 @@ IS_BASE64 = re.compile(r"(?:[A-Za-z0-9+/_-]{4})*+(?:[A-Za-z0-9+/_-]{2}==|[A-Za-z
 IS_HEX = re.compile(r"(?i)(?:0x|\\x)?(?:[0-9a-f]{2})*+").fullmatch
 IS_LOWER_HEX = re.compile(r"[0-9a-f]+").fullmatch
 IS_NUMBER = re.compile(r"-?[0-9]+(\.[0-9]+([eE][-+]?[0-9]+)?|[eE]-[0-9]+)?|-?Infinity").fullmatch
+IS_WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+").fullmatch
 
 NEAR_ZERO = Clue(UNITS, (MILLI,))
 PLAINLY_MILLI = Clue(UNITS, (MILLI,), is_plain=True)
 MILLI_OR_MICRO = Clue(UNITS, (MILLI, MICRO))
 PLAINLY_MICRO = Clue((MICRO, NANO), (MICRO,), is_plain=True)
 MICRO_OR_NANO = Clue((MICRO, NANO), (MICRO, NANO))
-LIKELY_NANO = Clue((MICRO, NANO), (NANO,))
 ONLY = {encoding: Clue((encoding,), (encoding,), is_plain=True) for encoding in (NANO, BASE64, HEX, TEXT)}
 BASE64_OR_TEXT = Clue((BASE64, TEXT), (BASE64, TEXT))
+BASE64_OR_WORD = Clue((BASE64, TEXT), (BASE64,))
 BASE64_OR_HEX = Clue((BASE64, HEX), (BASE64, HEX))
 LIKELY_BASE64 = Clue((BASE64, HEX), (BASE64,))
 LIKELY_HEX = Clue((BASE64, HEX), (HEX,))
@@ -90,21 +93,31 @@ def timestamp_clue(count: int) -> Clue | None:
 
 def time_clue(count: int) -> Clue | None:
     """Return what a count since midnight shows of its unit."""
-    if count <= 0:
+    if count == 0:
         return None
-    if count < DAY_SECONDS * 10**3:
+    if count < 0:  # only MySQL has these
+        return PLAINLY_MICRO
+    if count <= DAY_SECONDS * 10**3:
         return NEAR_ZERO
     if count <= DAY_SECONDS * 10**6:
         return PLAINLY_MICRO
-    return LIKELY_NANO if count < LONGEST_MYSQL_TIME_SECONDS * 10**6 else ONLY[NANO]
+    return MICRO_OR_NANO if count < LONGEST_MYSQL_TIME_SECONDS * 10**6 else ONLY[NANO]
 
 
 def decimal_clue(text: str) -> Clue | None:
-    """Return what a string shows of how decimals are written. `1234` is base64 too."""
+    """Return what a string shows of how decimals are written. `1234` is base64 too, and so is `none`."""
     is_base64 = text and IS_BASE64(text)
     if IS_NUMBER(text):
         return BASE64_OR_TEXT if is_base64 and text != "Infinity" else ONLY[TEXT]
-    return ONLY[BASE64] if is_base64 else None
+    if not is_base64:
+        return None
+    return BASE64_OR_WORD if IS_WORD(text) else ONLY[BASE64]
+
+
+def are_mixed(clues: Collection[Clue], recorded: str | None) -> bool:
+    """Whether a decimal column has had both base64 and text, before or among these clues."""
+    certain = {encoding for encoding in (BASE64, TEXT) if encoding == recorded or ONLY[encoding] in clues}
+    return recorded == MIXED or len(certain) == 2
 
 
 def binary_clue(text: str) -> Clue | None:

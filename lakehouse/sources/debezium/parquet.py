@@ -8,7 +8,7 @@ import pyarrow as pa
 from pyarrow.parquet import ParquetFile
 
 from lakehouse import column_types
-from lakehouse.sources import values
+from lakehouse.sources import changes, values
 from lakehouse.sources.debezium import avro
 from lakehouse.sources.debezium.records import Record
 from lakehouse.sources.values.rendering import is_list
@@ -36,7 +36,7 @@ def records(stream: IO[bytes]) -> Iterator[Record]:
     written = (file.metadata.metadata or {}).get(b"parquet.avro.schema")
     schema = json.dumps(avro.connect_schema(json.loads(written)) if written else _connect_schema(row_type)).encode()
     number = 0
-    for batch in file.iter_batches(_rows_to_read(file), use_threads=False):
+    for batch in changes.within_limit(file.iter_batches(_rows_to_read(file), use_threads=False)):
         size = batch.nbytes // max(1, len(batch))
         for payload in batch.to_struct_array().cast(_with_counts(row_type)).to_pylist(maps_as_pydicts="strict"):
             number += 1

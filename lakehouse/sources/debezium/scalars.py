@@ -2,6 +2,7 @@
 
 import base64
 import binascii
+import re
 from datetime import date, datetime, timedelta
 from decimal import Decimal
 from typing import Any
@@ -18,6 +19,8 @@ INFINITE_YEARS = {
     **dict.fromkeys(("-290308", "-5877611", "-292275055"), "-infinity"),
 }
 MAX_SCALE = 16_383  # PostgreSQL's
+IS_COUNT = re.compile(r"0|-?[1-9][0-9]{0,18}").fullmatch
+IS_COMPACT_DATE = re.compile(r"(19|20)[0-9]{2}(0[1-9]|1[0-2])(0[1-9]|[12][0-9]|3[01])([0-9]{6})?").fullmatch
 
 
 def as_text(value: Any) -> str:
@@ -54,15 +57,23 @@ def from_base64(value: str | bytes) -> bytes:
     return binascii.a2b_base64(value.replace("-", "+").replace("_", "/"), strict_mode=True)
 
 
-def date_text(value: Any) -> str:
-    """Return a date, given days since 1970 or text."""
+def unquoted_count(value: Any) -> Any:
+    """Return a string of digits as the number that some converters quote, and anything else as it is."""
+    return int(value) if type(value) is str and IS_COUNT(value) and not IS_COMPACT_DATE(value) else value
+
+
+def date_text(value: Any, is_stated: bool) -> str:
+    """Return a date, given days since 1970 or text. Unless a schema says that it is days, 20240613 is a date too."""
+    value = unquoted_count(value)
     if type(value) is not int:
         return iso_text(value)
     if FIRST_DAY <= value <= LAST_DAY:
         return (date(1970, 1, 1) + timedelta(value)).isoformat()
     if LAST_POSTGRES_DAY < abs(value) <= 2**31:
         return "infinity" if value > 0 else "-infinity"
-    return str(value)  # such as 20240613
+    if is_stated:
+        raise ValueError("outside the years 1 to 9999")
+    return str(value)
 
 
 def timestamp_text(count: int, unit: str) -> str:
@@ -81,11 +92,11 @@ def is_a_moment(count: int, unit: str) -> bool:
 
 
 def time_text(count: int, unit: str) -> str:
-    """Return the time at this count since midnight."""
-    seconds, fraction = _seconds_and_fraction(count, unit)
-    if not 0 <= seconds <= DAY_SECONDS:
+    """Return the time at this count since midnight. MySQL's, never in milliseconds, may lie outside the day."""
+    if unit == encodings.MILLI and not 0 <= count <= DAY_SECONDS * 1000:
         raise ValueError("not a time of day")
-    return f"{seconds // 3600:02}:{seconds // 60 % 60:02}:{seconds % 60:02}{fraction}"
+    seconds, fraction = _seconds_and_fraction(abs(count), unit)
+    return f"{'-' if count < 0 else ''}{seconds // 3600:02}:{seconds // 60 % 60:02}:{seconds % 60:02}{fraction}"
 
 
 def iso_text(value: Any) -> str:

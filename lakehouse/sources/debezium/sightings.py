@@ -1,5 +1,6 @@
 """Note in a file's report what its events show of their columns."""
 
+import re
 from collections.abc import Iterable
 from contextlib import suppress
 from typing import Any
@@ -16,6 +17,12 @@ from lakehouse.sources.values import as_text
 
 MAX_LAYOUTS = 100
 """Events that leave out their nulls can have one each."""
+# What Debezium gives as the default where the database calls a function, such as nextval() or now().
+IS_STAND_IN = re.compile(r"|0(\.0+)?|1970-01-01( 00:00:00)?|00:00:00|0{8}(-0{4}){3}-0{12}").fullmatch
+
+
+class PossiblyComputed(Default):
+    """A default that may stand for a function, because no row has been seen to hold it."""
 
 
 class Names:
@@ -27,20 +34,26 @@ class Names:
 
     def meet(self, fields: tuple[str, ...]) -> None:
         """Give a column to each new field of one event. Raises UnreadableFileError."""
-        if not (new := [field for field in fields if field not in self.columns]):
-            return
-        taken = {self.columns[field] for field in fields if field in self.columns}
+        new = [field for field in fields if field not in self.columns]
+        taken: set[str] = set()
         # A document may have both `_id` and `id`, so a field with a column's very name chooses first.
-        for field in sorted(new, key=lambda field: field.lower() not in self.shape.columns):
-            own = field if field == mongodb.ID else column_name(field)
-            free = [name for name in (self.shape.column_for(field), own) if name is not None and name not in taken]
-            if not free:
-                name = "a column" if self.shape.is_private else f"the column `{own}`"
+        new.sort(key=lambda field: field.lower() not in self.shape.columns)
+        for field in [*filter(self.columns.__contains__, fields), *new]:
+            choices = self._choices(field)
+            if not (free := [name for name in choices if name not in taken]):
+                name = "a column" if self.shape.is_private else f"the column `{choices[-1]}`"
                 raise UnreadableFileError(f"an event names {name} twice. Remove or rename one")
             self.columns[field] = free[0]
             taken.update(filter(None, free[:1]))
         if len(self.columns) > MAX_COLUMNS and len(set(self.columns.values()) - self.shape.log_only) > MAX_COLUMNS:
             raise UnreadableFileError(f"its events have over {MAX_COLUMNS} columns, which is the limit")
+
+    def _choices(self, field: str) -> list[str]:
+        """Return the columns that a field may stand for, the best first."""
+        if field in self.columns:
+            return [self.columns[field]]
+        own = field if field == mongodb.ID else column_name(field)
+        return [self.shape.column_for(field) or own, own]
 
     def of(self, fields: Iterable[str]) -> dict[str, list[str]]:
         """Return the columns of these fields, each with its spellings. A blank name has none."""
@@ -66,6 +79,12 @@ def note_schema(sighting: Sighting, field: Field) -> None:
         sighting.default = _default(field)
 
 
+def confirm_default(sighting: Sighting, field: Field, written: Iterable[Any]) -> None:
+    """Take a doubtful default for a constant if an insert or update has that very value."""
+    if isinstance(sighting.default, PossiblyComputed) and field.default is not None and field.default in written:
+        sighting.default = Default(*sighting.default)
+
+
 def note_digits(sighting: Sighting, field: Field | None, given: list[Any], types: set[type]) -> None:
     """Add the size of the column's numbers, if their source sets no bounds that a decimal type has."""
     if field is None and dict in types and all(value is None or scalars.is_variable_decimal(value) for value in given):
@@ -88,4 +107,6 @@ def _default(field: Field) -> Default | None:
         return None
     is_binary = parsed.values.type == pa.binary()
     text = parsed.values[0].as_py().hex() if is_binary else as_text(parsed.values)[0].as_py()
+    if IS_STAND_IN(text):
+        return PossiblyComputed(text, field.is_nullable)
     return Default(text, field.is_nullable)

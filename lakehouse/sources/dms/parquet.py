@@ -21,7 +21,7 @@ MAX_BUFFER_BYTES = 2**20
 
 def read(stream: IO[bytes], shape: Shape, report: FileReport) -> Iterator[pa.RecordBatch]:
     """Yield the file's changes. Raises UnreadableFileError."""
-    return tabular.read_batches(batches(stream, shape.is_private), shape, report)
+    return tabular.read_batches(changes.within_limit(batches(stream, shape.is_private)), shape, report)
 
 
 def batches(stream: IO[bytes], is_private: bool = False) -> Iterator[pa.RecordBatch]:

@@ -13,6 +13,7 @@ START_OF_TIME = -62_135_596_800_000_000  # 0001-01-01, in microseconds from 1970
 END_OF_TIME = 253_402_300_799_999_999  # 9999-12-31 23:59:59.999999
 INFINITIES = {"INFINITY": END_OF_TIME, "+INFINITY": END_OF_TIME, "-INFINITY": START_OF_TIME}
 MAX_OFFSET_SECONDS = 18 * 3600
+MAX_TIME_HOURS = 838  # MySQL's TIME is a duration too
 
 MONTHS = ["JAN", "FEB", "MAR", "APR", "MAY", "JUN", "JUL", "AUG", "SEP", "OCT", "NOV", "DEC"]
 MONTH_NAME = (
@@ -40,6 +41,7 @@ CLOCK = (
 )
 ZONE = r"Z|UTC|GMT|(?P<sign>[+-])(?P<hours>[0-9]{2})(:?(?P<minutes>[0-5][0-9])(:(?P<seconds>[0-5][0-9]))?)?"
 TIME_OF_DAY = re.compile(CLOCK)
+DURATION = re.compile(r"(?P<sign>-?)(?P<hours>\d{1,3})(?P<rest>:\d\d:\d\d(\.\d+)?)", re.ASCII)
 AFTER_THE_DAY = re.compile(rf"(,?{SPACE}+|T){CLOCK}( ?({ZONE}))?")
 
 
@@ -68,14 +70,21 @@ def read_date(text: str, date_order: str | None, adjusted: Counter[str]) -> int 
 
 
 def read_time(text: str, adjusted: Counter[str]) -> str:
-    """Return a time of day as `HH:MM:SS`, with any fraction but no trailing zeros. Raises ValueError."""
-    if re.fullmatch(r"24:00(:00(\.0+)?)?", text):  # PostgreSQL's end of the day
+    """Return a time as `HH:MM:SS`, with any fraction but no trailing zeros. Raises ValueError.
+
+    MySQL's may be negative, or pass 24 hours.
+    """
+    if text == "24:00":  # PostgreSQL's end of the day
         return "24:00:00"
+    sign, hours = "", 0
+    if duration := DURATION.fullmatch(text):
+        sign, hours, text = duration["sign"], int(duration["hours"]), "0" + duration["rest"]
     clock = TIME_OF_DAY.fullmatch(text.upper())
-    if not clock:
+    if not clock or hours > MAX_TIME_HOURS:
         raise ValueError("not a time")
     seconds, micros = divmod(_micros(clock, adjusted), MICROS_A_SECOND)
-    return f"{seconds // 3600:02}:{seconds // 60 % 60:02}:{seconds % 60:02}" + f".{micros:06}".rstrip(".0")
+    whole = f"{sign}{hours + seconds // 3600:02}:{seconds // 60 % 60:02}:{seconds % 60:02}"
+    return whole + f".{micros:06}".rstrip(".0")
 
 
 def _day_and_clock(text: str, order: str | None, adjusted: Counter[str]) -> tuple[int | None, re.Match[str] | None]:
