@@ -3,7 +3,7 @@ BIN := .venv/bin
 INSTALL := $(BIN)/python -m uv pip install --quiet --compile-bytecode --python $(BIN)/python --constraint constraints.txt
 export DAGSTER_DISABLE_TELEMETRY := 1
 
-.PHONY: help install demo dev test test-system lint soak bench pin
+.PHONY: help install demo dev test test-system lint test-databases model soak bench pin
 
 help: ## List the targets
 	@grep -E '^[a-z-]+:.*## ' Makefile | sed -E 's/:.*## /\t/' | expand -t 14
@@ -28,8 +28,14 @@ dev: install ## Open the examples in the Dagster UI
 test: install ## Run the tests, on real Spark and Iceberg
 	$(BIN)/pytest --numprocesses 2 --dist loadfile
 
-test-system: install ## Run the tests that need SeaweedFS, Maven, PostgreSQL and Chromium on PATH
+test-system: install ## Run the tests that need SeaweedFS, Maven, PostgreSQL, MySQL and Chromium on PATH
 	$(BIN)/pytest -m system
+
+test-databases: install ## Compare tables with PostgreSQL and MySQL, for 20 seeds of each
+	$(BIN)/python -m lakehouse_tests.databases
+
+model: install ## Run 2,000 random steps against a plain model; SEED=n picks them
+	$(BIN)/python -m lakehouse_tests.model --steps 2000 $(if $(SEED),--seed $(SEED))
 
 lint: install ## Check style, types, the direction of imports and the CloudFormation template
 	$(BIN)/ruff check .
