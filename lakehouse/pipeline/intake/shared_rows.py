@@ -1,0 +1,72 @@
+"""Bring one table's rows of the files that a database's tables share to Spark.
+
+Those files were split on the driver, once for all tables. A table's part is typed and masked there too, so that no
+private value leaves the process, and Spark's tasks only unpack it.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from functools import reduce
+from typing import TYPE_CHECKING
+
+import pyarrow as pa
+
+from lakehouse.config import Config, Database, Source
+from lakehouse.sources.dms import spool
+from lakehouse.sources.dms.names import TRANSACTIONS
+from lakehouse.sources.listing import TRANSACTIONS_PREFIX, Landing
+from lakehouse.sources.reports import FileReport
+from lakehouse.sources.shape import Settings
+from lakehouse.sources.shared_files import SharedFiles
+from lakehouse.sources.shared_index import SharedIndex
+from lakehouse.sources.storage import LandedFile
+from lakehouse.sources.tasks import Outcome, Reader
+
+if TYPE_CHECKING:
+    from pyspark.sql import DataFrame, SparkSession
+
+BYTES_PER_UPLOAD = 16 * 2**20
+
+
+def of_database(
+    config: Config, database: Database, landing: Landing, is_wanted: Callable[[str], bool]
+) -> SharedFiles | None:
+    """Return the shared files among those that the database's `landing` lists, if there are any."""
+    files = [
+        file._replace(path=TRANSACTIONS_PREFIX + file.path)
+        for file in landing.listed
+        if file.size and TRANSACTIONS.search(file.path)
+    ]
+    if not files:
+        return None
+    source = Source.model_validate({"path": database.path} | database.defaults.get("source", {}))
+    index = SharedIndex(f"{config.warehouse}/_shared_files/{config.namespace}/{database.name}", lambda: landing.s3)
+    settings = Settings(delimiter=source.delimiter, encoding=source.encoding)
+    return SharedFiles(files, landing.open, index, settings, is_wanted)
+
+
+def uploaded(spark: SparkSession, shared: SharedFiles, files: Sequence[LandedFile], reader: Reader) -> DataFrame:
+    """Return a row for each packed batch of the table's changes. `Reader.unpack` gives the changes."""
+    parts: list[DataFrame] = []
+    waiting, waiting_bytes = list[bytes](), 0
+
+    def upload() -> DataFrame:
+        return spark.createDataFrame(pa.table({"batch": pa.array(waiting, pa.binary())})).coalesce(1)
+
+    for batch in batches(shared, files, reader):
+        if waiting_bytes >= BYTES_PER_UPLOAD:
+            parts.append(upload().localCheckpoint())  # so that the driver need not hold it
+            waiting, waiting_bytes = [], 0
+        waiting.append(spool.packed(batch))
+        waiting_bytes += len(waiting[-1])
+    return reduce(lambda some, more: some.union(more), parts, upload())
+
+
+def batches(shared: SharedFiles, files: Sequence[LandedFile], reader: Reader) -> Iterator[pa.RecordBatch]:
+    """Yield what a task would for these files: each one's changes, and then its report."""
+    for file in files:
+        split = shared.split(file)
+        outcome = Outcome(FileReport(file.path), split.digest, split.has_moved)
+        changes = iter(()) if split.has_moved else shared.read(split, reader.shape, outcome.report)
+        yield from reader.reported(changes, outcome)

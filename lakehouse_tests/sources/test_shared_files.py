@@ -1,0 +1,187 @@
+"""DMS's CDC_TXN files in a database: its tables are found in them, and each is read once."""
+
+import gzip
+import pickle
+import shutil
+from collections import Counter
+
+import pyarrow as pa
+import pytest
+import yaml
+
+from lakehouse import load_config, sync
+from lakehouse.iceberg.lake import Lake
+from lakehouse.pipeline.intake import shared_rows
+from lakehouse.pipeline.roster import Roster
+from lakehouse.sources import storage
+from lakehouse.sources.dms import spool
+from lakehouse.sources.privacy import Masks
+from lakehouse.sources.shared_index import Contents, SharedIndex
+from lakehouse.sources.tasks import REPORT, FileInput, Reader
+from lakehouse_tests.cli.test_init import land
+from lakehouse_tests.support.reading import shape_of
+
+SCHEMA = """
+CREATE TABLE sales.notes (id int PRIMARY KEY, note text);
+CREATE TABLE sales.people (id int PRIMARY KEY, email text, age int);
+"""
+FIRST, SECOND = "cdc/CDC_TXN-20240612100100000.csv", "cdc/CDC_TXN-20240712100200000.csv"
+MIXED = (
+    'I,notes,sales,1,"two\nlines"\nI,people,sales,1,a@b.c,30\n\nI,tmp_x,sales,1\nU,notes,sales,1,b\nI,notes,hr,9,z\n'
+)
+
+
+class Shop:
+    def __init__(self, root, **entry):
+        self.root = root
+        entry = {"path": "dms", "schema": "schema.sql", "defaults": {"source": {"settle_seconds": 0}}, **entry}
+        land(root, {"schema.sql": SCHEMA, "lakehouse.yaml": yaml.safe_dump({"databases": {"shop": entry}})})
+
+    def roster(self, files=None):
+        land(self.root / "dms", files or {})
+        return Roster(Lake(load_config(self.root)))
+
+
+@pytest.fixture
+def shop(tmp_path):
+    return Shop(tmp_path, exclude=["*.tmp_*", "hr.*"])
+
+
+@pytest.fixture
+def opened(monkeypatch):
+    counts, open_file = Counter(), storage.open_file
+
+    def counting(file, s3):
+        counts[file.path.removeprefix("_transactions/")] += 1
+        return open_file(file, s3)
+
+    monkeypatch.setattr(storage, "open_file", counting)
+    return counts
+
+
+def files_by_table(roster):
+    return {table.name: sorted(file.path for file in roster.landing(table).files) for table in roster.select()}
+
+
+def notes_reader(masks=None):
+    return Reader(shape_of(table="sales.notes", is_private=bool(masks)), masks or Masks())
+
+
+def read(roster, reader, name="shop_sales.notes"):
+    """Return the rows and the reports, as Spark would get them."""
+    landing = roster.landing(roster.table(name))
+    packed = [spool.packed(batch) for batch in shared_rows.batches(landing.shared, landing.files, reader)]
+    return parted(reader.unpack([pa.record_batch({"batch": packed})]))
+
+
+def parted(batches):
+    rows = pa.Table.from_batches(batches).to_pylist()
+    return [row for row in rows if not row[REPORT]], [pickle.loads(row[REPORT]) for row in rows if row[REPORT]]
+
+
+def test_tables_come_from_shared_files_and_get_only_those_with_their_rows(shop):
+    roster = shop.roster({FIRST: MIXED, SECOND: "D,people,sales,1,,\n", "sales/notes/LOAD00000001.csv": "1,a\n"})
+    assert files_by_table(roster) == {
+        "shop_sales.notes": ["LOAD00000001.csv", f"_transactions/{FIRST}"],
+        "shop_sales.people": [f"_transactions/{FIRST}", f"_transactions/{SECOND}"],
+    }
+
+
+def test_a_file_is_read_once_in_a_run_and_never_again_to_find_its_tables(shop, opened):
+    roster = shop.roster({FIRST: MIXED})
+    people = Reader(shape_of({"id": "int", "email": "string", "age": "int"}, table="sales.people"), Masks())
+    assert len(read(roster, notes_reader())[0]) == 2 and len(read(roster, people, "shop_sales.people")[0]) == 1
+    assert opened == {FIRST: 1}
+    found = files_by_table(shop.roster({SECOND: "D,people,sales,1,,\n"}))
+    assert opened == {FIRST: 1, SECOND: 1}
+    shutil.rmtree(shop.root / "warehouse/_shared_files")
+    assert files_by_table(shop.roster()) == found
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        MIXED.encode(),
+        gzip.compress(MIXED.replace("\n", "\r\n").encode()),
+        MIXED.replace(",", ";").encode("utf-16"),
+        (MIXED + 'I,notes,sales,x,a\nX,notes,sales,2,a\nI,notes,sales,3,"a,b",c\nI,notes,sales,4,"open\n').encode(),
+        '"I","notes","sales",1,"é"\nI,people,sales,1,"a,""b""",3\n'.encode() + b"I,notes,sales,2,\xff\n",
+        MIXED.encode() * 30_000,
+    ],
+    ids=["plain", "zipped", "utf-16", "bad rows", "bad bytes", "several blocks"],
+)
+def test_a_table_s_part_reads_as_the_whole_file_does(shop, content):
+    roster, reader = shop.roster({FIRST: content}), notes_reader()
+    (file,) = roster.landing(roster.table("shop_sales.notes")).files
+    rows, outcomes = read(roster, reader)
+    assert rows and (rows, outcomes) == parted(reader.file(FileInput(file)))
+
+
+def test_private_values_are_masked_before_they_leave_the_process(shop):
+    roster = shop.roster({FIRST: "I,notes,sales,1,secret\nI,notes,sales,x,secret\n"})
+    assert "secret" not in repr(read(roster, notes_reader(Masks(masked={"note": "hash"}, key=b"k"))))
+    assert not [path for path in (shop.root / "warehouse").rglob("*.*") if b"secret" in path.read_bytes()]
+
+
+def test_a_row_without_a_table_is_a_fault_of_every_table_and_keeps_no_text(shop):
+    roster = shop.roster({FIRST: MIXED, SECOND: "I,people,sales,2,x,1\nsecret\nnot,a,table\n"})
+    assert list(files_by_table(roster)) == ["shop_sales.notes", "shop_sales.people"]
+    rows, _ = read(roster, notes_reader())
+    (bad,) = [row for row in rows if row["_cdc_fault"]]
+    assert (bad["_cdc_line"], bad["_cdc_raw"]) == (2, None) and "which table" in bad["_cdc_fault"]
+
+
+def test_an_unreadable_file_is_held_by_every_table(shop):
+    roster = shop.roster({FIRST: MIXED, SECOND: gzip.compress(MIXED.encode())[:-12]})
+    held = {outcome.report.path: outcome.report.held_because for outcome in read(roster, notes_reader())[1]}
+    assert "gzip is damaged" in held[f"_transactions/{SECOND}"]
+
+
+def test_a_table_still_sees_a_file_that_has_lost_its_rows(shop):
+    shop.roster({FIRST: MIXED, SECOND: MIXED}).names()
+    assert len(files_by_table(shop.roster({FIRST: "I,people,sales,1,a,1\n"}))["shop_sales.notes"]) == 2
+
+
+def test_rows_find_a_folder_that_is_spelt_otherwise_and_rivals_are_refused(shop):
+    rows = "I,NOTES,SALES,1,a\nI,People,sales,1,a,1\nI,people,sales,1,a,1\n"
+    roster = shop.roster({FIRST: rows, "sales/notes/LOAD00000001.csv": "1,a\n"})
+    assert len(roster.landing(roster.table("shop_sales.notes")).files) == 2
+    with pytest.raises(Exception, match="would both become"):
+        roster.table("shop_sales.people")
+
+
+def test_the_index_survives_damage_and_a_folder_that_cannot_be_written(tmp_path):
+    contents = {FIRST: Contents("1", ["sales.notes"], [])}
+    land(tmp_path, {"index/202406.parquet": "damaged", "file": ""})
+    SharedIndex(str(tmp_path / "file"), None).record(contents)
+    SharedIndex(str(tmp_path / "index"), None).record(contents)
+    assert SharedIndex(str(tmp_path / "index"), None).find([FIRST, SECOND]) == contents
+
+
+def test_files_and_index_may_be_on_s3(aws, tmp_path, opened):
+    aws.land({FIRST: MIXED})
+    shop = Shop(tmp_path, path=aws.source["path"], include=["sales.notes"])
+    with (tmp_path / "lakehouse.yaml").open("a") as file:
+        yaml.safe_dump(aws.warehouse, file)
+    assert shop.roster().names() == shop.roster().names() == ["shop_sales.notes"] and opened == {FIRST: 1}
+    assert len(read(shop.roster(), notes_reader())[0]) == 2
+
+
+def test_a_sync_takes_each_table_s_rows_once(jvm, tmp_path, opened):
+    shop = Shop(tmp_path, include=["sales.notes", "sales.people"], tables={"sales.people": {"mask": {"email": None}}})
+    files = {"sales/notes/LOAD00000001.csv": "5,old\n", FIRST: MIXED + "I,notes,sales,x,bad\n"}
+    lake = shop.roster(files).lake
+    assert sync(lake.config).succeeded and opened[FIRST] == 1
+    shop.roster({SECOND: "U,people,sales,1,a@b.c,31\n"})
+    result = sync(lake.config)
+    assert [table.taken.files for table in result.tables.values()] == [0, 1]
+    assert (opened[FIRST], opened[SECOND]) == (1, 1)
+
+    def rows(table, *columns):
+        return sorted(
+            tuple(row.values()) for row in lake.table(table).iceberg.scan("true", columns).to_arrow().to_pylist()
+        )
+
+    assert rows("shop_sales.notes", "id", "note") == [(1, "b"), (5, "old")]
+    assert rows("lakehouse_shop_sales.notes_quarantine", "line", "raw") == [(8, "I,notes,sales,x,bad")]
+    assert rows("lakehouse_shop_sales.people_raw_cdc", "email", "age") == [(None, 30), (None, 31)]
