@@ -5,9 +5,13 @@ A batch's entries ride in its snapshot's summary, and move to the `<table>_files
 expire before that, `recover` finds the entries again in the log's rows.
 """
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import islice
+
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from lakehouse.column_types import spark_sql
 from lakehouse.config import Table
@@ -15,84 +19,95 @@ from lakehouse.iceberg import sql, writes
 from lakehouse.iceberg.lake import Lake
 from lakehouse.iceberg.retry import retrying
 from lakehouse.iceberg.snapshots import Snapshot, StoredTable
+from lakehouse.pipeline.intake.entries import Entries
 from lakehouse.pipeline.schema.columns import INDEX_COLUMNS
 from lakehouse.sources.listing import COMMANDS_PREFIX, STREAMS_PREFIX, LandedFile
 from lakehouse.state import Commit, Entry
 
 MAX_ENTRIES_IN_SUMMARY = 50
 MAX_UNINDEXED = 100
+FILES_PER_LOOK_UP = 100_000
 
 
 @dataclass(frozen=True)
 class Ledger:
     log: StoredTable
-    indexed: Sequence[Entry]
+    indexed: Entries
     unindexed: Sequence[Entry]
     is_complete: bool
 
-    @property
-    def entries(self) -> list[Entry]:
-        return [*self.indexed, *self.unindexed]
+    @cached_property
+    def entries(self) -> Entries:
+        return self.indexed + Entries.of(self.unindexed)
 
     @cached_property
     def last_batch(self) -> int:
-        return max((entry.batch for entry in self.entries), default=0)
+        return int(self.entries.greatest("batch"))
 
     @cached_property
     def generation(self) -> int:
-        return max((entry.generation for entry in self.entries), default=0)
+        return int(self.entries.greatest("generation"))
 
     @cached_property
-    def in_force(self) -> list[Entry]:
-        generation = self.generation
-        return [entry for entry in self.entries if entry.generation == generation and not entry.held_because]
+    def in_force(self) -> Entries:
+        """Those of this generation's files that are not held."""
+        return self._in_force(self.entries)
 
     @cached_property
-    def _taken_stamps(self) -> set[tuple[str, str]]:
-        return {(entry.file, entry.stamp) for entry in self.in_force}
+    def landed(self) -> Entries:
+        """Those in force of the files that landed, had content and were read."""
+        return _landed(self.in_force)
 
-    @cached_property
-    def taken(self) -> dict[str, list[Entry]]:
-        """This generation's files. One has several entries once it has been touched or replayed."""
-        taken: dict[str, list[Entry]] = {}
-        for entry in self.in_force:
-            taken.setdefault(entry.file, []).append(entry)
-        return taken
+    def taken_among(self, paths: Collection[str]) -> dict[str, list[Entry]]:
+        """Return the entries in force of these files. One has several once it has been touched or replayed."""
+        return self._in_force(self.entries.of_files(paths)).by_file()
 
-    @cached_property
-    def landed(self) -> dict[str, list[Entry]]:
-        """Those of `taken` that landed, had content and were read."""
-        return {
-            path: entries
-            for path, entries in self.taken.items()
-            if not path.startswith((COMMANDS_PREFIX, STREAMS_PREFIX))
-            and any(not (entry.is_outdated or entry.stamp.startswith("0:")) for entry in entries)
-        }
+    def landed_among(self, paths: Collection[str]) -> set[str]:
+        """Return those of these files that landed, had content and were read."""
+        return set(_landed(self._in_force(self.entries.of_files(paths))).paths())
 
-    @cached_property
-    def _reasons(self) -> dict[tuple[str, str], str]:
-        return {(entry.file, entry.stamp): entry.held_because for entry in self.entries if entry.held_because}
-
-    def has_content(self, path: str, digest: str) -> bool:
-        return any(entry.digest == digest for entry in self.taken.get(path, ()))
+    def has_digest(self, digest: str) -> bool:
+        return bool(self.entries.where(pc.equal(self.entries["digest"], digest)))
 
     def pending(self, files: Iterable[LandedFile]) -> list[LandedFile]:
-        return [file for file in self._untaken(files) if (file.path, file.stamp) not in self._reasons]
+        return [file for file, reason in self._untaken(files) if not reason]
 
     def held(self, files: Iterable[LandedFile]) -> dict[str, str]:
-        """The reason for each of these files that is held."""
-        return {f.path: reason for f in self._untaken(files) if (reason := self._reasons.get((f.path, f.stamp)))}
+        """Return the reason for each of these files that is held."""
+        return {file.path: reason for file, reason in self._untaken(files) if reason}
 
-    def _untaken(self, files: Iterable[LandedFile]) -> list[LandedFile]:
-        taken = self._taken_stamps
-        return [file for file in files if (file.path, file.stamp) not in taken]
+    def _in_force(self, entries: Entries) -> Entries:
+        return entries.where(pc.and_(pc.equal(entries["generation"], self.generation), pc.invert(_is_held(entries))))
+
+    def _untaken(self, files: Iterable[LandedFile]) -> Iterator[tuple[LandedFile, str | None]]:
+        """Yield each file that has not been taken as it is now, with the reason if it is held."""
+        remaining = iter(files)
+        while some := list(islice(remaining, FILES_PER_LOOK_UP)):
+            known = self.entries.of_files([file.path for file in some])
+            in_force = self._in_force(known)
+            taken = set(zip(in_force["file"].to_pylist(), in_force["stamp"].to_pylist(), strict=True))
+            reasons = {(entry.file, entry.stamp): entry.held_because for entry in known.where(_is_held(known))}
+            yield from ((f, reasons.get((f.path, f.stamp))) for f in some if (f.path, f.stamp) not in taken)
+
+
+def _is_held(entries: Entries) -> pa.ChunkedArray:
+    return pc.not_equal(entries["held_because"], "").fill_null(False)
+
+
+def _landed(in_force: Entries) -> Entries:
+    files = in_force.not_under(COMMANDS_PREFIX, STREAMS_PREFIX)
+    is_unread = pc.or_(files["is_outdated"].fill_null(False), pc.starts_with(files["stamp"], "0:"))
+    # A file counts if any of its entries was read. Few are in doubt, so only those are looked up.
+    in_doubt = files.where(is_unread)["file"].unique()
+    read_later = files["file"].filter(pc.and_(pc.is_in(files["file"], in_doubt), pc.invert(is_unread)))
+    return files.where(pc.or_(pc.invert(is_unread), pc.is_in(files["file"], read_later.unique())))
 
 
 def load(lake: Lake, table: Table) -> Ledger:
     """Return the ledger as far as metadata tells."""
     log = lake.table(table.raw_log)  # first: a commit is checked against it, so it must not be the newer of the two
     indexed = _read_index(lake, lake.table(table.file_index))
-    covered = max((entry.batch for entry in indexed), default=0)
+    covered = int(indexed.greatest("batch"))
     recent: list[Entry] = []
     newest = None
     for snapshot in log.lineage():
@@ -106,7 +121,9 @@ def load(lake: Lake, table: Table) -> Ledger:
         is_complete = not list(log.iceberg.scan(row_filter=f"_cdc_batch > {covered}").plan_files())
     else:
         is_complete = {entry.batch for entry in recent} >= set(range(covered + 1, newest + 1))
-    known = set(indexed) if any(not entry.batch for entry in recent) else set()
+    known = (
+        set(indexed.of_files([entry.file for entry in recent])) if any(not entry.batch for entry in recent) else set()
+    )
     return Ledger(log, indexed, [entry for entry in reversed(recent) if entry not in known], is_complete)
 
 
@@ -115,7 +132,7 @@ def recover(lake: Lake, table: Table) -> Ledger:
     ledger = load(lake, table)
     if ledger.is_complete:
         return ledger
-    covered = max((entry.batch for entry in ledger.indexed), default=0)
+    covered = int(ledger.indexed.greatest("batch"))
     rows = lake.read(table.raw_log, ledger.log.current_id).where(f"_cdc_batch > {covered}")
     found = rows.selectExpr("_cdc_file", "''", "_cdc_digest", "_cdc_batch", "_cdc_generation").distinct().collect()
     return Ledger(ledger.log, ledger.indexed, [*ledger.unindexed, *(Entry(*row) for row in found)], False)
@@ -146,22 +163,20 @@ def index(lake: Lake, ledger: Ledger, table: Table, more: Sequence[Entry] = ()) 
         retrying(lake, table.file_index, lambda: writes.append(lake, table.file_index, rows, Commit(action="index")))
 
 
-def _read_index(lake: Lake, index: StoredTable) -> list[Entry]:
+def _read_index(lake: Lake, index: StoredTable) -> Entries:
     if index.current_id is None:
-        return []
-    snapshot_id, entries = lake.file_indexes.get(index.name, (None, []))
+        return Entries.of([])
+    snapshot_id, rows = lake.file_indexes.get(index.name, (None, None))
     if snapshot_id != index.current_id:
-        entries = list(_entries_in(index))
-        lake.file_indexes[index.name] = index.current_id, entries
-    return entries
+        rows = Entries.joined(_files_of(index)).rows
+        lake.file_indexes[index.name] = index.current_id, rows
+    return Entries(rows)
 
 
-def _entries_in(index: StoredTable) -> Iterator[Entry]:
+def _files_of(index: StoredTable) -> Iterator[pa.Table]:
     """The index has no delete files, so its Parquet is read as it is, without the imports of PyIceberg's reader."""
     from pyarrow.parquet import ParquetFile
 
-    for task in index.iceberg.scan().plan_files():
+    for task in reversed(list(index.iceberg.scan().plan_files())):  # oldest first, so that a later reason wins
         with index.iceberg.io.new_input(task.file.file_path).open() as stream:
-            rows = ParquetFile(stream).read()
-        columns = [rows[name].to_pylist() for name in Entry._fields if name in rows.schema.names]  # format 1 had fewer
-        yield from (Entry(*fields) for fields in zip(*columns, strict=True))
+            yield ParquetFile(stream).read()
