@@ -29,7 +29,7 @@ def demo(folder: Path) -> None:
             shutil.rmtree(folder / made, ignore_errors=True)
     elif folder.exists() and any(folder.iterdir()):
         raise ConfigError(f"{folder} is not empty. Name a new folder: lakehouse demo DIR")
-    _write_project(folder, examples.CONFIG.read_text())
+    _write_examples(folder)
     (folder / DEMO_MARK).parent.mkdir(exist_ok=True)
     (folder / DEMO_MARK).touch()
     story.tell(folder)
@@ -37,31 +37,32 @@ def demo(folder: Path) -> None:
 
 @click.command()
 @click.argument("folder", metavar="[DIR]", type=folder_type, default=".")
-@click.option("--from", "source", metavar="PATH", help="A DMS folder or s3:// prefix to infer the tables from.")
-def init(folder: Path, source: str | None) -> None:
-    """Write a project: the examples, or the tables found under PATH.
+@click.option("--from", "source", metavar="PATH", help="The folder or s3:// prefix that DMS or a Kafka sink writes to.")
+@click.option("--database", metavar="NAME", help="Write one entry for all tables under PATH, and not one for each.")
+@click.option("--schema", metavar="DUMP_OR_URL", help="The database's schema dump or URL, for its keys and types.")
+def init(folder: Path, source: str | None, database: str | None, schema: str | None) -> None:
+    """Write a project: the examples, or the database or the tables found under PATH.
 
-    Example: lakehouse init shop --from s3://bucket/dms
+    Example: lakehouse init --from s3://bucket/dms --database shop --schema schema.sql
     """
-    from lakehouse.cli.draft import draft
-    from lakehouse.config import Config
-    from lakehouse.examples import products, reviews
-    from lakehouse.sources.discovery.tables import discover
+    from lakehouse.examples import products, reviews, shop
 
+    if database is not None and not source:
+        raise ConfigError("--database needs --from PATH, the folder that its change files land in.")
+    if schema and database is None:
+        raise ConfigError("--schema needs --from PATH and --database NAME.")
     file = folder / "lakehouse.yaml"
     if file.exists() and (source or not _is_example(file)):
         raise ConfigError(f"{file} exists. Move it away, or name another folder.")
-    if source:
-        tables = discover(Config.model_validate({}), source)
-        if not tables:
-            raise ConfigError(f"No change files were found under {source}. Give the folder that DMS writes to.")
-        _write_project(folder, draft(tables, folder))
-        for table in tables:
-            click.echo(f"{table.name}: {len(table.guess.columns)} columns, key ({', '.join(table.guess.key)})")
+    if source and database is not None:
+        _write_database(folder, source, database, schema)
+        click.echo(f"Wrote {file}. Check any GUESS in it, then run `lakehouse sync` there.")
+    elif source:
+        _write_tables(folder, source)
         click.echo(f"Wrote {file}. Check each GUESS in it, the keys above all, then run `lakehouse sync` there.")
     else:
-        if not file.exists():
-            _write_project(folder, examples.CONFIG.read_text())
+        _write_examples(folder)
+        examples.land(folder, "shop", shop.FULL_LOAD | shop.CHANGES)
         examples.land(folder, "products", products.FULL_LOAD)
         examples.land(folder, "reviews", reviews.full_load())
         click.echo(f"Wrote {file}, with example files. Run `lakehouse sync` or `lakehouse dev` there.")
@@ -84,6 +85,48 @@ def _schema() -> str:
 
 def _is_example(file: Path) -> bool:
     return file.exists() and file.read_text().removeprefix(SCHEMA_LINE) == examples.CONFIG.read_text()
+
+
+def _write_examples(folder: Path) -> None:
+    from lakehouse.examples import shop
+
+    if not (folder / "lakehouse.yaml").exists():
+        _write_project(folder, examples.CONFIG.read_text())
+    if not (folder / shop.SCHEMA_FILE).exists():
+        (folder / shop.SCHEMA_FILE).write_text(shop.SCHEMA, encoding="utf-8")
+
+
+def _write_tables(folder: Path, source: str) -> None:
+    from lakehouse.cli.draft import draft
+    from lakehouse.config import Config
+    from lakehouse.sources.discovery.tables import discover
+
+    tables = discover(Config.model_validate({}), source)
+    if not tables:
+        raise ConfigError(f"No change files were found under {source}. Give the folder that DMS writes to.")
+    _write_project(folder, draft(tables, folder))
+    for table in tables:
+        click.echo(f"{table.name}: {len(table.guess.columns)} columns, key ({', '.join(table.guess.key)})")
+
+
+def _write_database(folder: Path, source: str, name: str, schema: str | None) -> None:
+    from lakehouse.cli import draft_database
+    from lakehouse.cli.output import printable
+    from lakehouse.config import Config, Source
+    from lakehouse.pipeline.databases import source_schema
+    from lakehouse.sources.discovery.survey import survey
+    from lakehouse.sources.listing import Landing
+
+    database = draft_database.entry(name, source, schema)
+    # The format is not known yet. This one makes the listing set a sink's key files aside.
+    landing = Landing(Config.model_validate({}), Source.model_validate({"path": database.path, "format": "debezium"}))
+    faults: dict[str, str] = {}
+    tables = survey(landing, source_schema(landing, database, faults))
+    if not tables:
+        raise ConfigError(f"No tables were found under {source}. Give the folder that DMS or the sink writes to.")
+    _write_project(folder, draft_database.draft(database, tables, folder))
+    for line in [*draft_database.findings(database, tables), *faults.values()]:
+        click.echo(printable(line))
 
 
 def _write_project(folder: Path, text: str) -> None:

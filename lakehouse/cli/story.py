@@ -10,7 +10,7 @@ from lakehouse.cli import output
 from lakehouse.cli.reporting import report, sync_and_report
 from lakehouse.config import load_config
 from lakehouse.errors import LakehouseError
-from lakehouse.examples import products, reviews
+from lakehouse.examples import products, reviews, shop
 from lakehouse.iceberg.lake import Lake
 from lakehouse.pipeline.derived import history
 from lakehouse.pipeline.recovery import timeline
@@ -21,6 +21,11 @@ RATINGS = (
     "SELECT count(*) AS reviews, avg(star_rating) AS mean FROM reviews WHERE product_category = 'Industrial_Supplies'",
     "SELECT product_category, comment_count, round(avg_star, 5) AS avg_star FROM review_report ORDER BY 1",
 )
+SPENDING = (
+    "SELECT c.*, sum(o.total) AS spent FROM shop_public.customers c JOIN shop_public.orders o ON o.customer_id = c.id "
+    "GROUP BY ALL ORDER BY c.id"
+)
+REFUNDS = "SELECT * FROM shop_public.refunds"
 
 
 def tell(folder: Path) -> None:
@@ -59,7 +64,20 @@ def tell(folder: Path) -> None:
     _heading(f"The change is undone: lakehouse rollback reviews --to {before}")
     _must_succeed(report(lake, [timeline.rollback(lake, table, str(before))[1]]))
     _show(lake, *RATINGS)
+    _tell_of_the_database(lake, folder)
     click.echo(f"\nTo see it in Dagster: lakehouse --config {folder / 'lakehouse.yaml'} dev")
+
+
+def _tell_of_the_database(lake: Lake, folder: Path) -> None:
+    def arrive(title: str, files: Mapping[str, str], *queries: str) -> None:
+        _heading(title)
+        click.echo("\n".join(files))
+        examples.land(folder, "shop", files)
+        _must_succeed(sync_and_report(Roster(lake), ["shop"]))
+        _show(lake, *queries)
+
+    arrive("A whole database: keys and types come from its schema dump, and phones stay out", shop.FULL_LOAD, SPENDING)
+    arrive("Orders change, and a new table appears with no edit", shop.CHANGES, SPENDING, REFUNDS)
 
 
 def _heading(title: str) -> None:

@@ -6,9 +6,10 @@ from pathlib import Path
 CONFIG = Path(__file__).with_name("lakehouse.yaml")
 
 
-def land(project: Path, table: str, files: Mapping[str, str]) -> None:
-    folder = project / "landing" / table
-    folder.mkdir(parents=True, exist_ok=True)
+def land(project: Path, source: str, files: Mapping[str, str]) -> None:
+    """Write the files that are not there yet to the landing folder of a table or a database."""
     for name, content in files.items():
-        if not (folder / name).exists():
-            (folder / name).write_text(content, encoding="utf-8")
+        file = project / "landing" / source / name
+        file.parent.mkdir(parents=True, exist_ok=True)
+        if not file.exists():
+            file.write_text(content, encoding="utf-8")

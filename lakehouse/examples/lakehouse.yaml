@@ -1,5 +1,13 @@
-# Two example tables. docs/configuration.md lists every setting.
+# A small database, and two tables that are declared by hand. docs/configuration.md lists every setting.
 warehouse: warehouse
+
+databases:
+  shop:
+    path: landing/shop
+    schema: shop.sql
+    tables:
+      public.customers:
+        exclude_columns: [phone]
 
 tables:
   products:

@@ -1,0 +1,146 @@
+"""Write the lakehouse.yaml for a whole database, and say what was found in it."""
+
+import re
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from pydantic import ValidationError
+
+from lakehouse.cli.draft import WAREHOUSE_LINE, yaml_list, yaml_path, yaml_scalar, yaml_type
+from lakehouse.config import Database
+from lakehouse.config.base import ENVIRONMENT_REFERENCE
+from lakehouse.errors import ConfigError
+from lakehouse.pipeline.databases import table_name
+from lakehouse.sources.discovery.survey import Surveyed
+from lakehouse.sources.schemas import is_database_url
+
+SHOWN_TABLES = 20
+
+
+class DmsColumns(NamedTuple):
+    """The settings for the columns that DMS adds."""
+
+    timestamp_column: str | None = None
+    extra_columns: tuple[tuple[str, str], ...] = ()
+    sequence_by: str | None = None
+    previous_key: tuple[str, ...] = ()
+
+
+def entry(name: str, path: str, schema: str | None) -> Database:
+    """Return the database that the command's options describe."""
+    if not re.fullmatch(r"[a-z_][a-z0-9_]*", name):
+        raise ConfigError(f"`{name}` is not a valid name. Use lower-case letters, digits and underscores.")
+    try:
+        database = Database.model_validate({"path": path, "schema": schema})
+    except ValidationError as error:  # its own text would quote the URL
+        raise ConfigError(error.errors()[0]["msg"].removeprefix("Value error, ")) from None
+    database._name = name
+    return database
+
+
+def draft(database: Database, tables: Sequence[Surveyed], folder: Path) -> str:
+    """Return the configuration's text, for a file in this folder."""
+    lines = [WAREHOUSE_LINE, "", "databases:", f"  {yaml_scalar(database.name)}:"]
+    lines.append(f"    path: {yaml_path(database.path, folder)}")
+    if database.schema_:
+        lines.append(f"    schema: {_schema(database, database.schema_, folder)}")
+    common = _common_columns(tables)
+    if any(common):
+        lines.append("    defaults:  # GUESS: the columns that DMS adds")
+        lines += _indented(6, _settings(common))
+    entries = []
+    for table in tables:
+        settings = list(_settings(_own_columns(table, common)))
+        if settings:
+            entries.append(f"{yaml_scalar(table.source_name)}:  # GUESS: the columns that DMS adds")
+            entries += _indented(2, settings)
+        if table.key is None and table.has_column_names:
+            hint = f"  # key: {yaml_list(table.likely_key)}" if settings else f"# {_key_line(table)}"
+            entries.append(f"{hint}  # GUESS: check it, then use this line")
+    if entries:
+        is_used = any(not entry.startswith("#") for entry in entries)
+        lines += ["    tables:" if is_used else "    # tables:", *_indented(6, entries)]
+    return "\n".join([*lines, ""])
+
+
+def findings(database: Database, tables: Sequence[Surveyed]) -> Iterator[str]:
+    """Yield the lines that say what was found, and what is left to do."""
+    yield f"{database.name} has {len(tables)} tables."
+    known = [table for table in tables if table.key is not None]
+    for table in known[:SHOWN_TABLES]:
+        key = f"key ({', '.join(table.key)})" if table.key else "no key"
+        yield f"  {table_name(database, table.source_name)}: {key}, from {table.key_source}"
+    for source, count in Counter(table.key_source for table in known[SHOWN_TABLES:]).items():
+        yield f"  and {count} more, with keys from {source}"
+
+    if unknown := [table for table in tables if table.key is None and table.has_column_names]:
+        yield "These have no known key, so they are logged but not published. Check each line, and add it to `tables`:"
+        for table in unknown:
+            reason = "a guess from its rows" if table.likely_key else "its rows repeat, so it may have none"
+            yield f"  {_key_line(table)}  # {reason}"
+    if unnamed := [table.source_name for table in tables if not table.has_column_names]:
+        yield "These have files without a header, which are held until `schema` names a dump or a URL that has them:"
+        yield f"  {', '.join(unnamed)}"
+
+    if any(common := _common_columns(tables)):
+        yield "DMS seems to add columns of its own, so these are under `defaults`:"
+        yield from _indented(2, _settings(common))
+    if database.schema_ and _has_secret(database.schema_):
+        yield f"The schema's URL was not written down, for its password. Put it in the variable {_variable(database)}."
+
+
+def _schema(database: Database, place: str, folder: Path) -> str:
+    if _has_secret(place):
+        return f"${{env:{_variable(database)}}}"
+    return yaml_scalar(place) if is_database_url(place) or "${" in place else yaml_path(place, folder)
+
+
+def _has_secret(place: str) -> bool:
+    """Whether this is a URL with a password, or with options, among which drivers take one under many names."""
+    written = ENVIRONMENT_REFERENCE.sub("", place)
+    return is_database_url(place) and bool(re.search(r"://[^:]*:[^@].*@|[?;]", written))
+
+
+def _variable(database: Database) -> str:
+    return f"{database.name.upper()}_URL"
+
+
+def _common_columns(tables: Sequence[Surveyed]) -> DmsColumns:
+    """Return what most tables say. DMS adds the same to all, but for before-images, which follow each table's key."""
+    timestamps = Counter(table.timestamp_column for table in tables if table.timestamp_column)
+    extra = {name: kind for table in tables for name, kind in table.extra_columns.items() if not name.startswith("bi_")}
+    timestamp = timestamps.most_common(1)[0][0] if timestamps else None
+    sequence = next((table.sequence_by for table in tables if table.sequence_by in extra), timestamp)
+    return DmsColumns(timestamp, tuple(extra.items()), sequence)
+
+
+def _own_columns(table: Surveyed, common: DmsColumns) -> DmsColumns:
+    """Return what the table needs beside the defaults."""
+    timestamp = table.timestamp_column if table.timestamp_column != common.timestamp_column else None
+    extra = tuple(pair for pair in table.extra_columns.items() if pair[0] not in dict(common.extra_columns))
+    sequence = timestamp if common.sequence_by == common.timestamp_column else None
+    return DmsColumns(timestamp, extra, sequence, tuple(table.previous_key))
+
+
+def _settings(columns: DmsColumns) -> Iterator[str]:
+    if columns.timestamp_column or columns.extra_columns:
+        yield "source:"
+    if columns.timestamp_column:
+        yield f"  timestamp_column: {yaml_scalar(columns.timestamp_column)}"
+    if columns.extra_columns:
+        pairs = ", ".join(f"{yaml_scalar(name)}: {yaml_type(kind)}" for name, kind in columns.extra_columns)
+        yield f"  extra_columns: {{{pairs}}}"
+    if columns.previous_key:
+        yield f"  previous_key: {yaml_list(columns.previous_key)}"
+    if columns.sequence_by:
+        yield f"sequence_by: {yaml_scalar(columns.sequence_by)}"
+
+
+def _key_line(table: Surveyed) -> str:
+    return f"{yaml_scalar(table.source_name)}: {{key: {yaml_list(table.likely_key)}}}"
+
+
+def _indented(spaces: int, lines: Iterator[str] | Sequence[str]) -> list[str]:
+    return [" " * spaces + line for line in lines]
