@@ -4,12 +4,15 @@ from __future__ import annotations
 
 import json
 import re
-from typing import TYPE_CHECKING, Any
+import sys
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 import click
 
-from lakehouse.cli import output
-from lakehouse.cli.common import format_option, key_option, load, open_roster, tables_argument
+from lakehouse.cli import output, overview
+from lakehouse.cli.common import BAD_USAGE, FAILED, format_option, key_option, load, open_roster, tables_argument
+from lakehouse.errors import ConfigError, LakehouseError
 
 if TYPE_CHECKING:
     from lakehouse.aws.athena import Answer
@@ -51,18 +54,38 @@ def sql(query: str, style: str, engine: str, workgroup: str | None, verbatim: bo
 @click.option("--format", "style", type=click.Choice(["table", "json"]), default="table")
 @click.option("--json", "as_json", is_flag=True, help="The same as --format json.")
 def status(tables: tuple[str, ...], style: str, as_json: bool) -> None:
-    """Show freshness, pending and held files, quarantine and file health.
+    """Show freshness, pending and held files, quarantine and file health. A database is summed up, trouble first.
 
     Example: lakehouse status --format json
     """
     from lakehouse.pipeline import status
 
-    roster = open_roster()
-    found: list[dict[str, Any]] = [
-        status.summary(roster.lake, table, roster.landing(table)) for table in roster.select(tables)
-    ]
+    roster, errors = open_roster(), dict[str, LakehouseError]()
+    names, databases = roster.names(tables), overview.whole_databases(roster, tables)
+    found: dict[str, overview.Status] = {}
+    for name in output.with_progress(names, len(names), "Looking") if databases else names:
+        try:
+            table = roster.table(name)
+            found[name] = status.summary(roster.lake, table, roster.landing(table))
+        except LakehouseError as error:
+            found[name], errors[name] = {"table": name, "error": str(error)}, error
+
+    summed_up = {name for members in databases.values() for name in members}
     if as_json or style == "json":
-        return output.print_records(found, "json")
+        output.print_records(list(found.values()), "json")
+    else:
+        if in_full := [one for name, one in found.items() if name not in summed_up and name not in errors]:
+            _print_statuses(in_full)
+        for database, members in databases.items():
+            for line in overview.of_status(database, [found[name] for name in members]):
+                click.echo(output.printable(line))
+    for message in dict.fromkeys(str(error) for name, error in errors.items() if name not in summed_up):
+        click.echo(f"Error: {message}", err=True)
+    if errors:
+        sys.exit(BAD_USAGE if any(isinstance(error, ConfigError) for error in errors.values()) else FAILED)
+
+
+def _print_statuses(found: Sequence[overview.Status]) -> None:
     names = [
         "table",
         "merged at",
@@ -83,14 +106,7 @@ def status(tables: tuple[str, ...], style: str, as_json: bool) -> None:
     ]
     output.print_rows(names, rows, "table")
     for one in found:
-        notes = [f"{path} is held: {reason}." for path, reason in one["held_files"].items()]
-        notes += [f"{name} is behind. Run `lakehouse sync`." for name in one["behind"]]
-        notes += one["failed_checks"].values()
-        if one["audit_waiting"]:
-            notes.append("A batch failed its audit. See `lakehouse audit show`.")
-        if one["landing_emptied"]:
-            notes.append("Its landing folder has been emptied. After a truncate, run `lakehouse reload`.")
-        for note in notes:
+        for note in overview.notes_on(one):
             click.echo(output.printable(f"{one['table']}: {note}"))
 
 

@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
+import logging
 import os
 import traceback
-from collections.abc import Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
 import click
 
+from lakehouse.cli import overview
 from lakehouse.cli.common import BAD_USAGE, DONE, FAILED, INPUT_SET_ASIDE
-from lakehouse.cli.output import printable
+from lakehouse.cli.output import printable, with_progress
 from lakehouse.errors import ConfigError, LakehouseError
 from lakehouse.iceberg import failures
 
@@ -30,22 +33,35 @@ def sync_and_report(roster: Roster, names: Sequence[str] = ()) -> int:
     """Sync, say what happened, and return the exit status."""
     from lakehouse.pipeline import sync
 
-    return report(roster.lake, list(sync.sync(roster, names).tables.values()))
+    tables, databases = roster.names(names), overview.whole_databases(roster, names)
+    finishing = sync.each_result(roster, names)
+    with _without_progress_lines({table for members in databases.values() for table in members}):
+        finished = list(with_progress(finishing, len(tables), "Syncing") if databases else finishing)
+    order = {name: place for place, name in enumerate(tables)}
+    return report(roster.lake, sorted(finished, key=lambda result: order.get(result.name, len(order))), databases)
 
 
-def report(lake: Lake, results: Sequence[TableResult]) -> int:
-    """Say what happened, record it as a run if the project has a Dagster instance, and return the exit status."""
+def report(lake: Lake, results: Sequence[TableResult], databases: Mapping[str, Collection[str]] | None = None) -> int:
+    """Say what happened, record it as a run if the project has a Dagster instance, and return the exit status.
+
+    The tables of `databases` are summed up, and every other has a line of its own.
+    """
+    databases = databases or {}
+    summed_up = {table for members in databases.values() for table in members}
     for result in results:
-        if line := _summary(result):
+        if result.name not in summed_up and (line := _summary(result)):
             click.echo(line)
     for result in results:
         for name, findings in result.checked.items():
             for finding in findings:
                 if not finding.passed:
                     click.echo(printable(f"Check failed: {name}, {finding.check}: {finding.description}"), err=True)
-    errors = {_message(step, error): error for result in results for step, error in result.failed.items()}
+    errors = {error_message(step, error): error for result in results for step, error in result.failed.items()}
     for message in errors:
         click.echo(f"Error: {message}", err=True)
+    for database, members in databases.items():  # last, so that it is what stays on the screen
+        for line in overview.of_sync(database, [result for result in results if result.name in members]):
+            click.echo(printable(line))
     if "DAGSTER_HOME" in os.environ or (lake.config.state_folder / "dagster" / "dagster.yaml").exists():
         from lakehouse.defs import local
 
@@ -53,6 +69,21 @@ def report(lake: Lake, results: Sequence[TableResult]) -> int:
     if not all(result.succeeded for result in results):
         return BAD_USAGE if any(isinstance(error, ConfigError) for error in errors.values()) else FAILED
     return INPUT_SET_ASIDE if any(result.needs_attention for result in results) else DONE
+
+
+@contextmanager
+def _without_progress_lines(tables: Collection[str]) -> Iterator[None]:
+    """Keep these tables from each saying what it is reading, since hundreds would."""
+
+    def is_shown(record: logging.LogRecord) -> bool:
+        return record.levelno > logging.INFO or record.getMessage().partition(":")[0] not in tables
+
+    logger = logging.getLogger("lakehouse.pipeline.intake.ingest")
+    logger.addFilter(is_shown)
+    try:
+        yield
+    finally:
+        logger.removeFilter(is_shown)
 
 
 def _summary(result: TableResult) -> str | None:
@@ -66,7 +97,7 @@ def _summary(result: TableResult) -> str | None:
     return f"{result.name}: {'; '.join(parts)}"
 
 
-def _message(step: str, error: Exception) -> str:
+def error_message(step: str, error: Exception) -> str:
     if os.environ.get("LAKEHOUSE_DEBUG"):
         return f"{step}: {''.join(traceback.format_exception(error))}"
     if isinstance(error, LakehouseError):
