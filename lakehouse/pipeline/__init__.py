@@ -3,6 +3,7 @@
 Each package imports only from those below it:
 
     recovery, streaming   deliberate acts, and streams, on top of the sync's steps
+    watching              which of a database's tables have work, without listing all its files
     sync, status          the steps, and how a table stands
     upkeep, derived       compaction and expiry; reports and history
     publishing            the merge with its retries and its audit

@@ -6,6 +6,7 @@ import json
 import re
 from collections.abc import Mapping, Sequence
 from fnmatch import fnmatchcase
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -19,10 +20,12 @@ from lakehouse.config.database import overlaid
 from lakehouse.config.table import Origin
 from lakehouse.errors import ConfigError, LakehouseError
 from lakehouse.iceberg.lake import Lake
+from lakehouse.pipeline.intake import shared_rows
 from lakehouse.sources.debezium.files import key_columns
 from lakehouse.sources.discovery.places import Place, locate_all
 from lakehouse.sources.listing import LandedFile, Landing
 from lakehouse.sources.shape import column_name
+from lakehouse.sources.shared_files import SharedFiles
 
 if TYPE_CHECKING:
     from lakehouse.sources.schemas import SourceTable
@@ -34,6 +37,13 @@ class Found(NamedTuple):
     table: Table
     files: list[LandedFile] | None
     """None for a declared table, which lists its own folder."""
+    shared: SharedFiles | None = None
+
+
+class Schema(NamedTuple):
+    tables: Mapping[str, SourceTable]
+    faults: Mapping[str, str]
+    """Why each of these tables could not be read from the dump."""
 
 
 def table_name(database: Database, source_name: str) -> str:
@@ -55,7 +65,7 @@ def discover(lake: Lake, database: Database, s3: Any = None) -> dict[str, Found 
 
     landing = Landing(lake.config, Source.model_validate({"path": database.path}), s3)
     faults: dict[str, str] = {}
-    schema = _source_schema(landing, database, faults)
+    schema = source_schema(landing, database, faults)
     located = locate_all((file.path for file in landing.listed), lambda name: find_table(schema, name) is not None)
     files: dict[Place, list[LandedFile]] = {}
     for file in landing.listed:
@@ -67,6 +77,11 @@ def discover(lake: Lake, database: Database, s3: Any = None) -> dict[str, Found 
         places.setdefault(table_name(database, place.source_name), []).append(place)
     for name, place in _without_files(lake, database, places).items():
         places[name] = [place]
+    if shared := shared_rows.of_database(lake.config, database, landing, partial(is_wanted, database)):
+        for place, with_its_rows in shared.by_table(place for named in places.values() for place in named).items():
+            files.setdefault(place, []).extend(with_its_rows)
+            if place not in places.setdefault(name := table_name(database, place.source_name), []):
+                places[name].append(place)
 
     found: dict[str, Found | LakehouseError] = {}
     for name, (place, *rivals) in sorted(places.items()):
@@ -85,13 +100,45 @@ def discover(lake: Lake, database: Database, s3: Any = None) -> dict[str, Found 
                 raise ConfigError(fault)
             listed = files.get(place, [])
             table = _table(lake, database, place, find_table(schema, place.source_name), listed, s3)
-            found[name] = Found(table, listed)
+            found[name] = Found(table, listed, shared)
         except LakehouseError as error:
             found[name] = error
     return found
 
 
-def _source_schema(landing: Landing, database: Database, faults: dict[str, str]) -> Mapping[str, SourceTable]:
+def read_schema(lake: Lake, database: Database, s3: Any = None) -> Schema:
+    faults: dict[str, str] = {}
+    return Schema(source_schema(landing_of(lake, database, s3), database, faults), faults)
+
+
+def landing_of(lake: Lake, database: Database, s3: Any = None) -> Landing:
+    """Return the database's whole folder, with the `source` settings that its tables share."""
+    source = database.defaults.get("source", {}) | {"path": database.path}
+    return Landing(lake.config, Source.model_validate(source, context={"root": lake.config.file.parent}), s3)
+
+
+def find_again(lake: Lake, database: Database, place: Place, schema: Schema, s3: Any = None) -> Found | None:
+    """Return a table from a listing of its own folder, or None if it takes `discover` to tell which files are its."""
+    from lakehouse.sources.schemas import find_table
+
+    if place.source_name.lower() in map(str.lower, schema.faults):
+        return None
+    folder = f"{place.folder}/"
+    listed = list(landing_of(lake, database, s3).tree.files(folder))
+    located = locate_all((file.path for file in listed), lambda name: find_table(schema.tables, name) is not None)
+    if set(located.values()) != {place}:  # its files have gone or moved, or another table's lie among them
+        return None
+    files = [file._replace(path=file.path.removeprefix(folder)) for file in listed if file.path in located]
+    return Found(_table(lake, database, place, find_table(schema.tables, place.source_name), files, s3), files)
+
+
+def as_last_synced(lake: Lake, database: Database, place: Place) -> Table:
+    """Return a table with the key that it has so far, without its files or the source's schema. It is for looking."""
+    return _table(lake, database, place, None, [], None)
+
+
+def source_schema(landing: Landing, database: Database, faults: dict[str, str]) -> Mapping[str, SourceTable]:
+    """Return the tables of the database's `schema`, and put in `faults` why any could not be understood."""
     from lakehouse.sources import schemas
 
     place = with_environment(database.schema_ or "")
@@ -129,6 +176,8 @@ def _table(
     name = table_name(database, place.source_name)
     bookkeeping = f"{lake.config.namespace}_{name}"
     source = {"path": f"{database.path}/{place.folder}", "format": place.format}
+    if place.format == "dms":  # whose rows to take from the files that tables share
+        source["table"] = place.source_name
     settings = overlaid({"source": source, "mask_key": database.mask_key}, database.settings_of(place.source_name))
     renamed = {column_name(old): column_name(new) for old, new in settings.get("renamed", {}).items()}
 

@@ -8,23 +8,19 @@ from contextlib import suppress
 from fnmatch import fnmatchcase
 from functools import cached_property
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, TYPE_CHECKING, Any
 
 from lakehouse.aws import clients
-from lakehouse.aws.errors import aws_errors
 from lakehouse.config import Config, Source
-from lakehouse.errors import LakehouseError
 from lakehouse.sources import storage
 from lakehouse.sources.capabilities import FORMATS
 from lakehouse.sources.dms.names import FULL_LOAD, TRANSACTIONS
 from lakehouse.sources.storage import LandedFile as LandedFile
+from lakehouse.sources.tree import Tree, open_tree
 
-IGNORED_FOLDER = re.compile(r"[._]|awsdms_")
-IGNORED_FILE = re.compile(
-    r"(?is)([._~#]|awsdms_|thumbs\.db$|desktop\.ini$|manifest$|readme\b)"
-    r"|.*\.(tmp|temp|part|partial|filepart|crdownload|inprogress|swp|bak|crc|done|ok|lock|marker|_copying_"
-    r"|(csv|gz|parquet|json)\.[0-9a-f]{8})$|.*~$|.*_\$folder\$$"
-)
+if TYPE_CHECKING:
+    from lakehouse.sources.shared_files import SharedFiles
+
 # What a Kafka sink writes beside a file of events.
 SIDECAR = re.compile(r"(?P<stem>.*)\.(?P<kind>keys|headers)(?P<ending>(\.\w+)?\.(json|avro|parquet)(\.gz)?)")
 # Listings skip folders that start with an underscore, so no landed file can have one of these paths.
@@ -57,11 +53,18 @@ class Landing:
         self._source = source
         self._s3 = s3
         self._given = listed
+        self.shared: SharedFiles | None = None
+        """For a database's table: what reads the files that it shares with the others."""
 
     @property
     def s3(self) -> Any:
         self._s3 = self._s3 or clients.client(self._config, "s3")
         return self._s3
+
+    @cached_property
+    def tree(self) -> Tree:
+        """For listing a part of the folder."""
+        return open_tree(self._source.path, lambda: self.s3)
 
     @cached_property
     def listed(self) -> list[LandedFile]:
@@ -114,42 +117,8 @@ class Landing:
         with self.open(file) as stream:
             return storage.digest(file, stream)
 
-    def _walk(self, root: str) -> Iterable[LandedFile]:
-        if root.startswith("s3://"):
-            return self._walk_s3(root)
-        try:
-            return list(_walk_local(root, "", frozenset()))
-        except OSError as error:
-            raise LakehouseError(
-                f"Cannot list {error.filename}: {error.strerror}. `source.path` must be a folder that you can read."
-            ) from None
-
-    def _walk_s3(self, root: str) -> Iterator[LandedFile]:
-        bucket, _, prefix = f"{root}/".removeprefix("s3://").partition("/")
-        with aws_errors(f"Listing {root}"):
-            for page in self.s3.get_paginator("list_objects_v2").paginate(Bucket=bucket, Prefix=prefix):
-                for item in page.get("Contents", []):
-                    path = item["Key"][len(prefix) :]
-                    *folders, name = path.split("/")
-                    if name and not IGNORED_FILE.match(name) and not any(map(IGNORED_FOLDER.match, folders)):
-                        stamp = f"{item['Size']}:" + item["ETag"].strip('"')
-                        yield LandedFile(path, f"{root}/{path}", item["Size"], stamp, item["LastModified"].timestamp())
-
-
-def _walk_local(folder: str, prefix: str, parents: frozenset[str]) -> Iterator[LandedFile]:
-    real = os.path.realpath(folder)
-    if real in parents or not os.path.exists(folder):
-        return
-    with os.scandir(folder) as entries:
-        for entry in entries:
-            with suppress(FileNotFoundError):  # removed since it was listed
-                if entry.is_dir():
-                    if not IGNORED_FOLDER.match(entry.name):
-                        yield from _walk_local(entry.path, f"{prefix}{entry.name}/", parents | {real})
-                elif entry.is_file() and not IGNORED_FILE.match(entry.name):
-                    stat = entry.stat()
-                    stamp = storage.local_stamp(stat)
-                    yield LandedFile(prefix + entry.name, entry.path, stat.st_size, stamp, stat.st_mtime)
+    def _walk(self, root: str) -> Iterator[LandedFile]:
+        return open_tree(root, lambda: self.s3).files()
 
 
 def _open_for_writing(paths: set[str]) -> set[str]:
