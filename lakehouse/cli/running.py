@@ -85,7 +85,7 @@ def dev(port: int, warm: bool) -> None:
 
     Example: lakehouse dev --port 3000
     """
-    from lakehouse.defs import local
+    from lakehouse.defs import local, reloading
     from lakehouse.iceberg.spark import jars, java, server
 
     config = load()
@@ -100,12 +100,13 @@ def dev(port: int, warm: bool) -> None:
         "dagster",
         "dev",
         "-m",
-        "lakehouse.definitions",
+        reloading.LOCATION,
         "-h",
         "127.0.0.1",
         "-p",
         str(port),
     ]
+    reloader = reloading.Reloader(config, port)
     # Before Dagster starts: it would inherit the ignored Ctrl-C of a background job, and then ignore SIGTERM too.
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, signal.default_int_handler)
@@ -121,6 +122,7 @@ def dev(port: int, warm: bool) -> None:
             while ui.poll() is None:
                 if "DAGSTER_HOME" not in os.environ:  # a shared instance has runs on other machines
                     local.fail_dead_runs(instance)
+                reloader.reload_if_due()
                 with suppress(subprocess.TimeoutExpired):
                     ui.wait(DEAD_RUN_SECONDS)
         except KeyboardInterrupt:

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable, Iterator
+from typing import Any
 
 import dagster as dg
 
@@ -29,14 +30,22 @@ def results(
 ) -> Iterator[dg.AssetCheckResult]:
     for finding in findings:
         if dg.AssetCheckKey(asset_key(asset), finding.check) in context.selected_asset_check_keys:
-            yield dg.AssetCheckResult(
-                asset_key=asset_key(asset),
-                check_name=finding.check,
-                passed=finding.passed,
-                severity=dg.AssetCheckSeverity.WARN if finding.severity == "warning" else dg.AssetCheckSeverity.ERROR,
-                description=MARKUP.sub(r"\\\g<0>", finding.description),
-                metadata=finding.figures,
-            )
+            yield dg.AssetCheckResult(**_fields(asset, finding), metadata=finding.figures)
+
+
+def evaluation(asset: str, finding: Finding) -> dg.AssetCheckEvaluation:
+    """Return a finding as an event, for a step that does not declare the check."""
+    return dg.AssetCheckEvaluation(**_fields(asset, finding), metadata=finding.figures)
+
+
+def _fields(asset: str, finding: Finding) -> dict[str, Any]:
+    return {
+        "asset_key": asset_key(asset),
+        "check_name": finding.check,
+        "passed": finding.passed,
+        "severity": dg.AssetCheckSeverity.WARN if finding.severity == "warning" else dg.AssetCheckSeverity.ERROR,
+        "description": MARKUP.sub(r"\\\g<0>", finding.description),
+    }
 
 
 def as_text(check: dg.AssetCheckEvaluation) -> str:

@@ -7,6 +7,10 @@ nux:
 concurrency:
   runs:
     max_concurrent_runs: 4
+    # Daily compactions and audits leave room for the syncs.
+    tag_concurrency_limits:
+      - key: lakehouse/daily
+        limit: 2
   pools:
     # One run at a time writes a table. Held by runs, a slot cannot outlive its run.
     default_limit: 1

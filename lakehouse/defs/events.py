@@ -6,6 +6,7 @@ from lakehouse.config import Table
 from lakehouse.defs import checks, metadata
 from lakehouse.defs.steps import Events, asset_key
 from lakehouse.iceberg.lake import Lake
+from lakehouse.iceberg.snapshots import StoredTable
 from lakehouse.pipeline.checks import integrity
 from lakehouse.pipeline.derived import reports
 from lakehouse.pipeline.results import TableResult
@@ -14,8 +15,20 @@ from lakehouse.pipeline.results import TableResult
 def of_step(context: dg.AssetExecutionContext, lake: Lake, table: Table, result: TableResult, step: str) -> Events:
     if context.selected_asset_keys:
         yield from _materializations(lake, table, result, step)
-    for name in (step, table.quarantine) if step == table.raw_log else (step,):
+    for name in _checked_by(table, step):
         yield from checks.results(context, name, result.checked.get(name, ()))
+
+
+def of_undeclared_step(lake: Lake, table: Table, result: TableResult, step: str) -> Events:
+    """Yield the same as plain events, for a table that had no assets when the definitions were loaded."""
+    for made in _materializations(lake, table, result, step):
+        yield dg.AssetMaterialization(made.asset_key, metadata=made.metadata)
+    for name in _checked_by(table, step):
+        yield from (checks.evaluation(name, finding) for finding in result.checked.get(name, ()))
+
+
+def _checked_by(table: Table, step: str) -> list[str]:
+    return [step, table.quarantine] if step == table.raw_log else [step]
 
 
 def _materializations(lake: Lake, table: Table, result: TableResult, step: str) -> Events:
@@ -43,6 +56,7 @@ def _materializations(lake: Lake, table: Table, result: TableResult, step: str) 
             integrity.row_count(stored),
             **{f"rows_{verb}": count for verb, count in merged.counts._asdict().items()},
             retries=merged.retries,
+            **_late_lineage(lake, table, stored),
             preview=metadata.preview(stored, metadata.first_rows(lake, stored)) if merged.snapshot else None,
         )
     elif report := lake.config.reports.get(step):
@@ -56,3 +70,12 @@ def _materializations(lake: Lake, table: Table, result: TableResult, step: str) 
         )
     else:
         yield metadata.materialized(stored, integrity.row_count(stored))
+
+
+def _late_lineage(lake: Lake, table: Table, stored: StoredTable) -> dict[str, dg.TableColumnLineage]:
+    """Return the column lineage of a database's table, whose columns the definitions do not know."""
+    if not table.origin:
+        return {}
+    logged = lake.table(table.raw_log).columns
+    sources = {name: [dg.TableColumnDep(asset_key(table.raw_log), name)] for name in stored.columns if name in logged}
+    return {"dagster/column_lineage": dg.TableColumnLineage(sources)}

@@ -1,6 +1,4 @@
-"""The jobs that are not one table's sync: the rollback, and the daily full audit."""
-
-from collections.abc import Sequence
+"""The job that rolls a table back."""
 
 import dagster as dg
 from pydantic import Field
@@ -12,7 +10,7 @@ from lakehouse.pipeline.roster import Roster
 
 
 class RollbackConfig(dg.Config):
-    table: str = Field(description="The table to roll back.")
+    table: str = Field(description="The table to roll back, such as products or shop_public.orders.")
     to: str = Field(description="A snapshot id (in quotes), a tag, or a time in UTC.")
 
 
@@ -38,17 +36,3 @@ def rollback_job() -> dg.JobDefinition:
         roll_back()
 
     return rollback
-
-
-def audit_schedule(assets: Sequence[dg.AssetsDefinition]) -> dg.ScheduleDefinition:
-    checks = dg.AssetSelection.checks(*(key for asset in assets for key in asset.check_keys))
-    description = "Runs every check in full: scans each table's keys, and recomputes each report."
-    return dg.ScheduleDefinition(
-        name="lakehouse_audit_schedule",
-        job=dg.define_asset_job(
-            "lakehouse_audit", checks, description=description, executor_def=dg.in_process_executor
-        ),
-        cron_schedule="30 1 * * *",
-        execution_timezone="UTC",
-        default_status=dg.DefaultScheduleStatus.RUNNING,
-    )

@@ -2,19 +2,23 @@
 
 import os
 import shutil
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 import dagster as dg
 import psutil
 from dagster._core.instance.ref import InstanceRef
 from filelock import FileLock
 
-from lakehouse.config import Config
-from lakehouse.defs import assets, resources
+from lakehouse.config import Config, Database
+from lakehouse.defs import assets, database_assets, resources
 from lakehouse.iceberg.lake import Lake
+from lakehouse.pipeline import catalogued
 from lakehouse.pipeline.results import TableResult
 
+# A table is some forty events, so a sync of more tables than this records only those that had something to do.
+MAX_IDLE_RECORDED = 20
 QUIET = {"loggers": {"console": {"config": {"log_level": "CRITICAL"}}}}
 # Dagster captures a run's output through helper processes, which a Ctrl-C would reach too.
 NO_LOG_CAPTURE = {
@@ -23,22 +27,60 @@ NO_LOG_CAPTURE = {
 
 
 def record(lake: Lake, results: Sequence[TableResult]) -> None:
-    """Record what a sync has done as one run of the same assets that the UI materializes."""
-    config, by_name = lake.config, {result.name: result for result in results}
-    every = [
-        asset for name in by_name if name in config.tables for asset in assets.sync_assets(config, config.tables[name])
-    ]
-    ran = {step for result in results for step in (*result.done, *result.failed, *result.checked)}
+    """Record what a sync has done as runs of the same assets that the UI materializes, one for each database."""
+    config = lake.config
+    declared = [result for result in results if result.name in config.tables]
+    every = [asset for result in declared for asset in assets.sync_assets(config, config.tables[result.name])]
+    ran = {step for result in declared for step in (*result.done, *result.failed, *result.checked)}
     if selected := [asset for asset in every if any(".".join(key.path) in ran for key in asset.keys)]:
-        with open_instance(config) as instance:
-            dg.materialize(
-                every,
-                selection=selected,
-                resources=resources.resources(config, resources.replaying(lake, by_name)),
-                instance=instance,
-                run_config=QUIET,
-                raise_on_error=False,
-            )
+        _replay(lake, declared, every, selected, {})
+    for database in config.databases.values():
+        _record_database(lake, database, [result for result in results if _database_of(config, result) is database])
+
+
+def _record_database(lake: Lake, database: Database, results: Sequence[TableResult]) -> None:
+    if len(results) > MAX_IDLE_RECORDED:
+        results = [result for result in results if not _was_idle(result)]
+    if not results:
+        return
+    config, names = lake.config, [result.name for result in results]
+    tables = {name: catalogued.outline(config, database, name) for name in names if name != database.name}
+    asset = database_assets.sync_asset(config, database, tables)
+    # A database that could not be listed has a result under its own name.
+    others = database_assets.NewTables(discover=False, tables=[name for name in names if name not in tables])
+    _replay(lake, results, [asset], [asset], database_assets.run_config(database.name, others))
+
+
+def _database_of(config: Config, result: TableResult) -> Database | None:
+    if result.name in config.tables:
+        return None
+    owners = [name for name in config.databases if result.name.startswith(name)]
+    return config.databases[max(owners, key=len)] if owners else None
+
+
+def _was_idle(result: TableResult) -> bool:
+    took = result.taken and result.taken.files
+    wrote = (result.merged and result.merged.snapshot) or any(result.refreshed.values()) or result.files_rewritten
+    return result.succeeded and not (took or wrote or result.needs_attention)
+
+
+def _replay(
+    lake: Lake,
+    results: Sequence[TableResult],
+    every: Sequence[dg.AssetsDefinition],
+    selected: Sequence[dg.AssetsDefinition],
+    run_config: Mapping[str, Any],
+) -> None:
+    spark = resources.replaying(lake, {result.name: result for result in results})
+    with open_instance(lake.config) as instance:
+        dg.materialize(
+            every,
+            selection=selected,
+            resources=resources.resources(lake.config, spark),
+            instance=instance,
+            run_config={**QUIET, **run_config},
+            raise_on_error=False,
+        )
 
 
 def home(config: Config) -> Path:

@@ -1,26 +1,24 @@
 """The daily compaction of past dates: a partitioned asset, and its schedule."""
 
+from collections.abc import Sequence
 from datetime import UTC, date, datetime
 
 import dagster as dg
 
-from lakehouse.config import Config, Table
-from lakehouse.defs.steps import KINDS, Events, pool, step
+from lakehouse.config import Config, Database, Table
+from lakehouse.defs.resources import roster_of
+from lakehouse.defs.steps import DAILY, KINDS, Events, asset_key, pool, step
+from lakehouse.defs.troubles import Troubles
 from lakehouse.iceberg.lake import Lake
+from lakehouse.pipeline import catalogued
+from lakehouse.pipeline.roster import Roster
 from lakehouse.pipeline.upkeep import compaction
 
 RANGE_START, RANGE_END = "dagster/asset_partition_range_start", "dagster/asset_partition_range_end"
 
 
 def compaction_asset(config: Config, table: Table) -> dg.AssetsDefinition:
-    spec = dg.AssetSpec(
-        f"{table.name}_compaction",
-        deps=[table.name],
-        description="One partition per past UTC day: that day's raw log, and the table's files dated in it, rewritten.",
-        group_name=table.name,
-        kinds=KINDS,
-        partitions_def=dg.DailyPartitionsDefinition(start_date=str(config.automation.first_day), timezone="UTC"),
-    )
+    spec = _spec(config, table.name, [table.name])
 
     @step(config, [spec], pool=pool(table.name), backfill_policy=dg.BackfillPolicy.single_run())
     def compacted(context: dg.AssetExecutionContext, lake: Lake) -> Events:
@@ -31,13 +29,51 @@ def compaction_asset(config: Config, table: Table) -> dg.AssetsDefinition:
     return compacted
 
 
+def database_compaction_asset(config: Config, database: Database, tables: Sequence[str]) -> dg.AssetsDefinition:
+    """Return one asset for all the tables. It takes no pool: the syncs go on, and a conflict is retried."""
+    spec = _spec(config, database.name, tables)
+
+    @step(config, [spec], backfill_policy=dg.BackfillPolicy.single_run())
+    def compacted(context: dg.AssetExecutionContext, lake: Lake) -> Events:
+        first, last = map(date.fromisoformat, context.partition_key_range)
+        roster, troubles, rewritten = roster_of(context), Troubles(), 0
+        for name in synced_tables(roster, database.name):
+            try:
+                rewritten += sum(compaction.compact_days(lake, roster.table(name), first, last).values())
+            except Exception as error:
+                troubles.add_error(name, name, error)
+        troubles.fail_if_any()
+        yield dg.MaterializeResult(asset_key=spec.key, metadata={"files_rewritten": rewritten})
+
+    return compacted
+
+
+def synced_tables(roster: Roster, database: str) -> list[str]:
+    """Return the database's tables that have a raw log now, whichever had one when the definitions were loaded."""
+    lake = roster.lake
+    if lake.metadata.is_readable:
+        return catalogued.names(lake, lake.config.databases[database])
+    return roster.names([database])
+
+
+def _spec(config: Config, name: str, tables: Sequence[str]) -> dg.AssetSpec:
+    return dg.AssetSpec(
+        f"{name}_compaction",
+        deps=[asset_key(table) for table in tables],
+        description="One partition per past UTC day: that day's raw log, and the table's files dated in it, rewritten.",
+        group_name=name,
+        kinds=KINDS,
+        partitions_def=dg.DailyPartitionsDefinition(start_date=str(config.automation.first_day), timezone="UTC"),
+    )
+
+
 def compaction_schedule(asset: dg.AssetsDefinition) -> dg.ScheduleDefinition:
     name, partitions = asset.key.to_python_identifier(), asset.partitions_def
     assert partitions
 
     @dg.schedule(
         name=f"{name}_schedule",
-        job=dg.define_asset_job(f"{name}_job", [asset], executor_def=dg.in_process_executor),
+        job=dg.define_asset_job(f"{name}_job", [asset], tags=DAILY, executor_def=dg.in_process_executor),
         cron_schedule="30 0 * * *",
         execution_timezone="UTC",
         default_status=dg.DefaultScheduleStatus.RUNNING,

@@ -27,8 +27,11 @@ def declared(
         column: [dg.TableColumnDep(asset_key(asset), origin) for asset, origin in origins]
         for column, origins in sources.items()
     }
+    named = {"dagster/table_name": f"{config.catalog.name}.{name if '.' in name else f'{config.namespace}.{name}'}"}
+    if not columns:  # those of a database's table come with each materialization
+        return named
     return {
-        "dagster/table_name": f"{config.catalog.name}.{name if '.' in name else f'{config.namespace}.{name}'}",
+        **named,
         "dagster/column_schema": _schema(columns),
         "dagster/column_lineage": dg.TableColumnLineage(lineage),
     }

@@ -3,7 +3,8 @@
 import dagster as dg
 
 from lakehouse.config import Config
-from lakehouse.defs import alerts, assets, jobs, maintenance, sensors, shares
+from lakehouse.defs import alerts, assets, audits, jobs, maintenance, sensors, shares
+from lakehouse.defs.databases import DatabaseLoader
 from lakehouse.defs.resources import LakehouseSpark, resources
 
 
@@ -25,10 +26,12 @@ def definitions(config: Config, spark: LakehouseSpark) -> dg.Definitions:
         all_assets.append(shares.shares_asset(config))
     if config.automation.webhook:
         all_sensors += alerts.alert_sensors(config.automation.webhook)
-    return dg.Definitions(
+    declared = dg.Definitions(
         assets=all_assets,
         jobs=[jobs.rollback_job()],
         sensors=all_sensors,
-        schedules=[*schedules, jobs.audit_schedule(all_assets)] if all_assets else [],
+        schedules=[*schedules, audits.of_declared_tables(config)] if all_assets else [],
         resources=resources(config, spark),
     )
+    found = [DatabaseLoader(config, database).build_defs() for database in config.databases.values()]
+    return dg.Definitions.merge(declared, *found) if found else declared

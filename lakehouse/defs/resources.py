@@ -9,6 +9,7 @@ from pydantic import Field, PrivateAttr
 
 from lakehouse.aws import address, clients
 from lakehouse.config import Config, load_config
+from lakehouse.errors import ConfigError
 from lakehouse.iceberg.lake import Lake
 from lakehouse.iceberg.spark.session import open_session
 from lakehouse.pipeline import sync
@@ -44,10 +45,17 @@ class LakehouseSpark(LazyPySparkResource):
         return merge(self.lake, Roster(self.lake).table(table))
 
     def run_steps(
-        self, roster: Roster, tables: Sequence[str], only: Collection[str], only_checks: bool
+        self, roster: Roster, tables: Sequence[str], only: Collection[str] | None, only_checks: bool
     ) -> Iterator[TableResult]:
-        """Run some of the sync's steps, that merge among them, for the assets."""
-        return sync.each_result(roster, tables, only, only_checks)
+        """Run the sync's steps, or `only` some, that merge among them, for the assets."""
+        present = []
+        for name in tables:
+            try:
+                present += roster.names([name])
+            except ConfigError as error:  # it has left the configuration since the definitions were loaded
+                yield TableResult(name, failed={name: error})
+        if present:
+            yield from sync.each_result(roster, present, only, only_checks)
 
     def _load_config(self) -> Config:
         return load_config(self.config_path)
@@ -87,7 +95,7 @@ def replaying(lake: Lake, results: Mapping[str, TableResult]) -> LakehouseSpark:
             return lake
 
         def run_steps(
-            self, roster: Roster, tables: Sequence[str], only: Collection[str], only_checks: bool
+            self, roster: Roster, tables: Sequence[str], only: Collection[str] | None, only_checks: bool
         ) -> Iterator[TableResult]:
             return (results[name] for name in tables if name in results)
 

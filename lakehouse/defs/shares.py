@@ -28,10 +28,14 @@ def shares_asset(config: Config) -> dg.AssetsDefinition:
             sharing.apply(config, plan)
             yield dg.MaterializeResult(asset_key=NAME, metadata={"changes": dg.MetadataValue.json(plan.changes)})
             plan = sharing.plan(config)
-        problems = [
-            *([f"Run `lakehouse share apply` for: {'; '.join(plan.changes)}."] if plan.changes else []),
-            *(f"Someone else granted {piece}. Revoke it in Lake Formation." for piece in plan.wider),
-        ]
-        yield from checks.results(context, NAME, [Finding("no_drift", not problems, " ".join(problems) or "No drift.")])
+        yield from checks.results(context, NAME, [drift(plan)])
 
     return shares
+
+
+def drift(plan: sharing.Plan) -> Finding:
+    problems = [
+        *([f"Run `lakehouse share apply` for: {'; '.join(plan.changes)}."] if plan.changes else []),
+        *(f"Someone else granted {piece}. Revoke it in Lake Formation." for piece in plan.wider),
+    ]
+    return Finding("no_drift", not problems, " ".join(problems) or "No drift.")

@@ -12,18 +12,24 @@ from lakehouse.errors import LakehouseError
 from lakehouse.iceberg.lake import Lake
 
 KINDS = {"spark", "iceberg"}
+# Marks the daily runs, so that dagster.yaml can keep them from filling the queue's slots.
+DAILY = {"lakehouse/daily": "true"}
 Events = Iterator[Any]
 Body = Callable[[dg.AssetExecutionContext, Lake], Events]
 
 
 def step(
-    config: Config, specs: Sequence[dg.AssetSpec], checks: Sequence[dg.AssetCheckSpec] = (), **options: Any
+    config: Config,
+    specs: Sequence[dg.AssetSpec],
+    checks: Sequence[dg.AssetCheckSpec] = (),
+    name: str | None = None,
+    **options: Any,
 ) -> Callable[[Body], dg.AssetsDefinition]:
     """Declare an asset with its checks, as one step. Run without the asset, the checks are a full audit."""
 
     def declare(body: Body) -> dg.AssetsDefinition:
         @dg.multi_asset(
-            name=specs[0].key.to_python_identifier(),
+            name=name or specs[0].key.to_python_identifier(),
             specs=specs,
             check_specs=checks,
             can_subset=True,

@@ -13,15 +13,15 @@ FINAL_INVENTORY = [("Furniture", 2, 52), ("Garden", 1, 45), ("Office", 1, 48)]
 class Daemon:
     """Ticks the sensor and executes its runs, as Dagster's daemon would."""
 
-    def __init__(self, project, instance=None):
+    def __init__(self, project, instance=None, name="products"):
         self.definitions, self.instance = build_definitions(project.file), instance or dg.DagsterInstance.ephemeral()
-        self.cursor = None
+        self.name, self.cursor = name, None
 
     def tick(self):
         with dg.build_sensor_context(
             self.instance, self.cursor, resources=self.definitions.resources, definitions=self.definitions
         ) as context:
-            tick = self.definitions.resolve_sensor_def("products_sensor").evaluate_tick(context)
+            tick = self.definitions.resolve_sensor_def(f"{self.name}_sensor").evaluate_tick(context)
         self.cursor, self.skipped = tick.cursor, tick.skip_message
         return tick.run_requests
 

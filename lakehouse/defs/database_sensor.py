@@ -1,0 +1,119 @@
+"""The sensor that wakes a database's sync. It never starts Spark, and the run itself decides what is new."""
+
+import base64
+import time
+import uuid
+import zlib
+from collections.abc import Collection, Mapping
+from typing import Any, NamedTuple, Self
+
+import dagster as dg
+from pydantic import BaseModel
+
+from lakehouse.config import Config, Database, Table
+from lakehouse.defs import database_assets, troubles
+from lakehouse.defs.database_assets import NewTables
+from lakehouse.defs.resources import S3, resource_keys, spark_of
+from lakehouse.defs.sensors import FIRST_WAIT_SECONDS, MAX_WAIT_SECONDS, UNFINISHED
+from lakehouse.iceberg.lake import Lake
+from lakehouse.pipeline import catalogued
+from lakehouse.pipeline.watching.owners import EVERY_TABLE, NEW_TABLES
+from lakehouse.pipeline.watching.watch import Position, Watch
+
+RUN_KEY_TAG = "dagster/run_key"
+
+
+class Retry(NamedTuple):
+    failures: int = 0
+    not_before: float = 0
+
+
+class Cursor(BaseModel):
+    """Losing it loses nothing: the next tick starts a sweep."""
+
+    position: Position = Position()
+    run_key: str = ""
+    asked: list[str] = []
+    """Whom the run with that key was to sync, until its outcome has been seen."""
+    retries: dict[str, Retry] = {}
+
+    @classmethod
+    def read(cls, text: str | None) -> Self:
+        try:
+            return cls.model_validate_json(zlib.decompress(base64.b64decode(text or "")))
+        except (ValueError, zlib.error):
+            return cls()
+
+    def written(self) -> str:
+        """Dagster stores a copy with every tick, so it is compressed."""
+        return base64.b64encode(zlib.compress(self.model_dump_json().encode(), level=1)).decode()
+
+
+def database_sensor(config: Config, database: Database, tables: Mapping[str, Table], job: Any) -> dg.SensorDefinition:
+    @dg.sensor(
+        name=f"{database.name}_sensor",
+        job=job,
+        minimum_interval_seconds=config.automation.sensor_seconds,
+        default_status=dg.DefaultSensorStatus.RUNNING,
+        required_resource_keys=resource_keys(config),
+        description="Requests one sync of all the tables that have work, new tables among them.",
+    )
+    def sensor(context: dg.SensorEvaluationContext) -> dg.RunRequest | dg.SkipReason:
+        if context.instance.get_run_records(dg.RunsFilter(job_name=job.name, statuses=UNFINISHED), limit=1):
+            return dg.SkipReason("A sync is under way.")
+        lake, cursor = spark_of(context).lake, Cursor.read(context.cursor)
+        current = lake.config.databases[database.name]
+        if cursor.asked:
+            _note_outcome(context.instance, lake, current, cursor)
+        watch = Watch(lake, current, cursor.position, getattr(context.resources, S3, None))
+        due = watch.look() | {name for name, retry in cursor.retries.items() if retry.not_before <= time.time()}
+        cursor.position, cursor.asked, cursor.run_key = watch.position, sorted(due), uuid.uuid4().hex if due else ""
+        context.update_cursor(cursor.written())
+        if due:
+            return _request(config, database, tables, due, cursor.run_key)
+        return dg.SkipReason(_why_idle(cursor))
+
+    return sensor
+
+
+def _note_outcome(instance: dg.DagsterInstance, lake: Lake, database: Database, cursor: Cursor) -> None:
+    """Let each table that the last run failed wait, and twice as long each time."""
+    runs = instance.get_runs(dg.RunsFilter(tags={RUN_KEY_TAG: cursor.run_key}), limit=1)
+    if runs and runs[0].is_success:
+        failed = set[str]()
+    elif runs and (named := troubles.failed_tables(instance, runs[0])):
+        synced = set(catalogued.names(lake, database))
+        failed = {name if name in synced else NEW_TABLES for name in named}
+        if database.name in named:  # it could not be listed, so nothing was synced
+            failed |= set(cursor.asked)
+    else:  # it was killed, or never started
+        failed = set(cursor.asked)
+    earlier = cursor.retries
+    cursor.retries = {name: retry for name, retry in earlier.items() if name not in cursor.asked}
+    for name in failed:
+        failures = earlier.get(name, Retry()).failures
+        wait = min(FIRST_WAIT_SECONDS * 2**failures, MAX_WAIT_SECONDS)
+        cursor.retries[name] = Retry(failures + 1, time.time() + wait)
+
+
+def _request(
+    config: Config, database: Database, tables: Mapping[str, Table], due: Collection[str], run_key: str
+) -> dg.RunRequest:
+    chosen = [table for name, table in tables.items() if name in due or EVERY_TABLE in due]
+    keys = [key for table in chosen for key in database_assets.keys_of(config, table)]
+    new = NewTables(
+        discover=EVERY_TABLE in due or NEW_TABLES in due,
+        tables=sorted(set(due) - set(tables) - {EVERY_TABLE, NEW_TABLES}),
+    )
+    if new.discover or new.tables:
+        keys.append(database_assets.new_tables_key(database.name))
+    return dg.RunRequest(run_key, database_assets.run_config(database.name, new), asset_selection=keys)
+
+
+def _why_idle(cursor: Cursor) -> str:
+    if cursor.retries:
+        wait = min(retry.not_before for retry in cursor.retries.values()) - time.time()
+        return f"The last sync left some work undone. Asking again in {wait:.0f} s."
+    if cursor.position.sweeping:
+        return f"Nothing is new so far. The sweep has reached {cursor.position.swept_through or 'the tables'}."
+    return "Nothing is new."
