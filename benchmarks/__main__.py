@@ -8,13 +8,14 @@ import sys
 import tempfile
 from pathlib import Path
 
-from benchmarks import latency, merges, results
+from benchmarks import latency, many_tables, merges, results
 
 PARTS = {
     "merges": lambda folder, rows: merges.side_by_side(folder, rows),
     "freshness": lambda folder, rows: latency.freshness(folder, rows),
     "long-run": lambda folder, rows: merges.long_run(folder, rows // 10),
     "many-files": lambda folder, rows: latency.many_files(folder, rows // 100),
+    "many-tables": lambda folder, rows: many_tables.measure(folder, rows // 10),
 }
 OUTPUT = Path("build", "benchmark.json")
 

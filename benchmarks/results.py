@@ -9,8 +9,9 @@ NO_SLOWER_THAN = {
     ("batch-200", "batch-5"): 1.5,
     ("query-after-200", "query-compacted"): 2,
     ("empty-sync-many-files", "empty-sync-new"): 2,
+    ("idle-tick-many-tables", "idle-tick-few-tables"): 2,
 }
-MAX_TICK_SECONDS = 10
+UNDER_SECONDS = {"sensor-tick-many-files": 10, "definitions-many-tables": 10, "sweep-tick-many-tables": 60}
 YES_NO = {True: "yes", False: "no"}
 
 
@@ -46,11 +47,10 @@ def targets(figures):
     ratio("`1k`: fewer bytes than the recipe", ("1k", "recipe"), ("1k", "lakehouse"), 100, True, "bytes_written")
     for (slow, quick), bound in NO_SLOWER_THAN.items():
         ratio(f"`{slow}` against `{quick}`", (slow, "lakehouse"), (quick, "lakehouse"), bound, False)
-    if tick := figures.get(("sensor-tick-many-files", "lakehouse")):
-        met = tick["seconds"] < MAX_TICK_SECONDS
-        rows.append(
-            ["`sensor-tick-many-files`", f"under {MAX_TICK_SECONDS} s", f"{tick['seconds']:.2f} s", YES_NO[met]]
-        )
+    for workload, bound in UNDER_SECONDS.items():
+        if entry := figures.get((workload, "lakehouse")):
+            seconds = entry["seconds"]
+            rows.append([f"`{workload}`", f"under {bound} s", f"{seconds:.2f} s", YES_NO[seconds < bound]])
     return _markdown(["Figure", "Target", "Measured", "Met"], rows)
 
 

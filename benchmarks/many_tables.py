@@ -1,0 +1,67 @@
+"""Loading the definitions and ticking the sensor, for a large old database and for a small new one.
+
+No Spark runs. The landed files are empty and local, and PyIceberg writes each table, its raw log and a ledger that has
+all its files. Loading reads only the tables' names, and an idle tick only the folders, so rows would change neither.
+"""
+
+import os
+import subprocess
+import sys
+import time
+from collections.abc import Iterator
+from pathlib import Path
+
+from benchmarks.merges import RUNS, Sample
+from lakehouse_tests.support.shop import Shop
+from lakehouse_tests.support.stories import Daemon
+
+MANY_TABLES, FEW_TABLES, FEW_FILES = 500, 10, 100
+IDLE_TICKS = 21
+# What a code server does before it can answer, from a cold start.
+LOAD = """
+import sys
+from dagster._core.remote_representation.external_data import RepositorySnap
+from lakehouse import build_definitions
+repository = build_definitions(sys.argv[1]).get_repository_def()
+repository.load_all_definitions()
+RepositorySnap.from_def(repository, defer_snapshots=True)
+assert len(repository.asset_graph.get_all_asset_keys()) > 4 * int(sys.argv[2])
+"""
+
+
+def measure(folder: Path, many_files: int) -> Iterator[Sample]:
+    """The first sweep starts from no cursor. Its longest tick is reported, and the sum of its ticks."""
+    daemons = {}
+    for name, tables, files in (("few-tables", FEW_TABLES, FEW_FILES), ("many-tables", MANY_TABLES, many_files)):
+        shop = _synced(folder / name, tables, files)
+        for _ in range(RUNS):
+            start = time.perf_counter()
+            subprocess.run([sys.executable, "-c", LOAD, shop.file, str(tables)], check=True)
+            yield f"definitions-{name}", "lakehouse", time.perf_counter() - start, 0
+        daemon = daemons[name] = Daemon(shop, name="shop")
+        daemon.definitions.resolve_sensor_def("shop_sensor")
+        sweep = [_timed_tick(daemon)]
+        while daemon.skipped != "Nothing is new.":
+            sweep.append(_timed_tick(daemon))
+        sweep.append(_timed_tick(daemon))  # the first look at the series that the last piece found
+        yield f"sweep-tick-{name}", "lakehouse", max(sweep), 0
+        yield f"sweep-{name}", "lakehouse", sum(sweep), 0
+    for name, daemon in [*daemons.items()] * IDLE_TICKS:
+        yield f"idle-tick-{name}", "lakehouse", _timed_tick(daemon), 0
+
+
+def _synced(root: Path, tables: int, files: int) -> Shop:
+    shop = Shop(root)
+    for table in range(tables):
+        folder = shop.path(f"public/table_{table:03}")
+        folder.mkdir(parents=True)
+        for name in ["LOAD00000001.csv", *(f"20240601-{number:09}.csv" for number in range(1, files // tables))]:
+            os.close(os.open(folder / name, os.O_CREAT))
+    shop.pretend_synced()
+    return shop
+
+
+def _timed_tick(daemon: Daemon) -> float:
+    start = time.perf_counter()
+    assert not daemon.tick()
+    return time.perf_counter() - start
