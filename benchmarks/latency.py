@@ -77,7 +77,7 @@ def many_files(folder: Path, count: int) -> Iterator[Sample]:
             row = "" if number % 1000 else f"I,{number},Toys,Kite,1,2024-06-01 00:00:00\n"
             (day / f"20240601-{number:09}.csv").write_text(row)
         _timed(*_command(project), "sync")
-        assert len(ledger.load(project.lake, project.lake.config.table("products")).taken) == files
+        assert ledger.load(project.lake, project.lake.config.table("products")).in_force.count_files() == files
     for name, project in [*projects.items()] * RUNS:
         yield f"empty-sync-{name}", "lakehouse", _timed(*_command(project), "sync"), 0
         yield f"status-{name}", "lakehouse", _timed(*_command(project), "status"), 0

@@ -6,15 +6,16 @@ import csv
 import json
 import re
 import sys
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import islice
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeVar
 
 import click
 
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame
 
+T = TypeVar("T")
 MAX_TABLE_ROWS = 1000
 FORMULA = re.compile(r"(?![+-]?[\d.]+([eE][+-]?\d+)?\Z)[=+\-@\t\r]")
 CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f]")
@@ -73,6 +74,15 @@ def print_rows(names: Sequence[str], rows: Iterable[Sequence[object]], style: st
     Console(width=None if sys.stdout.isatty() else 10_000).print(table)
     if next(remaining, None) is not None:
         click.echo(f"These are the first {MAX_TABLE_ROWS} rows. Use --format csv or json for all.", err=True)
+
+
+def with_progress(items: Iterable[T], count: int, label: str) -> Iterator[T]:
+    """Yield the items, with a progress bar if there is a terminal to show it on."""
+    if not sys.stderr.isatty():
+        yield from items
+        return
+    with click.progressbar(items, count, label, show_pos=True, file=sys.stderr) as bar:
+        yield from bar
 
 
 def printable(text: str) -> str:

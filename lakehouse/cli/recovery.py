@@ -168,17 +168,23 @@ def dismiss(table: str, yes: bool) -> None:
 
     Example: lakehouse dismiss products
     """
+    from lakehouse.iceberg.retry import remember
+    from lakehouse.pipeline.checks.advisories import missing_columns
     from lakehouse.pipeline.intake import ledger, notices
     from lakehouse.pipeline.schema import log as logs
+    from lakehouse.state import TableState
 
     roster = open_roster()
     log = logs.load(roster.lake, roster.table(table))
     generation = ledger.recover(roster.lake, log.table).generation
     posted = {kind: notice for kind in notices.KINDS if (notice := notices.current(log, kind, generation))}
-    confirm([output.printable(f"This clears: {notice.text}") for notice in posted.values()], yes or not posted)
-    for kind in posted:
-        notices.post(log, kind, None)
-    click.echo(f"{table}: {len(posted)} cleared")
+    missing = missing_columns(log)
+    texts = [*(notice.text for notice in posted.values()), *missing.values()]
+    if texts:
+        confirm([output.printable(f"This clears: {text}") for text in texts], yes)
+        cleared = {**dict.fromkeys(posted), "dismissed_columns": [*log.stored.state.dismissed_columns, *missing]}
+        remember(roster.lake, log.stored.name, TableState.model_validate(cleared))
+    click.echo(f"{table}: {len(texts)} cleared")
 
 
 COMMANDS = [rollback, tag, audit, replay, reload, dismiss]

@@ -42,6 +42,9 @@ def is_lost(value: str, old: pa.DataType, new: pa.DataType) -> str:
         same = f"{exact} AND NOT {value} RLIKE '^0[0-9]'"
     elif pa.types.is_date(new):
         same = f"try_cast({value} AS timestamp) <=> CAST({result} AS timestamp)"
+    elif pa.types.is_nested(new):  # Spark passes over what it cannot read. The text may have its nulls or not.
+        written = (f"to_json({result}, map('ignoreNullFields', '{drops}'))" for drops in ("true", "false"))
+        same = sql.any_of(f"to_json(try_parse_json({text})) <=> to_json(try_parse_json({value}))" for text in written)
     else:
         same = "true"
     return f"({value} IS NOT NULL AND ({result} IS NULL OR NOT ({same})))"

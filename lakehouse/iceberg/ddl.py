@@ -121,7 +121,8 @@ def _changes(table: StoredTable, wanted: Wanted, properties: Mapping[str, str]) 
     if wanted.partitions is not None:
         yield from (f"DROP PARTITION FIELD {transform(p)}" for p in table.partitions if p not in wanted.partitions)
         yield from (f"ADD PARTITION FIELD {transform(p)}" for p in wanted.partitions if p not in table.partitions)
-    yield from (f"DROP COLUMN {sql.name(name)}" for name in wanted.dropped if name.lower() in have)
+    unwanted = have.keys() - {name.lower() for name in wanted.columns}
+    yield from (f"DROP COLUMN {sql.name(name)}" for name in wanted.dropped if name.lower() in unwanted)
     if differing := {key: value for key, value in properties.items() if table.properties.get(key) != value}:
         yield f"SET TBLPROPERTIES ({sql.properties(differing)})"
 

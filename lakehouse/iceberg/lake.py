@@ -16,9 +16,10 @@ from lakehouse.iceberg import failures, sql
 from lakehouse.iceberg.catalogs.metadata import Metadata
 from lakehouse.iceberg.snapshots import Snapshot, StoredTable
 from lakehouse.iceberg.spark.session import open_session
-from lakehouse.state import FORMAT, Commit, Entry, Role, TableState
+from lakehouse.state import FORMAT, Commit, Role, TableState
 
 if TYPE_CHECKING:
+    import pyarrow as pa
     from pyspark.sql import DataFrame, SparkSession
 
 SNAPSHOT_PROPERTY = "spark.sql.iceberg.snapshot-property."
@@ -31,7 +32,7 @@ class Lake:
         """`spark` says where to run. It is left as it is: the work is done in sessions of our own beside it."""
         self.config = config
         self.metadata = Metadata(config)
-        self.file_indexes: dict[str, tuple[int, list[Entry]]] = {}
+        self.file_indexes: dict[str, tuple[int, pa.Table]] = {}
         """Each index of landed files as of a snapshot, since a sync consults it several times."""
         self._parent = spark
         self._local = threading.local()

@@ -130,6 +130,12 @@ class StoredTable:
     def columns(self) -> dict[str, pa.DataType]:
         return {field.name: _arrow_type(field.field_type) for field in self.iceberg.schema().fields}
 
+    def columns_at(self, snapshot: Snapshot) -> dict[str, tuple[str, pa.DataType]]:
+        """Return the name and type that each of today's columns had in that snapshot, if it existed."""
+        then = {field.field_id: field for field in self.iceberg.schemas()[snapshot.schema_id or 0].fields}
+        found = {field.name: then.get(field.field_id) for field in self.iceberg.schema().fields}
+        return {name: (field.name, _arrow_type(field.field_type)) for name, field in found.items() if field}
+
     @property
     def partitions(self) -> list[Partition]:
         partitions = []

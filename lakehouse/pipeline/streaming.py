@@ -68,7 +68,7 @@ def take_rows(lake: Lake, table: Table, rows: DataFrame, batch_id: str, offset: 
 
     def attempt() -> Taken:
         log, ledger = migration.migrate(lake, table), ledgers.repair(lake, table)
-        if any(entry.digest == batch_id for entry in ledger.entries):
+        if ledger.has_digest(batch_id):
             return Taken()
         shape, path = shape_of(log), _path(lake, table, batch_id)
         given = rows.drop(offset) if offset and not shape.column_for(offset) else rows

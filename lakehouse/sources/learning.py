@@ -1,7 +1,7 @@
 """Work out what a table's files teach about its columns: new ones, other types, encodings and defaults."""
 
 from collections import Counter
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import reduce
 
@@ -28,21 +28,20 @@ class Learnt:
     """What may be wrong with each of these columns, and the cure."""
 
 
-def learn(shape: Shape, reports: Sequence[FileReport], confirmed: Collection[str] = ()) -> Learnt:
+def learn(shape: Shape, reports: Sequence[FileReport]) -> Learnt:
     """Return the shape that reads these files rightly. The reports are in file order, and were made with `shape`.
 
-    If it differs in more than `stated`, the files must be read again. `confirmed` names the columns whose encoding
-    the user has given, which odd values do not put in doubt.
+    If it differs in more than `stated`, the files must be read again.
     """
     held: dict[str, str] = {}
     while True:
-        lesson = _lesson(shape, [r for r in reports if not r.held_because and r.path not in held], confirmed)
+        lesson = _lesson(shape, [r for r in reports if not r.held_because and r.path not in held])
         if not lesson.held:
             return replace(lesson, held=held)
         held |= lesson.held  # and start again, because a held file teaches nothing
 
 
-def _lesson(shape: Shape, reports: Sequence[FileReport], confirmed: Collection[str]) -> Learnt:
+def _lesson(shape: Shape, reports: Sequence[FileReport]) -> Learnt:
     columns, held = _with_types(shape, reports)
     if held:
         return Learnt(shape, held)
@@ -57,9 +56,14 @@ def _lesson(shape: Shape, reports: Sequence[FileReport], confirmed: Collection[s
         if name in shape.columns and column.type != shape.columns[name].type:
             # The clues are about the old type. The next read brings new ones.
             by_path = {path: replace(sighting, clues=Counter()) for path, sighting in by_path.items()}
-        is_settled = name in confirmed and encodings.choice(column.encoding, encodings.setting_for(column.type))
+        is_settled = name in shape.confirmed and encodings.choice(column.encoding, encodings.setting_for(column.type))
         if not is_settled:
             column = _with_encoding(name, column, by_path, shape.settings, held, doubts)
+        if name not in shape.columns and not column.stated and any(one.evident for one in by_path.values()):
+            doubts[name] = (
+                f"Nothing gives the type of `{name}`, so it is stored as the events write it, which for a date, a time "
+                "or a decimal is a code. Renew the database's `schema`, or declare the column, and reload the table"
+            )
         default = _default(by_path.values())
         if default and name in added and column.default is None:
             if doubt := _doubt_about(name, default):
@@ -79,6 +83,9 @@ def _with_types(shape: Shape, reports: Sequence[FileReport]) -> tuple[dict[str, 
             name: _typed(columns.get(name), sighting, stated_so_far.get(name))
             for name, sighting in report.columns.items()
         }
+        for name, sighting in report.columns.items():
+            if sighting.evident and shape.declared is not None and name not in shape.declared:
+                taught[name] = _with_evident(taught[name], sighting.evident)
         try:
             _check_allowed(shape, columns, taught)
         except UnreadableFileError as error:
@@ -112,6 +119,15 @@ def _typed(column: Column | None, sighting: Sighting, last_stated: pa.DataType |
         column = _with_stated(column, stated, last_stated)
         last_stated = stated
     return _with_digits(column, sighting.digits) if sighting.digits else column
+
+
+def _with_evident(column: Column, evident: pa.DataType) -> Column:
+    """Return the column after values without a schema. Only whole numbers tell: any other type has encodings."""
+    if column.type == pa.null():
+        return replace(column, type=pa.int64() if evident == pa.int32() else evident)
+    if pa.types.is_integer(column.type) and evident != pa.bool_():
+        return replace(column, type=common(column.type, evident))
+    return column
 
 
 def _with_stated(column: Column, stated: pa.DataType, last_stated: pa.DataType | None) -> Column:

@@ -62,6 +62,8 @@ class Sighting:
 
     stated: list[pa.DataType] = field(default_factory=list)
     """Each type that the file's own schema gives it, in order of appearance."""
+    evident: pa.DataType | None = None
+    """Where no schema says, the type that its JSON values have: int, bigint, boolean, or string for any other."""
     digits: Digits | None = None
     """In place of a stated type, for numbers that the source bounds at over 38 digits or not at all."""
     encoding: str | None = None

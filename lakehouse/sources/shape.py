@@ -76,6 +76,10 @@ class Shape:
     """The columns that the table does not show."""
     renamed: Mapping[str, str] = field(default_factory=dict)
     settings: Settings = Settings()
+    declared: frozenset[str] | None = None
+    """For a database's table, the columns whose type the user has set. The others follow their values too."""
+    confirmed: frozenset[str] = frozenset()
+    """The columns whose encoding the user or the source's schema gives, which odd values do not put in doubt."""
     refuses_changes: bool = False
     """Whether a file that brings a new column, or another type, is held."""
     is_private: bool = False

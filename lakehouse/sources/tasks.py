@@ -13,6 +13,7 @@ import pyarrow.compute as pc
 from lakehouse.aws.address import Address
 from lakehouse.errors import FileMovedError, LakehouseError, UnreadableFileError
 from lakehouse.sources import formats, storage, tabular, values
+from lakehouse.sources.dms import spool
 from lakehouse.sources.privacy import Masks
 from lakehouse.sources.reports import FileReport, batch_schema
 from lakehouse.sources.shape import Shape
@@ -86,16 +87,20 @@ class Reader:
                 groups.setdefault((row["file"], row["layout"]), []).append((row["line"], row["raw"]))
             for (path, layout), records in groups.items():
                 outcome = Outcome(FileReport(path, path in loads), digests[path])
-                yield from self._reported(
-                    formats.read_quarantined(layout, records, self.shape, outcome.report), outcome
-                )
+                yield from self.reported(formats.read_quarantined(layout, records, self.shape, outcome.report), outcome)
 
     def rows(self, path: str, digest: str, default_op: str, batches: Iterable[pa.RecordBatch]) -> Batches:
         """Read rows that are already in columns, such as a stream's, as if they were the file `path`."""
         outcome = Outcome(FileReport(path), digest)
-        yield from self._reported(tabular.read_batches(batches, self.shape, outcome.report, default_op), outcome)
+        yield from self.reported(tabular.read_batches(batches, self.shape, outcome.report, default_op), outcome)
 
-    def _reported(self, batches: Batches, outcome: Outcome) -> Batches:
+    def unpack(self, batches: Iterable[pa.RecordBatch]) -> Batches:
+        """Yield the batches that the driver has read and packed, one in each row."""
+        for batch in batches:
+            yield from map(spool.unpacked, batch.column(0).to_pylist())
+
+    def reported(self, batches: Batches, outcome: Outcome) -> Batches:
+        """Yield a reader's batches, masked and marked with their file, and then the row with the outcome."""
         try:
             yield from (self._finished(batch, outcome) for batch in batches)
         except UnreadableFileError as error:

@@ -126,10 +126,14 @@ class TableState(Record):
     definition: Annotated[Definition | None, FromJson] = None
     erased: bool = False
     """Whether any key was ever erased."""
-    purging: str | None = None
-    """The command that must be run again if this is still set, because it began to destroy values."""
+    purging: Annotated[list[str], FromJson] = []
+    """Each erase or scrub that has begun and not finished."""
+    thinned: int | None = None
+    """The last generation from which retention has dropped changes."""
     snapshot_due: bool = False
     """Whether rows of a Debezium snapshot have yet to be compared with what came before them."""
+    dismissed_columns: Annotated[list[str], FromJson] = []
+    """Columns that the changes have lost, as the user knows."""
     source_reloaded: Annotated[Notice | None, FromJson] = None
     changes_lost: Annotated[Notice | None, FromJson] = None
     keys_repeated: Annotated[Notice | None, FromJson] = None

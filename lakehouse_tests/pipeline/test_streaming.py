@@ -1,6 +1,8 @@
 import json
 import shutil
 
+import pytest
+
 from lakehouse import stream_changes
 from lakehouse.iceberg import maintenance
 from lakehouse_tests.support.environment import until
@@ -71,3 +73,29 @@ def test_compaction_against_a_rate_source_folded_onto_20_keys(make_project, capl
     assert logged == [(value,) for value in range(len(logged))]
     assert project.quantities() == {value % 20: value for (value,) in logged}
     assert project.rows("inventory_report") == [("Toys", 20, sum(project.quantities().values()))]
+
+
+def test_times_as_offsets_are_ordered_as_times_and_a_failed_check_stops_the_stream(make_project, caplog):
+    project = make_project(NOTES)
+    topic = project.root / "topic"
+    topic.mkdir()
+    events = [("10:00:01", "U", 1, "new"), ("10:00:00.999", "I", 1, "old"), ("10:00:02", "X", 2, "bad")]
+    lines = [json.dumps({"at": f"2024-06-12 {at}", "op": op, "id": key, "note": note}) for at, op, key, note in events]
+    (topic / "1.json").write_text("\n".join(lines))
+
+    def stream(checkpoint):
+        changes = project.lake.spark.readStream.schema("at timestamp, op string, id int, note string").json(str(topic))
+        query = stream_changes(
+            changes, "products", checkpoint=str(project.root / checkpoint), offset="at", config=project.file
+        )
+        try:
+            query.processAllAvailable()
+        finally:
+            query.stop()
+
+    stream("first")
+    assert project.rows() == [(1, "new")] and "Check failed: products, is_empty" in caplog.text
+    project.sql("INSERT INTO products VALUES (1, 'twin')")
+    with pytest.raises(Exception, match="keys_unique"):
+        stream("second")
+    assert len(project.quarantine()) == 1

@@ -7,7 +7,7 @@ import pytest
 from lakehouse import column_types
 from lakehouse.sources.learning import Learnt, learn
 from lakehouse.sources.reports import FileReport, Sighting
-from lakehouse.sources.shape import MAX_COLUMNS
+from lakehouse.sources.shape import MAX_COLUMNS, Column, Shape
 from lakehouse_tests.sources.test_debezium import (
     INT,
     TEN,
@@ -188,7 +188,8 @@ def test_odd_values_do_not_put_a_confirmed_encoding_in_doubt():
     shape = sync(table({"v": "timestamp"}), events([TEN_MS * 1000]))[1].shape
     _, odd = read(events([micros("1970-01-02 09:05")] * 3), shape)
     assert learn(shape, [odd]).held
-    assert learn(shape, [odd], confirmed=["v"]) == Learnt(shape)
+    confirmed = replace(shape, confirmed=frozenset("v"))
+    assert learn(confirmed, [odd]) == Learnt(confirmed)
 
 
 @pytest.mark.parametrize("earlier", [[], ["AQ=="], ["1.5"]])
@@ -252,3 +253,13 @@ def test_a_row_that_holds_the_default_shows_that_it_is_not_computed(field, defau
     added = {**field, "default": default, "optional": False}
     rows, learnt = sync(table(), OLDER, with_column(added, other), with_column(added, default))
     assert (values(rows), learnt.doubts) == ([default, other, default], {})
+
+
+def test_a_database_s_columns_follow_whole_numbers_that_have_no_schema():
+    int32, int64, text = map(column_types.parse, ("int", "bigint", "string"))
+    columns = dict.fromkeys(("wider", "text", "declared"), Column(int32, int32))
+    evident = {"wider": int64, "text": text, "declared": int64, "new": int32}
+    report = FileReport("a.json", columns={name: Sighting(evident=kind) for name, kind in evident.items()})
+    learnt = learn(Shape("t", columns, [], declared=frozenset(["declared"])), [report])
+    assert learnt.shape.types == {"wider": int64, "text": text, "declared": int32, "new": int64}
+    assert list(learnt.doubts) == ["new"]

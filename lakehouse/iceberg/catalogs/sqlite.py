@@ -24,17 +24,21 @@ CREATE TABLE iceberg_namespace_properties (
 
 def catalog_file(config: Config) -> Path:
     """The catalog's path. It is created whole and then linked into place, so racing first runs agree on one."""
-    folder = config.file.parent if config.warehouse.startswith("s3://") else Path(config.warehouse)
-    file = folder / "catalog.db"
+    file = _path(config)
     if not file.exists():
-        folder.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(dir=folder) as scratch:
+        file.parent.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=file.parent) as scratch:
             draft = Path(scratch, file.name)
             with closing(sqlite3.connect(draft)) as database:
                 database.executescript(TABLES)
             with suppress(FileExistsError):
                 os.link(draft, file)
     return file
+
+
+def _path(config: Config) -> Path:
+    folder = config.file.parent if config.warehouse.startswith("s3://") else Path(config.warehouse)
+    return folder / "catalog.db"
 
 
 def metadata_location(config: Config, namespace: str, table: str) -> str | None:
@@ -48,6 +52,8 @@ def metadata_location(config: Config, namespace: str, table: str) -> str | None:
 
 
 def table_names(config: Config) -> list[str]:
+    if not _path(config).exists():  # loading the definitions asks this, and must create nothing
+        return []
     query = "SELECT table_namespace || '.' || table_name FROM iceberg_tables WHERE catalog_name = ?"
     with closing(sqlite3.connect(catalog_file(config), timeout=BUSY_SECONDS)) as database:
         return [name for (name,) in database.execute(query, (config.catalog.name,))]

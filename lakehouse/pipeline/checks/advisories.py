@@ -23,7 +23,7 @@ def check_log(lake: Lake, table: Table, backlog: Backlog) -> list[Finding]:
         f"{table.source.path} has been emptied, and no rows were deleted. If the source was truncated, "
         f"run `lakehouse reload {table.name}`."
     )
-    command = log.stored.state.purging
+    command = next(iter(log.stored.state.purging), None)
     interrupted = f"`{command}` was interrupted, so values that should be gone are still stored. Run it again."
     return [
         Finding(
@@ -33,7 +33,7 @@ def check_log(lake: Lake, table: Table, backlog: Backlog) -> list[Finding]:
             {"held_files": len(backlog.held)},
         ),
         Finding.unless("landing_not_emptied", emptied if backlog.is_emptied else None),
-        Finding.unless("columns_arrive", _missing_columns(log)),
+        Finding.unless("columns_arrive", " ".join(missing_columns(log).values())),
         Finding.unless("purge_finished", interrupted if command else None),
         *_from_notices(log, {"source_not_reloaded": "source_reloaded"}),
         *([Finding.unless("key_known", _unknown_key(log))] if table.origin else []),
@@ -79,29 +79,32 @@ def _from_notices(log: Log, kinds: dict[str, notices.Kind]) -> list[Finding]:
     return [Finding.unless(check, notice.text if notice else None) for check, notice in found.items()]
 
 
-def _missing_columns(log: Log) -> str | None:
-    """Say which of the table's columns the newest changes lack, and what may have become of them."""
-    definition, troubles = log.definition, []
-    if not definition.latest:
-        return None
+def missing_columns(log: Log) -> dict[str, str]:
+    """Return each column that the newest changes lack, with what may have become of it and the cure."""
+    definition, troubles = log.definition, {}
     vanished = revision.vanished(definition)
-    for name in log.table_columns:
-        if name in definition.latest:
+    for name in log.columns if definition.latest else ():
+        is_declared, is_shown = name in definition.declared, name in log.table_columns
+        if (
+            name in definition.latest
+            or name in log.stored.state.dismissed_columns
+            or not (is_shown or log.table.origin)
+        ):
             continue
-        cure = "remove it from `columns`" if name in definition.declared else "add it to `exclude_columns`"
+        cure = "remove it from `columns`" if is_declared else f"run `lakehouse dismiss {log.table.name}`"
         if successor := vanished.get(name):
-            troubles.append(
+            troubles[name] = (
                 f"`{name}` vanished from the changes as `{successor}` appeared. If it was renamed, add "
                 f"`renamed: {{{name}: {successor}}}`. If it was dropped, {cure}."
             )
-        elif log.can.has_log_positions and (name in vanished or name in definition.declared):
+        elif is_shown and log.can.has_log_positions and (name in vanished or is_declared):
             others = [other for other in definition.latest if other not in definition.declared]
             example = f"`renamed: {{{others[0] if others else 'its name there'}: {name}}}`"
-            troubles.append(
+            troubles[name] = (
                 f"The newest events lack `{name}`, so their rows have null there. If the source has no such column "
                 f"any more, {cure}. If it has another name there, add {example}."
             )
-    return " ".join(troubles) or None
+    return troubles
 
 
 def _unknown_key(log: Log) -> str | None:

@@ -50,9 +50,9 @@ def refresh(lake: Lake, table: Table) -> Snapshot | None:
         before = lake.find(table.history_table, "history")
         dropped = [name for name in (before.columns if before else ()) if name not in columns]
         properties = {"write.merge.mode": "merge-on-read"}
-        stored = ddl.ensure(
-            lake, ddl.Wanted(table.history_table, "history", columns, None, properties, table.renamed, dropped)
-        )
+        renamed = log.definition.renamed  # not the configuration's, which no sync may have applied yet
+        wanted = ddl.Wanted(table.history_table, "history", columns, None, properties, renamed, dropped)
+        stored = ddl.ensure(lake, wanted)
         done, commit = progress.of(stored), Commit(action="history", progress=goal)
         if ddl.mistyped(stored, columns):
             return writes.redefine(lake, stored, _intervals(log, goal, None), commit)
@@ -124,6 +124,14 @@ def _counted_once(log: Log, goal: Progress) -> DataFrame:
         "_cdc_generation", "lead(_cdc_start) OVER (PARTITION BY 0 ORDER BY _cdc_generation) AS _cdc_replaced_at"
     )
     # A reload reads files that were taken before. Their changes are the same versions, and not new ones.
-    latest = "max(_cdc_generation) OVER (PARTITION BY _cdc_file, _cdc_digest, _cdc_line)"
-    once = rows.selectExpr("*", f"{latest} AS _cdc_latest_read").where("_cdc_generation = _cdc_latest_read")
-    return once.drop("_cdc_latest_read").join(ends.hint("broadcast"), "_cdc_generation")
+    same_line = "OVER (PARTITION BY _cdc_file, _cdc_digest, _cdc_line)"
+    once = rows.selectExpr(
+        "* EXCEPT (_cdc_ingested_at)",
+        f"min(_cdc_ingested_at) {same_line} AS _cdc_ingested_at",
+        f"max(_cdc_generation) {same_line} AS _cdc_latest_read",
+    ).where("_cdc_generation = _cdc_latest_read")
+    # After a reload was rolled back, the generation before it counts again beside later changes.
+    return once.join(ends.hint("broadcast"), "_cdc_generation").selectExpr(
+        "* EXCEPT (_cdc_latest_read, _cdc_replaced_at)",
+        f"IF({in_batches(goal.replaced)}, _cdc_replaced_at, NULL) AS _cdc_replaced_at",
+    )

@@ -27,7 +27,13 @@ def without_erased(log: Log, rows: DataFrame) -> DataFrame:
     erased = log.rows().where("_cdc_op = 'E'").selectExpr(*map(sql.name, log.key), "true AS _cdc_erased").distinct()
     blanked = dict.fromkeys([*value_columns(log), "_cdc_committed_at", "_cdc_raw", "_cdc_fault"], "NULL")
     joined = rows.join(erased.hint("broadcast"), log.key, "left")
-    return _changed(joined, "_cdc_erased", blanked | {"_cdc_op": "'E'"}).drop("_cdc_erased")
+    rows = _changed(joined, "_cdc_erased", blanked | {"_cdc_op": "'E'"}).drop("_cdc_erased")
+    # An erased row's earlier key may belong to another row by now, so its changes are known by their places.
+    place = ["_cdc_file", "_cdc_line", *log.key]
+    earlier = log.rows().where("_cdc_blanked").selectExpr(*map(sql.name, place), "true AS _cdc_erased").distinct()
+    blanked = dict.fromkeys([*value_columns(log, keeps_order=True), "_cdc_unchanged"], "NULL")
+    joined = rows.join(earlier.hint("broadcast"), place, "left")
+    return _changed(joined, "_cdc_erased", blanked | {"_cdc_op": "'D'", "_cdc_blanked": "true"}).drop("_cdc_erased")
 
 
 def filtered(log: Log, rows: DataFrame) -> DataFrame:

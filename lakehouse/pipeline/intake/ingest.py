@@ -45,10 +45,11 @@ def ingest(lake: Lake, table: Table, landing: Landing) -> Taken:
 def _take(lake: Lake, table: Table, landing: Landing, files: Sequence[LandedFile]) -> Taken:
     ledger, log = ledgers.repair(lake, table), migration.migrate(lake, table)
     to_read, entries = _sorted_out(log, ledger, landing, ledger.pending(files))
-    batch = reading.read_files(log, landing, to_read, trusted=ledger.landed)
+    paths = {file.path for file in to_read}
+    batch = reading.read_files(log, landing, to_read, trusted=ledger.landed_among(paths))
     batch = rereading.only_new_rows(log, ledger, batch)
     if quarantine.is_ahead(lake, table, ledger.last_batch):
-        quarantine.release(lake, table, [file.path for file in to_read if file.path not in ledger.taken], batch.rows)
+        quarantine.release(lake, table, paths - set(ledger.taken_among(paths)), batch.rows)
     return raw_log.commit(log, ledger, batch, [*entries, *raw_log.entries_for(to_read, batch)])
 
 
@@ -57,8 +58,9 @@ def _sorted_out(
 ) -> tuple[list[LandedFile], list[Entry]]:
     """Return the files to read, and an entry for each that was taken before and is merely touched, or held."""
     to_read, entries = [], []
+    taken = ledger.taken_among([file.path for file in files])
     for file in files:
-        earlier = ledger.taken.get(file.path, [])
+        earlier = taken.get(file.path, [])
         if all(entry.stamp.startswith("0:") for entry in earlier):  # one that was empty has given nothing yet
             to_read.append(file)
             continue
@@ -68,7 +70,7 @@ def _sorted_out(
             continue
         if any(one.is_outdated for one in earlier):
             entries.append(entry._replace(is_outdated=True))
-        elif ledger.has_content(file.path, entry.digest):
+        elif any(one.digest == entry.digest for one in earlier):
             entries.append(entry)
         elif log.can.extends_files:
             to_read.append(file)

@@ -118,9 +118,9 @@ def _may_meet_a_snapshot(ledger: Ledger, batch: Batch) -> bool:
     """Whether the batch has a snapshot's rows, or a file that is late, and so may precede a snapshot that was taken."""
     if any(report.snapshot_rows for report in batch.reports):
         return True
-    new = [report.path.rpartition("/")[2] for report in batch.reports if report.path not in ledger.taken]
-    taken = [path.rpartition("/")[2] for path in ledger.landed]
-    newest = {name.rpartition("+")[0]: name for name in sorted(taken)}  # in each Kafka partition
+    taken = ledger.taken_among([report.path for report in batch.reports])
+    new = [report.path.rpartition("/")[2] for report in batch.reports if report.path not in taken]
+    newest = ledger.landed.last_names("+")  # in each Kafka partition
     return any(name < newest.get(name.rpartition("+")[0], "") for name in new)
 
 

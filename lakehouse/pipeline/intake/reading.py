@@ -19,6 +19,7 @@ from lakehouse.column_types import spark_sql
 from lakehouse.errors import LakehouseError
 from lakehouse.iceberg import sql
 from lakehouse.iceberg.spark import package
+from lakehouse.pipeline.intake import shared_rows
 from lakehouse.pipeline.schema.log import Log
 from lakehouse.pipeline.schema.shapes import masks_of, shape_of
 from lakehouse.sources.learning import learn
@@ -71,17 +72,21 @@ def read_files(
 ) -> Batch:
     """Read the files, and the rows that `more` gives. Files in `trusted` are not held for having many bad rows."""
     shape, full_loads = shape or shape_of(log), log.table.source.full_loads
-    inputs = [
-        FileInput(file, is_full_load(file.path, full_loads), landing.key_file(file)) for file in files if file.size
-    ]
+    shared = {file for file in files if file.size and landing.shared and landing.shared.can_read(file, shape.settings)}
+    own = [file for file in files if file.size and file not in shared]
+    inputs = [FileInput(file, is_full_load(file.path, full_loads), landing.key_file(file)) for file in own]
     empty = {file.path: "" for file in files if not file.size}
-    if not inputs and not more:
+    if not (inputs or shared or more):
         return Batch(shape, digests=empty)
 
     def in_spark(reader: Reader) -> DataFrame:
         groups = _grouped(inputs)
         numbers = log.lake.spark.range(0, len(groups), 1, max(1, len(groups)))
         rows = mapped(numbers, reader, partial(reader.files, groups))
+        if shared and landing.shared:
+            packed = shared_rows.uploaded(log.lake.spark, landing.shared, sorted(shared), reader)
+            unpacked = mapped(packed, reader, reader.unpack)
+            rows = rows.unionByName(unpacked) if inputs else unpacked
         return rows.unionByName(more(reader)) if more else rows
 
     batch = read(log, in_spark, trusted, shape, _first_guess(log, shape, inputs))
@@ -107,7 +112,7 @@ def read(log: Log, source: Source, trusted: Collection[str], known: Shape, guess
         if guess and shape != known and learnt.held:  # the first rows may have misled
             shape, guess = known, None
             continue
-        newly_held = learnt.held | {r.path: reason for r in reports if (reason := _held_because(r, trusted))}
+        newly_held = {r.path: reason for r in reports if (reason := _held_because(r, trusted))} | learnt.held
         held |= newly_held
         if newly_held and shape != known:  # a held file must not change the table
             shape, guess, doubts = known, None, {}

@@ -6,7 +6,7 @@ On a truncate, DMS removes the table's files. On a reload, it writes the full lo
 import logging
 import re
 import time
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from lakehouse.config import Table
@@ -15,6 +15,7 @@ from lakehouse.iceberg.lake import Lake
 from lakehouse.iceberg.retry import retrying
 from lakehouse.pipeline.intake import ledger as ledgers
 from lakehouse.pipeline.intake import notices, quarantine, raw_log, reading
+from lakehouse.pipeline.intake.entries import Entries
 from lakehouse.pipeline.intake.ledger import Ledger
 from lakehouse.pipeline.intake.raw_log import Taken
 from lakehouse.pipeline.schema import log as logs
@@ -49,8 +50,9 @@ def notice_truncate(log: Log, ledger: Ledger, landing: Landing) -> None:
     is_automatic = table.source.on_reload == "replace" and _went_young(table, ledger)
     if (earlier and earlier.due_at) or not (landing.files or is_automatic):
         return  # an empty folder fails a check of its own
+    gone = _own(ledger).count_files()
     text = (
-        f"All {len(_own(ledger))} files that were taken have gone, as they do on a truncate, and no rows were deleted. "
+        f"All {gone} files that were taken have gone, as they do on a truncate, and no rows were deleted. "
         f"If the source was truncated or reloaded, run `lakehouse reload {table.name}`. If you remove old files "
         f"yourself, set `source.expire_days` and run `lakehouse dismiss {table.name}`."
     )
@@ -61,7 +63,7 @@ def notice_truncate(log: Log, ledger: Ledger, landing: Landing) -> None:
 def is_emptied(table: Table, ledger: Ledger, landing: Landing) -> bool:
     """Whether every file that was taken has gone, and sooner than `expire_days` explains."""
     taken = _own(ledger)
-    if not taken or any(file.path in taken for file in landing.files):
+    if not taken or taken.of_files([file.path for file in landing.files]):
         return False
     return table.source.expire_days is None or _went_young(table, ledger)
 
@@ -73,7 +75,8 @@ def follow(lake: Lake, table: Table, landing: Landing) -> Taken:
     log, ledger = logs.load(lake, table), ledgers.recover(lake, table)
     notice = notices.current(log, "source_reloaded", ledger.generation)
     loads = [file for file in landing.files if is_full_load(file.path, table.source.full_loads)]
-    rewritten = [file for file in loads if ledger.held([file]) and file.path in ledger.landed]
+    changed = ledger.landed_among(ledger.held(loads))
+    rewritten = [file for file in loads if file.path in changed]
     if not rewritten and not (notice and notice.due_at):
         return Taken()
     if loads:
@@ -102,7 +105,8 @@ def reload(lake: Lake, table: Table, landing: Landing, latest: bool = False) -> 
     """
 
     def attempt() -> Taken:
-        log, ledger = migration.migrate(lake, table), ledgers.repair(lake, table)
+        log, ledger = migration.migrate(lake, table, is_reload=True), ledgers.repair(lake, table)
+        quarantine.number_older_rows(lake, table, ledger.last_batch)
         outdated = outdated_files(table, ledger, landing.files, latest)
         files = [file for file in landing.files if file not in outdated]
         batch = reading.read_files(log, landing, landing.settled(files, wait=True))
@@ -124,21 +128,18 @@ def reload(lake: Lake, table: Table, landing: Landing, latest: bool = False) -> 
 
 def outdated_files(table: Table, ledger: Ledger, files: Sequence[LandedFile], latest: bool) -> set[LandedFile]:
     """Return the change files that a later full load has replaced."""
-    outdated = {file for file in files if any(entry.is_outdated for entry in ledger.taken.get(file.path, ()))}
+    taken = ledger.taken_among([file.path for file in files])
+    outdated = {file for file in files if any(entry.is_outdated for entry in taken.get(file.path, ()))}
     loads = {file for file in files if is_full_load(file.path, table.source.full_loads)}
     if not (latest and loads):
         return outdated
     began = min(file.modified for file in loads)
     # A file that a sync took before the one that met this load is older, however close their times.
-    met_in = min(
-        (e.batch for f in loads for e in ledger.entries if (e.file, e.stamp) == (f.path, f.stamp) and e.batch),
-        default=0,
-    )
+    stamps = {file.path: file.stamp for file in loads}
+    met_in = min((e.batch for e in ledger.entries.of_files(stamps) if e.stamp == stamps[e.file] and e.batch), default=0)
     for file in set(files) - loads:
         is_close = began - SAME_MOMENT_SECONDS < file.modified <= began
-        was_taken = any(
-            0 < entry.batch < (met_in or ledger.last_batch + 1) for entry in ledger.taken.get(file.path, ())
-        )
+        was_taken = any(0 < entry.batch < (met_in or ledger.last_batch + 1) for entry in taken.get(file.path, ()))
         if file.modified <= began and (was_taken or not is_close):
             outdated.add(file)
     return outdated
@@ -147,23 +148,24 @@ def outdated_files(table: Table, ledger: Ledger, files: Sequence[LandedFile], la
 def leftovers(table: Table, ledger: Ledger, landing: Landing) -> list[str]:
     """Return the files that have gone, if those that remain cannot give the whole table, as after an expiry."""
     present, full_loads = {file.path for file in landing.files}, table.source.full_loads
-    taken = sorted(_own(ledger), key=lambda path: (not is_full_load(path, full_loads), path.rpartition("/")[2]))
+    own = dict.fromkeys(_own(ledger).paths())
+    taken = sorted(own, key=lambda path: (not is_full_load(path, full_loads), path.rpartition("/")[2]))
     gone = [path for path in taken if path not in present]
     loads = [file for file in landing.files if is_full_load(file.path, full_loads)]
-    has_new_load = any(ledger.pending([file]) or ledger.held([file]) for file in loads)
+    has_new_load = bool(ledger.pending(loads) or ledger.held(loads))
     if not gone or has_new_load or is_emptied(table, ledger, landing):
         return []
     return gone if taken[0] in gone or any(is_full_load(path, full_loads) for path in gone) else []
 
 
-def _own(ledger: Ledger) -> Collection[str]:
+def _own(ledger: Ledger) -> Entries:
     """A truncate leaves the files that several tables share."""
-    return {path for path in ledger.landed if not path.startswith(TRANSACTIONS_PREFIX)}
+    return ledger.landed.not_under(TRANSACTIONS_PREFIX)
 
 
 def _went_young(table: Table, ledger: Ledger) -> bool:
     """Whether the newest of the files that have gone is too young to have expired."""
-    newest = max(entry.modified or 0 for path in _own(ledger) for entry in ledger.landed[path])
+    newest = _own(ledger).greatest("modified")
     days = 1 if table.source.expire_days is None else table.source.expire_days
     return time.time() - newest < days * DAY_SECONDS
 
@@ -174,8 +176,9 @@ def _load_verdict(
     """Say what a new full load may still lack. No file marks its end."""
     if rewritten:
         began = min(file.modified for file in rewritten)
+        taken = ledger.taken_among([file.path for file in loads])
         for file in loads:
-            first_seen = min((entry.modified or began - 3600 for entry in ledger.taken.get(file.path, ())), default=0)
+            first_seen = min((entry.modified or began - 3600 for entry in taken.get(file.path, ())), default=0)
             if file not in rewritten and file.modified <= first_seen < began and file.modified < began - 0.001:
                 return Verdict(f"{file.path} to be written again, or removed")
     numbers: dict[str, set[int]] = {}
@@ -186,7 +189,7 @@ def _load_verdict(
         # Counted in hexadecimal or not, no number may lack the one before it.
         if missing := [n - 1 for n in found if n > 1 and n - 1 not in found and not (n % 16 == 0 and n - 7 in found)]:
             return Verdict(f"{series}{min(missing):08X}, which is missing")
-    earlier = [path for path in ledger.landed if is_full_load(path, table.source.full_loads)]
+    earlier = [path for path in ledger.landed.paths() if is_full_load(path, table.source.full_loads)]
     last = max(loads, key=lambda file: file.path)
     is_whole = set(earlier) <= {file.path for file in loads} and len(numbers) <= 1 and 0 < last.size < SURELY_LAST_BYTES
     due_at = max(file.modified for file in loads) + table.source.reload_quiet_seconds

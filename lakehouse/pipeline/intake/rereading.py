@@ -19,12 +19,25 @@ PLACE = ["_cdc_file", "_cdc_line"]
 
 def only_new_rows(log: Log, ledger: Ledger, batch: Batch) -> Batch:
     """Return the batch without the lines that the log has, and holding each file that now says otherwise."""
-    again = [report.path for report in batch.reports if report.path in ledger.taken]
-    if edited := [path for path in again if not ledger.has_content(path, batch.digests[path])]:
+    again = ledger.taken_among([report.path for report in batch.reports])
+    if edited := [path for path, earlier in again.items() if all(e.digest != batch.digests[path] for e in earlier)]:
         batch = batch.holding(_differences(log, ledger, batch, edited))
     if not again or batch.rows is None:
         return batch
-    return replace(batch, rows=batch.rows.join(_logged(log, ledger, again).select(*PLACE), PLACE, "anti"))
+    rows = batch.rows.join(_logged(log, ledger, again).select(*PLACE), PLACE, "anti")
+    if log.table.upkeep.raw_log_days and (unedited := again.keys() - set(edited)):
+        rows = _only_quarantined(log, rows, unedited)
+    return replace(batch, rows=rows)
+
+
+def _only_quarantined(log: Log, rows: DataFrame, files: Collection[str]) -> DataFrame:
+    """Keep of these files only the lines in quarantine. Any other that the log lacks was dropped by retention."""
+    lines = "explode(sequence(line, line + coalesce(regexp_count(raw, '\\n'), 0)))"  # a bad record may span several
+    quarantined = log.lake.read(log.table.quarantine).selectExpr("file AS _cdc_file", f"{lines} AS _cdc_line")
+    of_files = f"_cdc_file IN ({sql.texts(files)})"
+    # Checkpointed, because quarantine is written before the log is.
+    kept = rows.where(of_files).join(quarantined.localCheckpoint(), PLACE, "semi")
+    return rows.where(f"NOT {of_files}").unionByName(kept)
 
 
 def _logged(log: Log, ledger: Ledger, files: Collection[str]) -> DataFrame:

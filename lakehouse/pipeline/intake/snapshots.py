@@ -158,8 +158,8 @@ def _verdict(log: Log, ledger: Ledger, landing: Landing, latest: list[Row], part
     )
     if is_proven and ("first" in marks or latest[0].first.line > 1):
         return Verdict()
-    landed = [entry.modified or 0 for part in latest for entry in ledger.taken.get(part.first.file, ())]
-    due_at = max(landed, default=0) + log.table.source.reload_quiet_seconds
+    landed_at = ledger.in_force.of_files([part.first.file for part in latest]).greatest("modified")
+    due_at = landed_at + log.table.source.reload_quiet_seconds
     if time.time() >= due_at:
         return Verdict()
     return Verdict(f"no more of the snapshot to land for {log.table.source.reload_quiet_seconds:g} s", due_at)

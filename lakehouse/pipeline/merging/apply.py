@@ -80,9 +80,13 @@ def _could_win(plan: Plan, batch: Row) -> str:
 def _is_late(plan: Plan) -> bool:
     """Whether a new file comes before, or is, one that was merged already."""
     new, entries, full_loads = plan.new, plan.ledger.entries, plan.log.rules.full_loads
-    first = min((file_order(entry.file, full_loads) for entry in entries if entry.batch in new), default=None)
-    merged = (entry.file for entry in entries if entry.batch in plan.done.live)
-    return first is None or any(file_order(path, full_loads) >= first for path in merged)
+    first = min((file_order(path, full_loads) for path in entries.in_batches(new).paths()), default=None)
+    if first is None:
+        return True
+    is_change, name, _ = first
+    merged = entries.in_batches(plan.done.live)
+    rivals = merged.named_from(name) if is_change else merged  # a change file follows a load, whatever its name
+    return any(file_order(path, full_loads) >= first for path in rivals.paths())
 
 
 def _merge(plan: Plan, winners: DataFrame, changes: int, branch: str | None) -> Snapshot:

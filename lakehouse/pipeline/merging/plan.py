@@ -8,7 +8,7 @@ from lakehouse.config import Table
 from lakehouse.errors import LakehouseError
 from lakehouse.iceberg import ddl
 from lakehouse.iceberg.lake import Lake
-from lakehouse.iceberg.snapshots import StoredTable
+from lakehouse.iceberg.snapshots import Snapshot, StoredTable
 from lakehouse.pipeline.intake import ledger as ledgers
 from lakehouse.pipeline.intake.ledger import Ledger
 from lakehouse.pipeline.merging import progress
@@ -24,7 +24,8 @@ class Plan:
     ledger: Ledger
     done: Progress
     goal: Progress
-    must_start_over: bool = False
+    restores: Snapshot | None = None
+    """For a rollback that rebuilds the table, the snapshot to take its own rows and columns from."""
 
     @property
     def new(self) -> Batches:
@@ -47,7 +48,7 @@ class Plan:
         """Whether all of the table's rows are written again."""
         is_new = not self.done.through and not self.base.total("records")
         takes_back = bool(self.done.live - self.goal.live)
-        return self.must_start_over or is_new or self.is_reload or self.is_redefined or takes_back
+        return bool(self.restores) or is_new or self.is_reload or self.is_redefined or takes_back
 
     def commit(self, action: Action, **counts: int) -> Commit:
         recorded = {"action": action, "progress": self.goal, "previous": self.done, "base": self.base.current_id}
@@ -67,7 +68,8 @@ def plan(lake: Lake, table: Table, restore_undone: bool = False) -> Plan:
         )
     goal = done.caught_up(ledger.last_batch, ledger.generation).but(rules=log.fingerprint)
     if restore_undone:
-        goal = goal.but(live=Batches.between(max(1, ledger.generation), goal.through))
+        live = Batches.between(max(1, ledger.generation), goal.through)
+        goal = goal.but(live=live, replaced=goal.replaced | (goal.live - live))
     return Plan(log, base, ledger, done, goal)
 
 

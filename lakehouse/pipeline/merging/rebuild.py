@@ -73,10 +73,11 @@ def _with_own_values(plan: Plan, changes: DataFrame, rows: DataFrame, types: dic
         return [f"CAST({values.get(n, 'NULL')} AS {spark_sql(kind)}) AS {sql.name(n)}" for n, kind in types.items()]
 
     values = {name: sql.name(name) for name in types if name.lower() in ours}
-    if not base.total("records") or not log.key:
+    source = plan.restores or base.current
+    if not (source and source.count("total-records") and log.key):
         return rows.selectExpr(*selected(values))
-    as_retyped = {name: casts.converted(sql.name(name), kind, types[name]) for name, kind in base.columns.items()}
-    present = log.lake.read(base.name).selectExpr(*selected(as_retyped))
+    as_retyped = {n: casts.converted(sql.name(old), kind, types[n]) for n, (old, kind) in base.columns_at(source).items()}
+    present = log.lake.read(base.name, source.id).selectExpr(*selected(as_retyped))
     flags = {name: flag for name in types if (flag := versions.unknown_flags(log).get(ours.get(name.lower(), "")))}
     kept = [name for name in types if name.lower() not in ours or (name in flags and flags[name] in rows.columns)]
     if kept:
@@ -89,5 +90,6 @@ def _with_own_values(plan: Plan, changes: DataFrame, rows: DataFrame, types: dic
     rows = rows.selectExpr(*selected(values))
     if plan.is_reload or (log.can.truncates and not changes.where("_cdc_op = 'T'").isEmpty()):
         return rows
-    logged_keys = ordering.per_key(log, log.rows(plan.done.live | plan.goal.live)).selectExpr(*map(sql.name, log.key))
+    counted = plan.goal.live if plan.restores else plan.done.live | plan.goal.live
+    logged_keys = ordering.per_key(log, log.rows(counted)).selectExpr(*map(sql.name, log.key))
     return rows.unionByName(present.join(logged_keys, log.key, "anti"))

@@ -10,7 +10,7 @@ from lakehouse.iceberg import casts, sql
 from lakehouse.pipeline.intake import notices
 from lakehouse.pipeline.merging.plan import Plan
 from lakehouse.pipeline.order import ordering
-from lakehouse.pipeline.order.log_order import IS_SNAPSHOT
+from lakehouse.pipeline.order.log_order import IS_SNAPSHOT, SINK_NAME
 from lakehouse.pipeline.schema.columns import in_batches
 from lakehouse.sources.listing import file_order, is_full_load
 from lakehouse.state import Batches, Notice
@@ -46,15 +46,10 @@ def check_losers(plan: Plan, winning_files: Collection[str] = ()) -> None:
     """Post a notice if every change of a new file loses, unless the file is merely late or delivered again."""
     log, name = plan.log, plan.log.table.name
     judged = plan.goal.live if plan.is_redefined else plan.new
-    suspects = {
-        entry.file
-        for entry in plan.ledger.in_force
-        if entry.batch in judged and not is_full_load(entry.file, log.rules.full_loads)
-    } - set(winning_files)
-    for path, winners in _beaten_by(plan, judged).items() if suspects else ():
-        if odd := [
-            other for other in winners if _family(other) != _family(path) or file_order(other) < file_order(path)
-        ]:
+    files, winning = plan.ledger.in_force.in_batches(judged).paths(), set(winning_files)
+    has_suspects = any(path not in winning and not is_full_load(path, log.rules.full_loads) for path in files)
+    for path, winners in _beaten_by(plan, judged).items() if has_suspects else ():
+        if odd := [other for other in winners if not _may_be_later(other, path)]:
             text = (
                 f"Every change in {path} lost to a row of another file, such as {min(odd)}, so none is in the table. "
                 f"If that file is a full export, name it in `source.full_loads`. If the order is wrong, correct "
@@ -84,6 +79,10 @@ def _beaten_by(plan: Plan, judged: Batches) -> dict[str, list[str]]:
     return {row["_cdc_file"]: row.winners for row in found.where("NOT is_fine").collect()}
 
 
-def _family(path: str) -> str:
-    """Files that one writer named differ only in their numbers."""
-    return re.sub(r"\d+", "0", path.rpartition("/")[2].partition(".csv")[0])
+def _may_be_later(winner: str, loser: str) -> bool:
+    """Whether one writer named both files, and the winner after the loser or in another Kafka partition."""
+    names = [path.rpartition("/")[2].partition(".csv")[0] for path in (winner, loser)]
+    if len({re.sub(r"\d+", "0", name) for name in names}) > 1:
+        return False
+    partitions = {named[1] for path in (winner, loser) if (named := re.search(SINK_NAME, path))}
+    return len(partitions) > 1 or file_order(winner) > file_order(loser)

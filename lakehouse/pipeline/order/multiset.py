@@ -14,6 +14,9 @@ from lakehouse.pipeline.schema.log import Log
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame
 
+# Between Kafka partitions, commit times this far apart outweigh positions, which a failover may have set back.
+FAILOVER_SECONDS = 60
+
 
 def identity(log: Log) -> str:
     """Return SQL for a text that is the same for equal rows, and for no others."""
@@ -35,34 +38,51 @@ def rows_left(log: Log, rows: DataFrame) -> DataFrame:
 
 
 def _delivered_once(changes: DataFrame) -> DataFrame:
-    """Drop what was delivered again. One statement can write equal rows at one position, but only side by side."""
+    """Drop each change that has the row, position and time of another, but for the equal rows of one statement.
+
+    A snapshot, or PostgreSQL's COPY, writes many rows at one position. They stand side by side, in a run.
+    """
     offset = f"try_cast(regexp_extract(_cdc_file, {sql.text(SINK_NAME)}, 2) AS bigint) + _cdc_line"
     record = f"coalesce(string({offset}), _cdc_file || _cdc_line)"
     change = "_cdc_identity, _cdc_op, _cdc_position, _cdc_committed_at"
     in_order = f"ORDER BY {', '.join(FILE_ORDER)}"
-    partition = f"PARTITION BY {KAFKA_PARTITION} {in_order}"
+    partition, run = f"PARTITION BY {KAFKA_PARTITION} {in_order}", f"PARTITION BY {KAFKA_PARTITION}, _cdc_run"
+
+    def with_column(rows: DataFrame, name: str, value: str) -> DataFrame:
+        return rows.selectExpr("*", f"{value} AS {name}")
+
     # A sink that writes a file again may also repeat its offsets in the next.
-    changes = changes.selectExpr(
-        "*", f"row_number() OVER (PARTITION BY {KAFKA_PARTITION}, {record}, {change} {in_order}) AS _cdc_written"
-    ).where("_cdc_written = 1")
-    changes = changes.selectExpr("*", f"NOT _cdc_position <=> lag(_cdc_position) OVER ({partition}) AS _cdc_starts")
-    changes = changes.selectExpr("*", f"count_if(_cdc_starts) OVER ({partition} ROWS UNBOUNDED PRECEDING) AS _cdc_run")
-    in_run = f"PARTITION BY {KAFKA_PARTITION}, _cdc_run, {change} {in_order}"
-    changes = changes.selectExpr("*", f"row_number() OVER ({in_run}) AS _cdc_nth")
-    delivery = f"row_number() OVER (PARTITION BY {KAFKA_PARTITION}, {change}, _cdc_nth {in_order})"
-    return changes.selectExpr("*", f"{delivery} AS _cdc_delivery").where("_cdc_delivery = 1 OR _cdc_position IS NULL")
+    written = f"row_number() OVER (PARTITION BY {KAFKA_PARTITION}, {record}, {change} {in_order})"
+    changes = with_column(changes, "_cdc_written", written).where("_cdc_written = 1")
+    changes = with_column(changes, "_cdc_starts", f"NOT _cdc_position <=> lag(_cdc_position) OVER ({partition})")
+    changes = with_column(changes, "_cdc_run", f"count_if(_cdc_starts) OVER ({partition} ROWS UNBOUNDED PRECEDING)")
+    # Two equal inserts that are alone at their position are far more often one insert, delivered twice.
+    is_bulk = (
+        f"{IS_SNAPSHOT} OR bool_and(_cdc_op = 'I') OVER ({run}) AND (count(*) OVER ({run}) > 2 "
+        f"OR min(_cdc_identity) OVER ({run}) != max(_cdc_identity) OVER ({run}))"
+    )
+    changes = with_column(changes, "_cdc_nth", f"IF({is_bulk}, row_number() OVER ({run}, {change} {in_order}), 1)")
+    # Kafka puts a record without a key in any partition, and perhaps in another when it is delivered again.
+    copies = f"PARTITION BY {change}, _cdc_nth, IF({IS_SNAPSHOT}, {KAFKA_PARTITION}, '')"
+    changes = with_column(changes, "_cdc_delivery", f"row_number() OVER ({copies} {in_order})")
+    return changes.where("_cdc_delivery = 1 OR _cdc_position IS NULL")
 
 
 def _since_truncate(changes: DataFrame) -> DataFrame:
-    """Keep what follows the last truncate: by offset within its Kafka partition, and by position in the others."""
+    """Keep what follows every truncate. Where position and commit time disagree, as in `log_order`, offsets decide."""
     place = f"struct({', '.join(f'{term} AS t{index}' for index, term in enumerate(FILE_ORDER))})"
-    truncates = changes.where("_cdc_op = 'T'").selectExpr(
-        f"{KAFKA_PARTITION} AS _cdc_t_partition", f"{place} AS _cdc_t_place", "_cdc_position AS _cdc_t_position",
-        "_cdc_committed_at AS _cdc_t_time",
-    )  # fmt: skip
+    truncate = (
+        f"struct({KAFKA_PARTITION} AS partition, {place} AS place, _cdc_position AS position, "
+        f"_cdc_committed_at AS time, {IS_SNAPSHOT} AS starts_snapshot)"
+    )
+    truncates = changes.where("_cdc_op = 'T'").selectExpr(f"{truncate} AS _cdc_t")
+    by_position, by_time = "_cdc_position < _cdc_t.position", "_cdc_committed_at < _cdc_t.time"
+    by_place = f"{place} < _cdc_t.place"
+    disagree = f"_cdc_committed_at != _cdc_t.time AND ({by_position}) != ({by_time})"
+    is_far = f"abs(timestampdiff(SECOND, _cdc_committed_at, _cdc_t.time)) > {FAILOVER_SECONDS}"
     is_earlier = (
-        f"IF({KAFKA_PARTITION} = _cdc_t_partition AND (_cdc_t_partition != '' OR _cdc_position IS NULL), "
-        f"{place} < _cdc_t_place, "
-        f"_cdc_position < _cdc_t_position AND NOT coalesce(_cdc_committed_at > _cdc_t_time AND NOT {IS_SNAPSHOT}, false))"
+        f"CASE WHEN {KAFKA_PARTITION} = _cdc_t.partition AND (_cdc_t.starts_snapshot OR {disagree}) THEN {by_place} "
+        f"WHEN {disagree} AND ({is_far} OR _cdc_t.starts_snapshot AND NOT {by_time}) THEN {by_time} "
+        f"ELSE coalesce({by_position}, {by_place}) END"
     )
     return changes.join(truncates.hint("broadcast"), sql.column(changes, is_earlier), "anti")

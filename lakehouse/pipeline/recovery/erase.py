@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from lakehouse.config import Table
+from lakehouse.errors import ConfigError
 from lakehouse.iceberg import sql, writes
 from lakehouse.iceberg.lake import Lake
 from lakehouse.iceberg.retry import remember, retrying
@@ -23,6 +24,7 @@ from lakehouse.pipeline.results import TableResult
 from lakehouse.pipeline.schema import log as logs
 from lakehouse.pipeline.schema import migration
 from lakehouse.pipeline.schema.log import Log
+from lakehouse.pipeline.schema.shapes import masks_of
 from lakehouse.sources.listing import Landing
 from lakehouse.state import Commit, TableState
 
@@ -52,7 +54,7 @@ class Erasure:
 
 
 def plan(lake: Lake, table: Table, landing: Landing, key: Sequence[str]) -> Erasure:
-    log = logs.load(lake, table)
+    log = _with_synced_key(lake, table)
     literals = keys.literals(log, key)
     own = log.rows().where(keys.matches(log, literals)).groupBy("_cdc_file").count().collect()
     earlier = _under_earlier_keys(log, literals).groupBy("_cdc_file").count().collect()
@@ -65,7 +67,7 @@ def plan(lake: Lake, table: Table, landing: Landing, key: Sequence[str]) -> Eras
         sum(count for _, count in own),
         sum(count for _, count in earlier),
         sum(count for _, count in bad),
-        bool(own or bad or in_table or _command(table, key) == log.stored.state.purging),
+        bool(own or bad or in_table or _command(log, key) in log.stored.state.purging),
         purging.losses(lake, table),
         sorted(file.url for file in landing.files if file.path in holding),
         sorted([*ledger.held(landing.files), *(file.path for file in ledger.pending(landing.files))]),
@@ -74,9 +76,11 @@ def plan(lake: Lake, table: Table, landing: Landing, key: Sequence[str]) -> Eras
 
 def erase(lake: Lake, table: Table, key: Sequence[str]) -> TableResult:
     """Erase the key. Every step can be repeated, so an erase that was interrupted is finished by running it again."""
+    _with_synced_key(lake, table)
     log = migration.migrate(lake, table)
     literals = keys.literals(log, key)
-    purging.begin(lake, table, _command(table, key))
+    command = _command(log, key)
+    purging.begin(lake, table, command)
     remember(lake, table.raw_log, TableState(erased=True))
 
     def mark() -> None:
@@ -86,7 +90,7 @@ def erase(lake: Lake, table: Table, key: Sequence[str]) -> TableResult:
     retrying(lake, table.raw_log, mark)
     earlier = _under_earlier_keys(log, literals).localCheckpoint()
     every_key = keys.as_rows(log, literals).union(earlier.selectExpr(*map(sql.name, log.key))).distinct()
-    _blank(log, earlier.select(*PLACE), "D", blanking.value_columns(log, keeps_order=True))
+    _blank(log, earlier.select(*PLACE), "D", blanking.value_columns(log, keeps_order=True), is_blanked="true")
     own = log.rows().where(keys.matches(log, literals)).select(*PLACE)
     _blank(log, own, "E", [*blanking.value_columns(log), "_cdc_committed_at"])
 
@@ -109,26 +113,41 @@ def erase(lake: Lake, table: Table, key: Sequence[str]) -> TableResult:
             return "file_path" not in rows.schema.names  # delete files hold no values; of the rest we cannot tell
         return any(row in wanted for row in rows.select(log.key).to_pylist())
 
-    return purging.finish(lake, table, holds_values)
+    return purging.finish(lake, table, command, holds_values)
 
 
 def undo(lake: Lake, table: Table, key: Sequence[str]) -> int:
     """Let later changes to an erased key in again, and return how many were logged without their values."""
     log = logs.load(lake, table)
+    if "_cdc_blanked" not in log.stored.columns:
+        log = migration.migrate(lake, table)
     erased = log.rows().where(f"_cdc_op = 'E' AND {keys.matches(log, keys.literals(log, key))}").select(*PLACE)
     count = erased.count()
-    _blank(log, erased, "D", [])
+    _blank(log, erased.localCheckpoint(), "D", [], is_blanked="false")
     return count
 
 
-def _command(table: Table, key: Sequence[str]) -> str:
-    return shlex.join(["lakehouse", "erase", table.name, *(part for value in key for part in ("--key", value))])
+def _with_synced_key(lake: Lake, table: Table) -> Log:
+    """Return the log, unless the configuration has another key than it has: the same value would name another row."""
+    log = logs.load(lake, table)
+    if [table.renamed.get(name, name) for name in log.key] != table.key:
+        raise ConfigError(f"The key of {table.name} has been edited. Run `lakehouse sync {table.name}` first.")
+    return log
 
 
-def _blank(log: Log, places: DataFrame, op: str, columns: Sequence[str]) -> None:
+def _command(log: Log, key: Sequence[str]) -> str:
+    """Return the command as it is recorded. A masked key is not written out."""
+    masks, words = masks_of(log), ["lakehouse", "erase", log.table.name]
+    for column, value in zip(log.key, key, strict=True):
+        words += ["--key", f"the value whose hash is {masks.hashed(value)}" if column in masks.masked else value]
+    return shlex.join(words)
+
+
+def _blank(log: Log, places: DataFrame, op: str, columns: Sequence[str], is_blanked: str = "NULL") -> None:
     """Give these rows of the log another op, and null in these columns and in those that held their earlier values."""
     stored_as = [name for column in columns for name in (column, *log.former.get(column, ()))]
     blanks = [f"t.{sql.name(name)} = NULL" for name in (*stored_as, "_cdc_unchanged") if name in log.stored.columns]
+    blanks.append(f"t._cdc_blanked = {is_blanked}")
     clause = f"WHEN MATCHED THEN UPDATE SET {', '.join([f't._cdc_op = {sql.text(op)}', *blanks])}"
     source, on = places.distinct().localCheckpoint(), [f"t.{column} = s.{column}" for column in PLACE]
     lake, name = log.lake, log.stored.name

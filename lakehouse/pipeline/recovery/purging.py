@@ -42,10 +42,11 @@ def begin(lake: Lake, table: Table, command: str) -> None:
                 f"{stored.name} has gc.enabled=false, so its old files cannot be removed, and nothing was changed. "
                 "Set that property to true for the length of this command."
             )
-    remember(lake, table.raw_log, TableState(purging=command))
+    unfinished = lake.table(table.raw_log).state.purging
+    remember(lake, table.raw_log, TableState(purging=list(dict.fromkeys([*unfinished, command]))))
 
 
-def finish(lake: Lake, table: Table, holds_values: Callable[[Any], bool]) -> TableResult:
+def finish(lake: Lake, table: Table, command: str, holds_values: Callable[[Any], bool]) -> TableResult:
     """Let the reports follow, and leave each table one snapshot and no file beyond it."""
     ledgers.index(lake, ledgers.recover(lake, table), table)
     blank_reasons = (
@@ -64,5 +65,6 @@ def finish(lake: Lake, table: Table, holds_values: Callable[[Any], bool]) -> Tab
             if stored.name not in result.done:
                 retrying(lake, stored.name, lambda: lake.spark.sql(f"DELETE FROM {lake.id(stored.name)}"))  # noqa: B023
             purge.purge(lake, stored.name, holds_values)
-    remember(lake, table.raw_log, TableState(purging=None))
+    unfinished = [other for other in lake.table(table.raw_log).state.purging if other != command]
+    remember(lake, table.raw_log, TableState(purging=unfinished))
     return result

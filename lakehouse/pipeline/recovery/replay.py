@@ -26,13 +26,13 @@ def replay(lake: Lake, table: Table, landing: Landing) -> Taken:
         log, ledger = migration.migrate(lake, table), ledgers.repair(lake, table)
         with_text = "layout IS NOT NULL AND raw IS NOT NULL"
         quarantined = lake.read(table.quarantine).selectExpr("file", f"{with_text} AS has_text").distinct().collect()
-        wanted = {*ledger.held(landing.files), *(row.file for row in quarantined if row.file in ledger.taken)}
+        held, with_bad_rows = ledger.held(landing.files), {row.file for row in quarantined}
+        earlier = ledger.taken_among({*held, *with_bad_rows})
+        wanted = {*held, *earlier}
         files = landing.settled([file for file in landing.files if file.path in wanted], wait=True)
         # Where the file is gone, quarantine has the text.
         present = {file.path for file in landing.files}
-        gone = {
-            row.file: ledger.taken[row.file][-1] for row in quarantined if row.has_text and row.file in wanted - present
-        }
+        gone = {row.file: earlier[row.file][-1] for row in quarantined if row.has_text and row.file in wanted - present}
 
         def from_quarantine(reader: Reader) -> DataFrame:
             rows = lake.read(table.quarantine).where(f"file IN ({sql.texts(gone)}) AND {with_text}")
@@ -41,7 +41,7 @@ def replay(lake: Lake, table: Table, landing: Landing) -> Taken:
             task = partial(reader.quarantined, digests, loads)
             return reading.mapped(rows.select("file", "layout", "line", "raw"), reader, task)
 
-        batch = reading.read_files(log, landing, files, ledger.taken, more=from_quarantine if gone else None)
+        batch = reading.read_files(log, landing, files, earlier, more=from_quarantine if gone else None)
         batch = rereading.only_new_rows(log, ledger, batch)
         entries = [
             *raw_log.entries_for(files, batch),

@@ -49,7 +49,7 @@ class Scrubbing:
 def plan(lake: Lake, table: Table) -> Scrubbing:
     log = logs.load(lake, table)
     new = refusals.newly_private(log, revision.privacy(table, log.definition.columns))
-    has_work = new != Privacy() or log.stored.state.purging == _command(table)
+    has_work = new != Privacy() or _command(table) in log.stored.state.purging
     return Scrubbing(new, quarantine.count(lake, table), purging.losses(lake, table), has_work)
 
 
@@ -72,7 +72,7 @@ def scrub(lake: Lake, table: Table) -> TableResult:
     if lake.find(table.name, "table"):
         remember(lake, table.name, TableState(hashed=[]))
         merge(lake, table)
-    return purging.finish(lake, table, holds_values=lambda rows: "file_path" not in rows.schema.names)
+    return purging.finish(lake, table, _command(table), holds_values=lambda rows: "file_path" not in rows.schema.names)
 
 
 def _command(table: Table) -> str:

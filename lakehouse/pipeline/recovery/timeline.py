@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import replace
 from datetime import UTC, datetime
 
+from lakehouse.column_types import widens
 from lakehouse.config import Table
 from lakehouse.errors import ConfigError
 from lakehouse.iceberg import writes
@@ -16,16 +17,14 @@ from lakehouse.pipeline.intake import ledger as ledgers
 from lakehouse.pipeline.merging import progress
 from lakehouse.pipeline.merging.apply import apply
 from lakehouse.pipeline.merging.counts import Counts
-from lakehouse.pipeline.merging.plan import is_redefined, plan
+from lakehouse.pipeline.merging.plan import Plan, is_redefined, plan
 from lakehouse.pipeline.results import TableResult
 from lakehouse.state import Batches, Commit, Progress
 
 
 def snapshots(lake: Lake, table: Table) -> list[dict[str, object]]:
     stored = lake.table(table.name)
-    files: dict[int, set[str]] = {}
-    for entry in ledgers.load(lake, table).entries:
-        files.setdefault(entry.batch, set()).add(entry.file)
+    entries = ledgers.load(lake, table).entries
     on_main = {snapshot.id for snapshot in stored.lineage()}
     refs = stored.refs("tag") | stored.refs("branch")
 
@@ -33,7 +32,7 @@ def snapshots(lake: Lake, table: Table) -> list[dict[str, object]]:
         commit = snapshot.commit
         action = commit.action or ("compaction" if snapshot.keeps_rows else f"outside {snapshot.operation}")
         new = (commit.progress or Progress()).live - (commit.previous or Progress()).live
-        merged = new.root if action in ("merge", "load", "append") else ()
+        merged = entries.in_batches(new if action in ("merge", "load", "append") else Batches())
         counts = Counts.of(snapshot)._asdict() if commit.action else dict.fromkeys(Counts._fields)
         return {
             "snapshot_id": snapshot.id,
@@ -42,9 +41,7 @@ def snapshots(lake: Lake, table: Table) -> list[dict[str, object]]:
             **counts,
             "on_main": snapshot.id in on_main,
             "refs": [name for name, target in refs.items() if target == snapshot.id],
-            "files": sorted(
-                f for first, last in merged for batch in range(first, last + 1) for f in files.get(batch, ())
-            ),
+            "files": [file for file, _ in sorted({(entry.file, entry.batch) for entry in merged})],
         }
 
     return list(map(describe, stored.snapshots.values()))
@@ -83,9 +80,8 @@ def rollback(lake: Lake, table: Table, reference: str) -> tuple[Snapshot, TableR
         planned = plan(lake, table)
         then = progress.at(planned.base, target) or _estimated(lake, table, target)
         goal = then.but(through=planned.done.through, rules=planned.log.fingerprint)
-        if planned.is_redefined or is_redefined(planned.log, planned.base, then.but(through=1)):
-            # Its files have other types or another key, so the log gives its rows.
-            return apply(replace(planned, goal=goal, must_start_over=True))
+        if planned.is_redefined or not _is_usable(planned, target, then):
+            return apply(replace(planned, goal=goal, restores=target))
         commit = Commit(action="rollback", progress=goal, previous=planned.done)
         # The rows and the record of what was undone reach main together, in the one commit that moves it.
         with writes.scratch_branch(lake, table.name, target.id) as branch:
@@ -96,6 +92,13 @@ def rollback(lake: Lake, table: Table, reference: str) -> tuple[Snapshot, TableR
     snapshot = retrying(lake, table.name, attempt)[0]
     progress.remember(lake, lake.table(table.name))
     return snapshot, sync.follow(lake, table)
+
+
+def _is_usable(planned: Plan, target: Snapshot, then: Progress) -> bool:
+    """Whether the snapshot's files have today's types, and its rows were made under today's definition."""
+    types = planned.base.columns
+    fits = all(kind == types[n] or widens(kind, types[n]) for n, (_, kind) in planned.base.columns_at(target).items())
+    return fits and not (then.live and is_redefined(planned.log, planned.base, then))
 
 
 def _estimated(lake: Lake, table: Table, target: Snapshot) -> Progress:

@@ -22,6 +22,7 @@ LOG_COLUMNS = {
     "_cdc_ingested_at": TIMESTAMP,
     "_cdc_day": pa.date32(),
     "_cdc_snapshot": pa.string(),  # first, true, last or incremental; `start` on the truncate that precedes one
+    "_cdc_blanked": pa.bool_(),  # on a delete in place of an erased change: whether a reload must blank it again
 }
 QUARANTINE_COLUMNS = {
     "file": pa.string(),

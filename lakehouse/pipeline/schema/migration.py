@@ -5,12 +5,13 @@ Every step can be repeated, so a run that is killed half-way is finished by the 
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 
 from lakehouse.column_types import spell, stored, widens
 from lakehouse.config import Table
 from lakehouse.config.partitions import Partition
 from lakehouse.errors import ConfigError
-from lakehouse.iceberg import ddl, maintenance, sql, writes
+from lakehouse.iceberg import casts, ddl, maintenance, sql, writes
 from lakehouse.iceberg.lake import Lake
 from lakehouse.iceberg.retry import remember, retrying
 from lakehouse.iceberg.snapshots import StoredTable
@@ -26,14 +27,19 @@ INFERRED_STATISTICS = 100
 FILTERED_COLUMNS = ("_cdc_batch", "_cdc_op", "_cdc_load", "_cdc_unchanged", "_cdc_position", "_cdc_snapshot")
 
 
-def migrate(lake: Lake, table: Table, teach: Callable[[Definition], Definition] | None = None) -> Log:
-    """Bring the tables in line with the configuration, and with what `teach` adds from files. Usually a no-op."""
+def migrate(
+    lake: Lake, table: Table, teach: Callable[[Definition], Definition] | None = None, is_reload: bool = False
+) -> Log:
+    """Bring the tables in line with the configuration, and with what `teach` adds from files. Usually a no-op.
+
+    A reload reads every value again, so it may change a type that the logged values do not fit.
+    """
     before, merged = logs.find(lake, table), lake.find(table.name)
     _check_names(lake, table, before, merged)
     previous = before.definition if before else revision.first(table)
     definition = revision.revised(previous, table)
     if before and before.stored.total("records"):
-        _check_edits(before, merged, definition)
+        _check_edits(before, merged, definition, is_reload)
     if teach:
         definition = teach(definition)
     log = _migrate_log(lake, table, before, definition)
@@ -60,17 +66,33 @@ def _check_names(lake: Lake, table: Table, log: Log | None, merged: StoredTable 
             )
 
 
-def _check_edits(before: Log, merged: StoredTable | None, definition: Definition) -> None:
+def _check_edits(before: Log, merged: StoredTable | None, definition: Definition, is_reload: bool) -> None:
     table, types = before.table, revision.logged_types(definition)
     refusals.check_privacy(before, definition)
     for name, kind in before.columns.items():
         wanted = types.get(table.renamed.get(name, name), kind)
         if stored(wanted) != stored(kind) and not widens(stored(kind), stored(wanted)):
-            refusals.check_type(before, merged, name, wanted)
+            try:
+                refusals.check_type(before, merged, name, wanted)
+            except ConfigError:
+                if not is_reload:
+                    raise
+                _notice(before, f"A reload changed the type of `{name}` and did not finish, so it has nulls")
     earlier_names = {new: old for old, new in table.renamed.items() if new not in before.columns}
     key = [earlier_names.get(name, name) for name in table.key]
-    if {table.renamed.get(name, name) for name in before.key} != set(table.key):
+    if _is_rekeyed(before, definition):
         refusals.check_key(before, key)
+    if not is_reload and (_is_rekeyed(before, definition) or _is_reordered(before)):
+        refusals.check_whole(before, _largest(before, "_cdc_generation"))
+
+
+def _is_rekeyed(before: Log, definition: Definition) -> bool:
+    return {before.table.renamed.get(name, name) for name in before.key} != set(definition.key)
+
+
+def _is_reordered(before: Log) -> bool:
+    table, column = before.table, before.rules.sequence_by or ""
+    return (table.renamed.get(column, column) or None, before.rules.full_loads) != (table.sequence_by, table.source.full_loads)
 
 
 def _migrate_log(lake: Lake, table: Table, before: Log | None, definition: Definition) -> Log:
@@ -85,6 +107,7 @@ def _migrate_log(lake: Lake, table: Table, before: Log | None, definition: Defin
             definition = revision.with_earlier_rows(before.definition, definition, table, _next_batch(before))
             definition = _set_columns_aside(before, definition)
             _mark_full_loads(before)
+            _forget_quarantined_keys(before, definition)
             _notice_missing_values(before, definition)
     else:
         definition = definition.model_copy(update={"first_fingerprint": "new"})
@@ -131,6 +154,8 @@ def _migrate_table(log: Log) -> None:
         table.renamed,
         [*definition.dropped, *definition.privacy.exclude_columns, *table.renamed],
     )
+    if existing := lake.find(table.name):
+        _join_renamed(log, existing)
     merged = ddl.ensure(lake, wanted)
     if len(merged.iceberg.schema().field_ids) > INFERRED_STATISTICS:
         key = [name for name in merged.columns if name.lower() in map(str.lower, log.key)]
@@ -167,11 +192,32 @@ def _mark_full_loads(before: Log) -> None:
     if table.source.full_loads == before.rules.full_loads or not before.stored.total("records"):
         return
     files = lake.read(table.raw_log).select("_cdc_file", "_cdc_load").distinct().collect()
-    if wrong := [path for path, is_load in files if is_load != is_full_load(path, table.source.full_loads)]:
-        statement = (
-            f"UPDATE {lake.id(table.raw_log)} SET _cdc_load = NOT _cdc_load WHERE _cdc_file IN ({sql.texts(wrong)})"
-        )
-        retrying(lake, table.raw_log, lambda: lake.spark.sql(statement))
+    for is_load in (True, False):
+        patterns = table.source.full_loads
+        if wrong := [path for path, was in files if was != is_load and is_full_load(path, patterns) == is_load]:
+            statement = f"UPDATE {lake.id(table.raw_log)} SET _cdc_load = {is_load} WHERE _cdc_file IN ({sql.texts(wrong)})"
+            retrying(lake, table.raw_log, partial(lake.spark.sql, statement))
+
+
+def _forget_quarantined_keys(before: Log, definition: Definition) -> None:
+    """Keys in another form would hide their rows from an erase. Without one, it goes by a row's text."""
+    lake, name, types = before.lake, before.table.quarantine, revision.logged_types(definition)
+    is_same = [before.columns.get(column) for column in before.key] == [types.get(column) for column in definition.key]
+    bad = lake.find(name, "quarantine")
+    if bad and bad.total("records") and (before.key != definition.key or not is_same):
+        retrying(lake, name, lambda: lake.spark.sql(f"UPDATE {lake.id(name)} SET key = NULL"))
+
+
+def _join_renamed(log: Log, merged: StoredTable) -> None:
+    """Before an old name is dropped, move its values over, since an adopted table has rows that the log lacks."""
+    for old, new in log.table.renamed.items():
+        if {old, new} <= set(merged.columns) and merged.total("records"):
+            value = casts.converted(sql.name(old), merged.columns[old], merged.columns[new])
+            statement = (
+                f"UPDATE {log.lake.id(merged.name)} SET {sql.name(new)} = {value} "
+                f"WHERE {sql.name(new)} IS NULL AND {sql.name(old)} IS NOT NULL"
+            )
+            retrying(log.lake, merged.name, partial(log.lake.spark.sql, statement))
 
 
 def _notice_missing_values(before: Log, definition: Definition) -> None:
@@ -181,12 +227,14 @@ def _notice_missing_values(before: Log, definition: Definition) -> None:
     opened = sorted(private - {*now.exclude_columns, *now.mask})
     is_rekeyed = was.key_digest and now.key_digest and was.key_digest != now.key_digest
     if before.stored.total("records") and (opened or is_rekeyed or was.where not in (None, now.where)):
-        text = (
-            f"Earlier rows were stored under other settings for {f'`{opened[0]}`' if opened else '`where` or `mask_key`'}"
-            f", so they differ from newer ones. Run `lakehouse reload {table.name}` to read them again."
-        )
-        notice = Notice(text=text, generation=_largest(before, "_cdc_generation"))
-        remember(before.lake, table.raw_log, TableState(values_unknown=notice))
+        setting = f"`{opened[0]}`" if opened else "`where` or `mask_key`"
+        _notice(before, f"Earlier rows were stored under other settings for {setting}, so they differ from newer ones")
+
+
+def _notice(log: Log, trouble: str) -> None:
+    text = f"{trouble}. Run `lakehouse reload {log.table.name}` to read the files again."
+    notice = Notice(text=text, generation=_largest(log, "_cdc_generation"))
+    remember(log.lake, log.stored.name, TableState(values_unknown=notice))
 
 
 def _next_batch(log: Log) -> int:

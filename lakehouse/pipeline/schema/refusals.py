@@ -34,7 +34,8 @@ def check_type(log: Log, table: StoredTable | None, column: str, kind: pa.DataTy
         if rows := _named(losing, f"{place} || ': ' || left({casts.as_text(value, old)}, 80)"):
             raise ConfigError(
                 f"{log.table.name}.{column} was {spell(log.columns[column])}, and changing it to {spell(kind)} would "
-                f"lose values, such as {rows}. Choose a type that holds them, or add a column under a new name."
+                f"lose values, such as {rows}. Choose a type that holds them. If the files do have values of that "
+                f"type, run `lakehouse reload {log.table.name}` to read them again."
             )
 
 
@@ -44,7 +45,7 @@ def check_key(log: Log, key: list[str]) -> None:
     latest = f"(SELECT max(_cdc_generation) FROM {log.lake.id(log.stored.name)})"
     rows = log.rows().where(f"_cdc_op != 'T' AND (_cdc_generation = {latest} OR _cdc_op = 'E')")
     lacks = sql.any_of(f"{sql.name(column)} IS NULL" if column in log.columns else "true" for column in key)
-    if found := _named(rows.where(lacks), PLACE):
+    if found := _named(rows.where(f"{lacks} AND _cdc_blanked IS NULL"), PLACE):
         raise ConfigError(
             f"{name}: the key cannot become ({listed}), because changes would be lost that have no value for it, such "
             f"as {found}. Choose another key. If those keys were erased, run `lakehouse erase --undo` for them first."
@@ -60,6 +61,15 @@ def check_key(log: Log, key: list[str]) -> None:
                 f"{name}: the key cannot become ({listed}), because rows of the full load that share it would be "
                 f"lost, such as {found}. Choose a key that is unique."
             )
+
+
+def check_whole(log: Log, generation: int) -> None:
+    """Refuse another key or order for a log from which retention has dropped what lost under the old one."""
+    if log.stored.state.thinned == generation:
+        raise ConfigError(
+            f"{log.table.name}: retention has dropped changes that could win under the new key or order, so the raw "
+            f"log cannot give the table. Run `lakehouse reload {log.table.name}` to read the files again."
+        )
 
 
 def check_privacy(log: Log, after: Definition) -> None:

@@ -40,9 +40,10 @@ def as_stored(log: StoredTable, table: Table) -> Definition:
     set_aside = filter(None, map(SET_ASIDE.fullmatch, log.columns))
     former = {found[0]: recorded.former.get(found[0], found["name"]) for found in set_aside}
     completed = {"columns": columns, "former": former}
-    if recorded.rules is None:  # format 1 kept neither
+    if recorded.rules is None:  # format 1 kept neither, and had only some of today's rules
         synced = {old: new for old, new in table.renamed.items() if old not in columns}
-        return recorded.model_copy(update=completed | {"rules": _rules(table), "renamed": synced})
+        rules = _rules(table).model_copy(update=dict.fromkeys(("full_loads", "soft_delete", "synced_at")))
+        return recorded.model_copy(update=completed | {"rules": rules, "renamed": synced})
     return recorded.model_copy(update=completed)
 
 
@@ -132,10 +133,18 @@ def vanished(definition: Definition) -> dict[str, str | None]:
     found: dict[str, str | None] = {}
     hidden = {*definition.log_only, *definition.privacy.exclude_columns}
     for name in definition.columns:
-        having = [set(layout) for layout in definition.named if name in layout]
+        having = [layout for layout in definition.named if name in layout]
         if having and name not in definition.latest and name not in hidden:
-            companions = set().union(*having) | hidden
-            found[name] = next((other for other in definition.latest if other not in companions), None)
+            companions = hidden.union(*having)
+            # A rename leaves a column in its place, while a new column comes last.
+            kept = [other for other in definition.latest if other in companions]
+            place = sum(other in kept for other in having[-1][: having[-1].index(name)])
+            successors = (
+                other
+                for index, other in enumerate(definition.latest)
+                if other not in companions and sum(one in kept for one in definition.latest[:index]) == place
+            )
+            found[name] = next(successors, None)
     return found
 
 
@@ -192,6 +201,8 @@ def _with_renames(before: Definition, table: Table) -> Definition:
             "declared": {table.renamed.get(name, name): kind for name, kind in before.declared.items()},
             "layouts": list(map(current, before.layouts)),
             "log_only": current(before.log_only),
+            # A dropped column that is joined to another does not take that one with it.
+            "dropped": current(name for name in before.dropped if table.renamed.get(name) not in before.columns),
             "named": list(map(current, before.named)),
             "latest": current(before.latest),
             "columns": columns,
@@ -216,7 +227,8 @@ def _revised_columns(before: Mapping[str, LoggedColumn], table: Table) -> dict[s
             is_narrowed = known.declared and not widens(parse(known.declared), parse(said))
             kind = kind if widens(parse(said), kind) and not is_narrowed else parse(said)
         elif hinted and hinted != known.hinted and not said:
-            kind = common(kind, parse(hinted))
+            is_guess = not (known.hinted or known.stated)  # no schema of any kind had given it a type
+            kind = parse(hinted) if is_guess and not widens(parse(hinted), kind) else common(kind, parse(hinted))
         changes = {"type": "string" if simplified(name) in hashed else spell(kind), "declared": said, "hinted": hinted}
         if origin and hinted and not said:
             changes["stated"] = known.stated or hinted  # so that files which say otherwise change the type
@@ -230,7 +242,7 @@ def _following_the_source(definition: Definition, table: Table) -> Definition:
     """A database's table drops the columns that its source has dropped. A declared one waits for an edit."""
     if not table.origin:
         return definition
-    gone = {name for name, successor in vanished(definition).items() if not successor} - set(definition.key)
+    gone = set(vanished(definition)) - set(definition.key)
     dropped = (set(definition.dropped) - set(definition.latest)) | gone
     return definition.model_copy(update={"dropped": sorted(dropped)})
 

@@ -41,6 +41,10 @@ def shape_of(log: Log) -> Shape:
         log_only=frozenset({*definition.log_only, *definition.dropped, *masks.excluded}),
         renamed=table.renamed,
         settings=replace(Settings(**settings), extra_columns=tuple(table.source.extra_columns)),
+        declared=frozenset(table.columns) if table.origin else None,
+        confirmed=frozenset(
+            name for name in columns if column_name(name) in given or columns[name].encoding == hints.get(name, "")
+        ),
         refuses_changes=table.schema_changes == "refuse",
         is_private=bool(masks.columns or definition.privacy.where),
     )

@@ -7,14 +7,15 @@ from operator import and_, or_
 from lakehouse.config import Table
 from lakehouse.iceberg import sql, writes
 from lakehouse.iceberg.lake import Lake
-from lakehouse.iceberg.retry import retrying
+from lakehouse.iceberg.retry import remember, retrying
 from lakehouse.iceberg.snapshots import StoredTable
 from lakehouse.pipeline.intake import ledger as ledgers
 from lakehouse.pipeline.merging import progress
+from lakehouse.pipeline.merging.plan import is_redefined
 from lakehouse.pipeline.order import ordering, versions
 from lakehouse.pipeline.schema import log as logs
 from lakehouse.pipeline.schema.columns import in_batches
-from lakehouse.state import Batches, Commit
+from lakehouse.state import Batches, Commit, TableState
 
 
 def drop_superseded(lake: Lake, table: Table) -> None:
@@ -29,6 +30,8 @@ def drop_superseded(lake: Lake, table: Table) -> None:
         merged, log = lake.find(table.name, "table"), logs.load(lake, table)
         if not (merged and log.key):  # without a key, every insert and delete counts
             return
+        if is_redefined(log, merged, progress.of(merged)):  # the winners are about to change
+            return
         # A rollback can return to any snapshot that is kept, such as a tagged one, and needs its winners then.
         states = _states(merged)
         always, ever = reduce(and_, states), reduce(or_, states)
@@ -42,13 +45,15 @@ def drop_superseded(lake: Lake, table: Table) -> None:
             f"bool_or({stands_alone}) OVER ({later}) AS _cdc_followed",
             f"count(_cdc_move) OVER (PARTITION BY {sql.names(log.key)}) AS _cdc_moves",
         )
-        superseded = changes.where("_cdc_followed AND _cdc_moves = 0 AND _cdc_op IN ('I', 'U', 'D')")
+        superseded = changes.where("_cdc_followed AND _cdc_moves = 0 AND _cdc_op IN ('I', 'U', 'D') AND _cdc_blanked IS NULL")
+        generation = ledgers.recover(lake, table).generation
         before_reload = Batches.between(
-            1, min(ledgers.recover(lake, table).generation - 1, progress.of(merged).through)
+            1, min(generation - 1, progress.of(merged).through)
         )
-        replaced = log.rows(before_reload - ever).where(f"{is_old} AND _cdc_op != 'E'")
+        replaced = log.rows(before_reload - ever).where(f"{is_old} AND _cdc_op != 'E' AND _cdc_blanked IS NULL")
         droppable = superseded.select(*place).unionByName(replaced.select(*place)).localCheckpoint()
         if not droppable.isEmpty():
+            remember(lake, table.raw_log, TableState(thinned=generation))
             writes.replace_keys(lake, log.stored, droppable, None, Commit(action="retention"))
 
     retrying(lake, table.raw_log, attempt, lake.config.retry.maintenance)

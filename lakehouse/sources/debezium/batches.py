@@ -146,6 +146,8 @@ class Builder:
         sighting = self.report.columns.setdefault(name, Sighting())
         if field:
             sightings.note_schema(sighting, field)
+        elif self.shape.declared is not None:
+            sightings.note_values(sighting, given, types)
         sightings.note_digits(sighting, field, given, types)
         if name not in self.shape.columns:
             return None

@@ -7,6 +7,7 @@ from typing import Any
 
 import pyarrow as pa
 
+from lakehouse.column_types import common
 from lakehouse.errors import UnreadableFileError
 from lakehouse.sources.debezium import mongodb, scalars
 from lakehouse.sources.debezium.decoding import Decoder
@@ -83,6 +84,17 @@ def confirm_default(sighting: Sighting, field: Field, written: Iterable[Any]) ->
     """Take a doubtful default for a constant if an insert or update has that very value."""
     if isinstance(sighting.default, PossiblyComputed) and field.default is not None and field.default in written:
         sighting.default = Default(*sighting.default)
+
+
+def note_values(sighting: Sighting, given: list[Any], types: set[type]) -> None:
+    """Add the type that values without a schema evidently have."""
+    if not types:
+        return
+    evident = pa.bool_() if types == {bool} else pa.string()
+    if types == {int}:
+        largest = max(~value if value < 0 else value for value in given if value is not None)
+        evident = pa.int32() if largest < 2**31 else pa.int64() if largest < 2**63 else pa.string()
+    sighting.evident = common(sighting.evident or evident, evident)
 
 
 def note_digits(sighting: Sighting, field: Field | None, given: list[Any], types: set[type]) -> None:

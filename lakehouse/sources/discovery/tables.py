@@ -41,7 +41,7 @@ def discover(config: Config, path: str) -> list[FoundTable]:
     guesses = {}
     for folder, group in sorted(groups.items()):
         logger.info("Sampling %s", _joined(source.path, folder))
-        if guess := _guess(landing, group):
+        if guess := guess_table(landing, group):
             guesses[folder] = guess
     load_parts = _join_parallel_loads(landing, groups, guesses)
 
@@ -99,7 +99,7 @@ def _join_parallel_loads(
         first = guesses[folders[0]]
         if any(list(guesses[folder].columns) != list(first.columns) for folder in folders):
             continue
-        whole = _guess(landing, files)
+        whole = guess_table(landing, files)
         if whole and all(guesses[folder].key == whole.key for folder in folders):
             for folder in folders:
                 del guesses[folder]
@@ -108,7 +108,7 @@ def _join_parallel_loads(
     return joined
 
 
-def _guess(landing: Landing, files: Sequence[LandedFile]) -> Guess | None:
+def guess_table(landing: Landing, files: Sequence[LandedFile]) -> Guess | None:
     """Return what the oldest and the newest of a table's files show, or None if they have no rows."""
     half = SAMPLED_FILES // 2
     chosen = files if len(files) <= SAMPLED_FILES else [*files[:half], *files[-half:]]

@@ -27,7 +27,7 @@ def read(stream: IO[bytes], shape: Shape, report: FileReport) -> Iterator[pa.Rec
         return  # it has nothing but blank rows
     layouts = _sniff(samples, shape, report)
     rows = _after_line(layouts[0].header_line, chain([block], blocks))
-    yield from _read(csv_records.from_blocks(rows, layouts[0].dialect, _width(layouts)), layouts, shape, report)
+    yield from read_records(csv_records.from_blocks(rows, layouts[0].dialect, _width(layouts)), layouts, shape, report)
 
 
 def read_quarantined(
@@ -37,7 +37,7 @@ def read_quarantined(
     stored = CsvLayout.from_json(layout)
     current = replace(stored, slots=tuple(name and shape.renamed.get(name, name) for name in stored.slots))
     batch = csv_records.from_texts(records, current.dialect, len(current.slots), shape.settings.encoding)
-    return _read([batch], [current], shape, report)
+    return read_records([batch], [current], shape, report)
 
 
 def _sniff(samples: Sequence[csv_sniff.Sample], shape: Shape, report: FileReport) -> list[CsvLayout]:
@@ -64,7 +64,7 @@ def _width(layouts: Sequence[CsvLayout]) -> int:
     return max(len(layout.slots) for layout in layouts)
 
 
-def _read(
+def read_records(
     batches: Iterable[pa.RecordBatch], layouts: Sequence[CsvLayout], shape: Shape, report: FileReport
 ) -> Iterator[pa.RecordBatch]:
     """Yield the changes in batches of records. While several layouts are in question, each batch tests them."""
@@ -124,7 +124,8 @@ def _is_for(source_table: str, fields: Sequence[pa.Array]) -> pa.Array:
     is_own = pc.equal(pc.utf8_lower(fields[1]), table)
     if schema:
         is_own = pc.and_kleene(is_own, pc.equal(pc.utf8_lower(fields[2]), schema))
-    return is_own.fill_null(True)
+    full_names = pc.utf8_lower(pc.binary_join_element_wise(fields[2], fields[1], "."))  # a name may have dots
+    return pc.or_(is_own.fill_null(True), pc.equal(full_names, source_table.lower()).fill_null(False))
 
 
 def _still_fitting(

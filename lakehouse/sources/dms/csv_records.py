@@ -24,6 +24,7 @@ from lakehouse.sources.shape import MAX_ROW_BYTES
 
 FILLERS = ' \t\r\x1a"'  # 0x1A ends a file on DOS
 BAD_QUOTES = "a quoted value is not closed, or text follows it. Correct the quotes"
+ANY_WIDTH = 2**30
 SCHEMA = pa.schema(
     {"line": pa.int64(), "raw": pa.string(), "regular": pa.string(), "width": pa.int32(), "fault": pa.string()}
 )
@@ -55,6 +56,18 @@ def from_texts(texts: Sequence[tuple[int, str]], dialect: Dialect, width: int, e
         regular = _regular(record, dialect, width)
         rows.append({"line": line, "raw": raw, "regular": regular, "width": len(record.fields), "fault": fault})
     return pa.RecordBatch.from_pylist(rows, SCHEMA)
+
+
+def cut_to(width: int, records: pa.RecordBatch, dialect: Dialect) -> pa.RecordBatch:
+    """Return records that were made with `ANY_WIDTH` as if they had been made with this width."""
+    is_wider = pc.greater(records["width"], width)
+    if not is_wider.true_count:
+        return records
+    plain = Dialect(dialect.separator)
+    lines = (regular.encode() + b"\n" for regular in records["regular"].filter(is_wider).to_pylist())
+    cut = [_regular(split_record(line, 0, len(line), b"\n", plain), plain, width) for line in lines]
+    regular = pc.replace_with_mask(records["regular"], is_wider, pa.array(cut, pa.string()))
+    return records.set_column(SCHEMA.get_field_index("regular"), "regular", regular)
 
 
 def parse_fields(records: pa.RecordBatch, dialect: Dialect, width: int, null_value: str | None) -> list[pa.Array]:

@@ -1,0 +1,55 @@
+"""Write the projects that test_upgrade.py carries on from. This runs on the released code, with that code's helpers."""
+
+import json
+import sys
+from pathlib import Path
+
+import pytest
+
+import lakehouse
+from lakehouse_tests.support.project import FIRST, FOURTH, LOAD, NOTES, PRODUCTS, SECOND, THIRD, Project, change
+
+SPARK = {"spark.driver.extraJavaOptions": "-XX:TieredStopAtLevel=1", "spark.sql.shuffle.partitions": 1}
+UNCLEAR_DAY = "01/07/2024"  # bad until `date_order` is set
+
+
+def products(root):
+    audit = {"rules": {"not_negative": "quantity_available >= 0"}}
+    project = Project(root, PRODUCTS | {"partition_by": ["category"], "history": True, "audit": audit}, spark=SPARK)
+    project.merge({LOAD: "".join(change("I", key, key * 10) for key in range(1, 6))})
+    project.run("erase", "products", "--key", 5, "--yes")  # first, because it drops tags
+    project.merge(
+        {
+            FIRST: change("U", 1, 11, 1) + change("U", 2, 21, day=UNCLEAR_DAY) + change("U", 3, 31, 1),
+            SECOND: change("U", 1, 12, 2) + change("I", 6, 60, day=UNCLEAR_DAY) + change("U", 4, 41, 2),
+            "held.csv": change("I", 7, 70, day=UNCLEAR_DAY),
+        }
+    )
+    project.path(SECOND).unlink()
+    project.run("tag", "products", "good")
+    project.merge({THIRD: change("U", 1, 999, 3)})
+    project.run("rollback", "products", "--to", "good", "--yes")
+    project.sync({FOURTH: change("U", 3, -3, 4)}, status=1)
+
+
+def wide(root):
+    columns = {"id": "int"} | {f"c{number}": "int" for number in range(1, 120)}
+    project = Project(root, {"key": ["id"], "columns": columns}, spark=SPARK)
+    project.merge({LOAD: f"I,1{',1' * 119}\nI,2{',2' * 119}\n"})
+    with pytest.raises(Exception, match="Cannot delete file where some, but not all, rows match"):
+        project.merge({FIRST: f"U,1{',7' * 119}\n"})
+
+
+def debezium(root):
+    def event(op, key, note, lsn):
+        return json.dumps({"op": op, "after": {"id": key, "note": note}, "source": {"lsn": lsn}}) + "\n"
+
+    project = Project(root, NOTES | {"source": {"format": "debezium"}}, spark=SPARK)
+    events = [("r", 1, "long", 90), ("r", 2, "b", 90), ("u", 2, "newer", 200), ("c", "three", "bad", 210)]
+    project.merge({"b.json": "".join(event(*one) for one in events)})
+
+
+if __name__ == "__main__":
+    assert Path(lakehouse.__file__).is_relative_to(Path.cwd()), "this is not the released code"
+    for write in (products, wide, debezium):
+        write(Path(sys.argv[1]) / write.__name__)
