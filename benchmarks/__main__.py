@@ -21,7 +21,7 @@ OUTPUT = Path("build", "benchmark.json")
 
 
 def median(figures):
-    return None if None in figures else round(statistics.median(figures), 3)
+    return None if None in figures else round(statistics.median(figures), 4)
 
 
 def main():
