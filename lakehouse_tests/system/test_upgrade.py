@@ -39,10 +39,13 @@ class Release:
 
     def project(self, name):
         """Return the project as the release left it. It goes back to the same folder: Iceberg's paths are absolute."""
-        root = self.projects / name
-        shutil.rmtree(root)
-        shutil.copytree(self.originals / name, root)
-        document = yaml.safe_load((root / "lakehouse.yaml").read_text())
+        root, original = self.projects / name, self.originals / name
+        shutil.rmtree(root / "warehouse")
+        shutil.copytree(original / "warehouse", root / "warehouse")
+        for landed in (root / "landing").glob("*/*"):  # a copy would count as touched, so the first ones stay
+            if not (original / landed.relative_to(root)).exists():
+                landed.unlink()
+        document = yaml.safe_load((original / "lakehouse.yaml").read_text())
         return Project(root, document.pop("tables")["products"], **document)
 
 
