@@ -144,15 +144,14 @@ def reload(table: str, latest: bool, force: bool, yes: bool) -> None:
     outdated: Collection[object] = ()
     if backlog.is_set_up(lake, declared):
         taken = ledger.recover(lake, declared)
-        if (gone := reloads.leftovers(declared, taken, landing)) and not force:
+        if (gone := reloads.leftovers(lake, declared, taken, landing)) and not force:
             raise ConfigError(
                 f"{len(gone)} files that {table} was built from have gone, such as {gone[0]}, so those that are left "
                 "would give only a part of it. Have the source write a full load again, or pass --force."
             )
         outdated = reloads.outdated_files(declared, taken, landing.files, latest)
-    plan = [
-        f"This replaces every row of {table} with what the {len(landing.files) - len(outdated)} files in {declared.source.path} give."
-    ]
+    count = len(landing.files) - len(outdated)
+    plan = [f"This replaces every row of {table} with what the {count} files in {declared.source.path} give."]
     if outdated:
         plan.append(f"It passes over {len(outdated)} change files from before the full load.")
     confirm(plan, yes)
@@ -182,7 +181,8 @@ def dismiss(table: str, yes: bool) -> None:
     texts = [*(notice.text for notice in posted.values()), *missing.values()]
     if texts:
         confirm([output.printable(f"This clears: {text}") for text in texts], yes)
-        cleared = {**dict.fromkeys(posted), "dismissed_columns": [*log.stored.state.dismissed_columns, *missing]}
+        cleared: dict[str, object] = {"dismissed_columns": [*log.stored.state.dismissed_columns, *missing]}
+        cleared.update(dict.fromkeys(posted))
         remember(roster.lake, log.stored.name, TableState.model_validate(cleared))
     click.echo(f"{table}: {len(texts)} cleared")
 

@@ -30,6 +30,16 @@ def suggest(word: str, choices: Iterable[str]) -> str:
     return f"Choose from: {', '.join(valid)}." if valid else "None is declared."
 
 
+def misspelling_of(word: str, names: Iterable[str]) -> str | None:
+    """Return a name that differs by a slip of the finger. `address1` and `address2` are two names."""
+    alike = [name for name in names if abs(len(name) - len(word)) <= 1 and _digits(name) == _digits(word)]
+    return next(iter(difflib.get_close_matches(word, alike, n=1, cutoff=0.8)), None)
+
+
+def _digits(name: str) -> list[str]:
+    return re.findall(r"\d+", name)
+
+
 def require_among(word: str, choices: Iterable[str], what: str, *keys: str | int) -> None:
     valid = list(choices)
     if word not in valid:

@@ -35,8 +35,13 @@ class Database(Section):
 
     def settings_of(self, source_name: str) -> dict[str, Any]:
         """Return a table's settings as written, laid over the defaults."""
-        own = next((given for name, given in self.tables.items() if name.lower() == source_name.lower()), {})
-        return overlaid(self.defaults, own)
+        entry = self.entry_for(source_name)
+        return overlaid(self.defaults, self.tables[entry] if entry else {})
+
+    def entry_for(self, source_name: str) -> str | None:
+        """Return the key of `tables` that names the table, with its schema or without."""
+        entries = {name.lower(): name for name in self.tables}
+        return entries.get(source_name.lower()) or entries.get(source_name.lower().rpartition(".")[2])
 
     @field_validator("schema_")
     @classmethod

@@ -5,11 +5,12 @@ from typing import Annotated, Literal, Self
 
 from pydantic import BeforeValidator, Field, PrivateAttr, ValidationInfo, model_validator
 
-from lakehouse.config.base import Mistake, Section, Text, require_among
+from lakehouse.config.base import Mistake, Section, Text, misspelling_of, require_among
 from lakehouse.config.partitions import Partition, parse_partition
 from lakehouse.config.source import ColumnType, Source
 
 MAX_COLUMNS = 2000
+ICEBERG_COLUMNS = ("_deleted", "_file", "_partition", "_pos", "_row_id", "_spec_id")
 TIME_TYPES = ("date", "timestamp", "timestamptz")
 # YAML reads a bare `null` as nothing.
 Mask = Annotated[Literal["hash", "null"], BeforeValidator(lambda mask: mask or "null")]
@@ -196,6 +197,15 @@ class Table(TableSettings):
             require_among(new, logged, "one of the table's columns", "renamed", old)
             if old in logged:
                 raise Mistake(f"`{old}` was renamed, so no column can have that name.", "renamed", old)
+        private = {name.lower() for name in (*self.exclude_columns, *self.mask)}
+        known = {name.lower() for name in (*logged, *self.renamed)}
+        for name in sorted(private - known):
+            if meant := misspelling_of(name, known - private):
+                raise Mistake(
+                    f"there is no column `{name}`, so `{meant}` would be stored as it is. Correct the name. "
+                    "If it is another column, add it to `columns`.",
+                    "mask" if name in map(str.lower, self.mask) else "exclude_columns",
+                )
         if self.sequence_by:
             require_among(self.sequence_by, logged, "a column or an extra column", "sequence_by")
         for index, name in enumerate(self.source.previous_key):
@@ -218,7 +228,7 @@ class Table(TableSettings):
         if "hash" in self.mask.values() and not self.mask_key:
             raise Mistake("a hash needs a secret. Add `mask_key: ${env:NAME}`.", "mask")
         for setting, added in (("soft_delete", self.soft_delete), ("synced_at", self.synced_at)):
-            if added and (added in self.columns or added.lower().startswith("_cdc_")):
+            if added and (added in self.columns or added.lower().startswith("_cdc_") or added in ICEBERG_COLUMNS):
                 raise Mistake(f"`{added}` is taken. Give the column another name.", setting)
         if not (self.key or self.origin) and (self.history or self.soft_delete or self.keep_when_null):
             raise Mistake("`history`, `soft_delete` and `keep_when_null` need a key.", "key")

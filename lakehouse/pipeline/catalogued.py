@@ -7,7 +7,9 @@ from lakehouse.config.table import Origin
 from lakehouse.iceberg.lake import Lake
 from lakehouse.pipeline import databases
 from lakehouse.pipeline.databases import LOG_SUFFIX
+from lakehouse.pipeline.intake import shared_rows
 from lakehouse.sources.discovery.places import Place
+from lakehouse.sources.tree import open_tree
 
 SHARED_FILES = "CDC_TXN"
 
@@ -47,8 +49,11 @@ def outline(config: Config, database: Database, name: str) -> Table:
 
 
 def has_shared_files(lake: Lake, database: Database, s3: Any = None) -> bool:
-    """Whether DMS's transaction files lie in the database's folder, or in one directly under it."""
-    tree = databases.landing_of(lake, database, s3).tree
+    """Whether DMS's transaction files have been met before, or lie in the database's folder or directly under it."""
+    landing = databases.landing_of(lake, database, s3)
+    if next(open_tree(shared_rows.index_folder(lake.config, database), lambda: landing.s3).files(""), None):
+        return True
+    tree = landing.tree
     tables = set(names(lake, database))
     others = [one for one in tree.subfolders("") if databases.table_name(database, one.rstrip("/")) not in tables]
     return any(next(tree.files(folder + SHARED_FILES), None) for folder in ("", *others))

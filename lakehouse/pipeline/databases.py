@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from fnmatch import fnmatchcase
 from functools import partial
 from pathlib import Path
@@ -15,7 +15,7 @@ from pydantic import ValidationError
 from lakehouse.aws.errors import aws_errors
 from lakehouse.column_types import spell
 from lakehouse.config import Database, Source, Table
-from lakehouse.config.base import with_environment
+from lakehouse.config.base import misspelling_of, with_environment
 from lakehouse.config.database import overlaid
 from lakehouse.config.table import Origin
 from lakehouse.errors import ConfigError, LakehouseError
@@ -84,6 +84,7 @@ def discover(lake: Lake, database: Database, s3: Any = None) -> dict[str, Found 
                 places[name].append(place)
 
     found: dict[str, Found | LakehouseError] = {}
+    unmatched = set(database.tables) - {database.entry_for(one.source_name) for some in places.values() for one in some}
     for name, (place, *rivals) in sorted(places.items()):
         if not (wanted := [one for one in (place, *rivals) if is_wanted(database, one.source_name)]):
             continue
@@ -98,12 +99,26 @@ def discover(lake: Lake, database: Database, s3: Any = None) -> dict[str, Found 
                 (text for table, text in faults.items() if table.lower() == place.source_name.lower()), None
             ):
                 raise ConfigError(fault)
+            _check_spelling(database, place.source_name, unmatched)
             listed = files.get(place, [])
             table = _table(lake, database, place, find_table(schema, place.source_name), listed, s3)
             found[name] = Found(table, listed, shared)
         except LakehouseError as error:
             found[name] = error
     return found
+
+
+def _check_spelling(database: Database, source_name: str, unmatched: Collection[str]) -> None:
+    """A table whose settings stand under a misspelt name would store what they keep private."""
+    private = [
+        name.lower() for name in unmatched if database.tables[name].keys() & {"exclude_columns", "mask", "where"}
+    ]
+    for name in () if database.entry_for(source_name) else (source_name, source_name.rpartition(".")[2]):
+        if entry := misspelling_of(name.lower(), private):
+            raise ConfigError(
+                f"`tables` of {database.name} has privacy settings for `{entry}`, but the table is {source_name}. "
+                f"Correct the name. If it is another table, add `{source_name}: {{}}` under `tables`."
+            )
 
 
 def read_schema(lake: Lake, database: Database, s3: Any = None) -> Schema:
@@ -201,6 +216,10 @@ def _table(
     )
     settings |= {"key": [here(column) for column in key or ()], "renamed": renamed}
     settings["columns"] = {here(column): kind for column, kind in settings.get("columns", {}).items()}
+    settings["keep_when_null"] = [here(column) for column in settings.get("keep_when_null", ())]
+    added_by_dms = (settings["source"].get("timestamp_column"), *settings["source"].get("extra_columns", ()))
+    if (sequence := settings.get("sequence_by")) and sequence not in added_by_dms:
+        settings["sequence_by"] = here(sequence)
     if not key:  # the defaults may ask for what needs one
         settings |= {"history": False, "soft_delete": None, "keep_when_null": []}
     try:

@@ -93,7 +93,7 @@ def take_rows(lake: Lake, table: Table, rows: DataFrame, batch_id: str, offset: 
 
 
 def _merge_and_follow(lake: Lake, table: Table, taken: Taken) -> None:
-    """Run the steps after the raw log's. What would fail a sync stops the stream, and any other failed check is logged."""
+    """Run the steps after the raw log's. What would fail a sync stops the stream. Other failed checks are logged."""
     later = [step.name for step in sync.steps(lake.config, table) if step.after]
     result = sync.sync_table(lake, table, Landing(lake.config, table.source), later)
     findings = [*result.findings, *([advisories.check_quarantine(lake, table)] if taken.quarantined else [])]

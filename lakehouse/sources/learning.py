@@ -65,11 +65,11 @@ def _lesson(shape: Shape, reports: Sequence[FileReport]) -> Learnt:
                 "or a decimal is a code. Renew the database's `schema`, or declare the column, and reload the table"
             )
         default = _default(by_path.values())
-        if default and name in added and column.default is None:
-            if doubt := _doubt_about(name, default):
+        if default and column.default is None:  # kept even if no event lacks the column yet, since one may land late
+            doubt = _doubt_about(name, default)
+            column = replace(column, doubt=doubt, default=None if doubt else default.text)
+            if doubt and name in added:
                 doubts[name] = doubt
-            else:
-                column = replace(column, default=default.text)
         columns[name] = column
     return Learnt(replace(shape, columns=columns), held, doubts)
 

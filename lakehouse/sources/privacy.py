@@ -6,6 +6,8 @@ from dataclasses import dataclass, field
 
 import pyarrow as pa
 
+from lakehouse.sources.values import as_text
+
 
 @dataclass(frozen=True)
 class Masks:
@@ -18,6 +20,10 @@ class Masks:
     def columns(self) -> set[str]:
         return {*self.excluded, *self.masked}
 
+    @property
+    def hashed_columns(self) -> set[str]:
+        return {name for name, how in self.masked.items() if how == "hash"} - self.excluded
+
     def hashed(self, text: str | None) -> str | None:
         """Return the keyed hash of a value. Equal values get equal hashes in every table, so joins still work."""
         return None if text is None else hmac.digest(self.key, text.encode(), "sha256").hex()
@@ -26,10 +32,10 @@ class Masks:
         yield from map(self.apply, batches)
 
     def apply(self, batch: pa.RecordBatch) -> pa.RecordBatch:
-        """Return the batch with its private columns, which must be text, hashed or null."""
+        """Return the batch with its private columns as text: hashed, or null."""
         for name in self.columns & set(batch.schema.names):
-            if self.masked.get(name) == "hash" and name not in self.excluded:
-                values = pa.array(map(self.hashed, batch[name].to_pylist()), pa.string(), size=len(batch))
+            if name in self.hashed_columns:
+                values = pa.array(map(self.hashed, as_text(batch[name]).to_pylist()), pa.string(), size=len(batch))
             else:
                 values = pa.nulls(len(batch), pa.string())
             batch = batch.set_column(batch.schema.get_field_index(name), name, values)

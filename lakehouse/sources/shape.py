@@ -37,6 +37,8 @@ class Column:
     """How events without a schema write it: a time unit, `base64`, `base64-url-safe`, `hex` or `text`."""
     default: str | None = None
     """What rows from before the source had this column hold, as CSV would write it."""
+    doubt: str | None = None
+    """Why that is unknown, although the column has a default."""
 
 
 @dataclass(frozen=True)

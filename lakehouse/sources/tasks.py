@@ -47,7 +47,9 @@ class Reader:
 
     @cached_property
     def schema(self) -> pa.Schema:
-        return pa.schema([*batch_schema(self.shape), *FILE_FIELDS.items(), (REPORT, pa.binary())])
+        read = batch_schema(self.shape)
+        masked = [field.with_type(pa.string()) if field.name in self.masks.columns else field for field in read]
+        return pa.schema([*masked, *FILE_FIELDS.items(), (REPORT, pa.binary())])
 
     def files(self, groups: Sequence[Sequence[FileInput]], numbers: Iterable[pa.RecordBatch]) -> Batches:
         """Read the groups of files that the task's rows give the numbers of."""
@@ -113,7 +115,8 @@ class Reader:
             report.latest_at = max(report.latest_at, latest.isoformat(timespec="microseconds"))
         columns = dict(zip(batch.schema.names, self.masks.apply(batch).columns, strict=True))
         for name, column in self.shape.columns.items():
-            if column.default is not None and report.columns and name not in report.columns:
+            is_lacking = report.columns and name not in report.columns
+            if is_lacking and column.default is not None and name not in self.masks.columns:
                 default = values.parse_one(column.default, column.type, replace(self.shape.settings, decimal_mark="."))
                 columns[name] = pa.repeat(pa.scalar(default, columns[name].type), count)
         about_file = [pa.repeat(value, count) for value in (report.path, outcome.digest, report.is_load)]

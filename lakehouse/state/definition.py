@@ -10,6 +10,7 @@ class LoggedColumn(BaseModel):
     """What is known of one of the raw log's source columns. Types are spelt as in the configuration."""
 
     type: str
+    """Its values' type in the source's files. Those of a hashed column are stored as text."""
     declared: str | None = None
     """What the configuration last said."""
     hinted: str | None = None
@@ -21,6 +22,8 @@ class LoggedColumn(BaseModel):
     default: str | None = None
     default_before: int = 0
     """Batches before this one are from before the source had the column, and their rows have the default."""
+    doubt: str | None = None
+    """Why rows from before the source had the column may not have null in it."""
     restored: int = 0
     """How often it came back into the table."""
 
@@ -44,6 +47,10 @@ class Privacy(BaseModel):
     key_digest: str | None = None
     """Tells whether `mask_key` is the one that the stored hashes were made with."""
     where: str | None = None
+
+    @property
+    def hashed(self) -> set[str]:
+        return {name for name, how in self.mask.items() if how == "hash"} - set(self.exclude_columns)
 
 
 class FoundAt(BaseModel):

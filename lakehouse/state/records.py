@@ -46,6 +46,8 @@ class Notice(BaseModel):
     """The fingerprint of the definition, if an edit can be the cure."""
     due_at: float | None = None
     """When a sync should look again, because it waits for files to stop landing."""
+    is_truncate: bool = False
+    """Whether all the files taken had gone, so that those which have landed since give the whole table."""
 
 
 class Settled(NamedTuple):

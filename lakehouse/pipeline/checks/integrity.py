@@ -114,7 +114,7 @@ def _is_proven(stored: StoredTable) -> bool:
 
 
 def _merge_adds_up(stored: StoredTable, merge: Snapshot) -> bool:
-    """Whether it saw the rows it was committed onto, wrote each of its distinct keys once, and Iceberg's files agree."""
+    """Whether it saw the rows it was committed onto, wrote each of its keys once, and Iceberg's files agree."""
     if merge.commit.action != "merge" or merge.parent_id is None:
         return False
     unseen = takewhile(lambda snapshot: snapshot.id != merge.commit.base, stored.lineage(merge.parent_id))

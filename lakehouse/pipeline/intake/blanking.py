@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
@@ -49,7 +50,9 @@ def filtered(log: Log, rows: DataFrame) -> DataFrame:
     is_change = "_cdc_fault IS NULL AND _cdc_op NOT IN ('T', 'E')"
     if not log.key:
         return rows.where(f"_cdc_passes OR NOT ({is_change})").drop("_cdc_passes")
-    is_undecided = f"{is_change} AND _cdc_op != 'D' AND _cdc_passes IS NULL AND _cdc_unchanged IS NOT NULL"
+    used = [name for name in log.columns if re.search(rf"(?i)(?<!\w){re.escape(name)}(?!\w)", where)]
+    needs_unchanged = f"arrays_overlap(from_json(_cdc_unchanged, 'array<string>'), array({sql.texts(['', *used])}))"
+    is_undecided = f"{is_change} AND _cdc_op != 'D' AND {needs_unchanged}"
     rows = _changed(rows, is_undecided, {"_cdc_fault": sql.text(UNDECIDED)})
     blanked = dict.fromkeys([*value_columns(log, keeps_order=True), "_cdc_unchanged"], "NULL")
     return _changed(rows, f"{is_change} AND NOT _cdc_passes <=> true", blanked | {"_cdc_op": "'D'"}).drop("_cdc_passes")

@@ -48,18 +48,31 @@ def read(log: Log, place: str) -> tuple[DataFrame, list[str]]:
     named = {name for report in batch.reports for name in report.columns}
     if lacking := [name for name in log.table_columns if named and name not in named]:
         raise LakehouseError(
-            f"Cannot use {shown}: it lacks the column `{lacking[0]}`. If the source has dropped it, so should the table."
+            f"Cannot use {shown}: it lacks the column `{lacking[0]}`. If the source has dropped it, drop it here too."
         )
     if extra := sorted(named - {*log.definition.columns, *batch.shape.log_only}):
         raise LakehouseError(f"Cannot use {shown}: it has the column `{extra[0]}`, which no change has brought yet.")
     if batch.rows is None:
         return log.rows().limit(0), log.table_columns
+    _check_key(log, batch.rows, shown)
     rows = blanking.without_erased(log, blanking.filtered(log, raw_log.in_logged_types(log, batch, batch.rows)))
     rows = rows.where(f"NOT {quarantine.IS_BAD}").withColumn("_cdc_generation", sql.column(rows, "0L"))
     rows = versions.table_rows(log, rows)
     if log.rules.soft_delete:
         rows = rows.where(f"NOT {sql.name(log.rules.soft_delete)}")
     return rows.selectExpr(*map(sql.name, log.table_columns)), log.table_columns
+
+
+def _check_key(log: Log, rows: DataFrame, shown: str) -> None:
+    """Rows that share a key would be folded here as they were in the table, and the two would seem equal."""
+    if not log.key or not rows.where("_cdc_op != 'I' OR _cdc_position IS NOT NULL").isEmpty():
+        return
+    repeated = rows.groupBy("_cdc_load", *map(sql.name, log.key)).agg(sql.column(rows, "count(*) AS _cdc_rows"))
+    if found := repeated.where("_cdc_rows > 1").selectExpr(f"to_json(struct({sql.names(log.key)}))").take(1):
+        raise LakehouseError(
+            f"Cannot use {shown}: it has several rows with {found[0][0]}, and the table keeps one. "
+            f"If the source has them too, ({', '.join(log.key)}) is not its key. Correct `key`."
+        )
 
 
 def _from_files(log: Log, path: str) -> Batch:

@@ -160,6 +160,7 @@ def index(lake: Lake, ledger: Ledger, table: Table, more: Sequence[Entry] = ()) 
     """Write the unindexed entries, and `more`, to the index. An entry that racing runs both write is harmless."""
     if entries := [*ledger.unindexed, *more]:
         rows = lake.spark.sql(sql.values({name: spark_sql(kind) for name, kind in INDEX_COLUMNS.items()}, entries))
+        rows = rows.select(*lake.table(table.file_index).columns)  # format 1 has fewer, until a sync migrates it
         retrying(lake, table.file_index, lambda: writes.append(lake, table.file_index, rows, Commit(action="index")))
 
 

@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field, fields, replace
 from datetime import UTC, datetime
+from functools import partial
 from typing import TYPE_CHECKING
 
 from lakehouse.column_types import spark_sql
@@ -19,7 +20,7 @@ from lakehouse.pipeline.intake.reading import Batch
 from lakehouse.pipeline.schema import migration, revision
 from lakehouse.pipeline.schema.columns import LOG_COLUMNS
 from lakehouse.pipeline.schema.log import Log
-from lakehouse.pipeline.schema.shapes import shape_of
+from lakehouse.pipeline.schema.shapes import shape_of, types_read
 from lakehouse.sources.listing import COMMANDS_PREFIX, LandedFile
 from lakehouse.state import Commit, Entry, Notice, TableState
 
@@ -69,7 +70,8 @@ def commit(log: Log, ledger: Ledger, batch: Batch, entries: Sequence[Entry], is_
 
     # All else comes before the log's commit, so that a crash in between repeats work and loses nothing.
     if batch.reports:
-        log = migration.migrate(lake, table, lambda known: revision.taught(known, table, batch.shape, batch.reports))
+        teach = partial(revision.taught, table=table, shape=batch.shape, reports=batch.reports, is_reload=is_reload)
+        log = migration.migrate(lake, table, teach)
     _post_surprises(log, ledger, batch, generation)
     rows = blanking.without_erased(log, blanking.filtered(log, in_logged_types(log, batch, batch.rows)))
     bad = rows.where(quarantine.IS_BAD)
@@ -107,8 +109,14 @@ def command_entry() -> Entry:
 
 
 def _post_surprises(log: Log, ledger: Ledger, batch: Batch, generation: int) -> None:
-    if batch.doubts:
-        text = " ".join(f"{doubt.rstrip('.')}." for doubt in batch.doubts.values())
+    definition, layouts = log.definition, [layout for report in batch.reports for layout in report.layouts]
+    doubts = {
+        name: column.doubt
+        for name, column in definition.columns.items()
+        if column.doubt and name in definition.latest and any(name not in layout for layout in layouts)
+    }
+    if doubts := doubts | dict(batch.doubts):
+        text = " ".join(f"{doubt.rstrip('.')}." for doubt in doubts.values())
         notices.post(log, "values_unknown", Notice(text=text, generation=generation))
     if log.can.has_log_positions and not log.stored.state.snapshot_due and _may_meet_a_snapshot(ledger, batch):
         remember(log.lake, log.stored.name, TableState(snapshot_due=True))
@@ -126,7 +134,8 @@ def _may_meet_a_snapshot(ledger: Ledger, batch: Batch) -> bool:
 
 def in_logged_types(log: Log, batch: Batch, rows: DataFrame) -> DataFrame:
     """Return the rows with every column of the log, and no other. A racing run may have added or retyped one."""
-    given, nulled = batch.shape.types, {name for name, how in log.definition.privacy.mask.items() if how == "null"}
+    given = types_read(log, batch.shape)
+    nulled = {name for name, how in log.definition.privacy.mask.items() if how == "null"}
     values = {
         name: casts.converted(sql.name(name), given[name], kind)
         for name, kind in log.columns.items()

@@ -19,7 +19,7 @@ from lakehouse.column_types import spark_sql
 from lakehouse.errors import LakehouseError
 from lakehouse.iceberg import sql
 from lakehouse.iceberg.spark import package
-from lakehouse.pipeline.intake import shared_rows
+from lakehouse.pipeline.intake import exposure, shared_rows
 from lakehouse.pipeline.schema.log import Log
 from lakehouse.pipeline.schema.shapes import masks_of, shape_of
 from lakehouse.sources.learning import learn
@@ -113,6 +113,7 @@ def read(log: Log, source: Source, trusted: Collection[str], known: Shape, guess
             shape, guess = known, None
             continue
         newly_held = {r.path: reason for r in reports if (reason := _held_because(r, trusted))} | learnt.held
+        newly_held = exposure.held_files(log, reports) | newly_held
         held |= newly_held
         if newly_held and shape != known:  # a held file must not change the table
             shape, guess, doubts = known, None, {}
@@ -161,7 +162,9 @@ def _outcomes(log: Log, pickled: Iterable[bytes]) -> list[Outcome]:
 
 
 def _reads_otherwise(one: Shape, other: Shape) -> bool:
-    first, second = ({n: replace(c, stated=None) for n, c in shape.columns.items()} for shape in (one, other))
+    first, second = (
+        {n: replace(c, stated=None, doubt=None) for n, c in shape.columns.items()} for shape in (one, other)
+    )
     return first != second
 
 

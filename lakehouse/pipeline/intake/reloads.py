@@ -47,7 +47,9 @@ def notice_truncate(log: Log, ledger: Ledger, landing: Landing) -> None:
     if log.can.truncates or not is_emptied(table, ledger, landing):
         return
     earlier = notices.current(log, "source_reloaded", ledger.generation)
-    is_automatic = table.source.on_reload == "replace" and _went_young(table, ledger)
+    # The files that tables share stay, and nothing in them tells which of their rows preceded the truncate.
+    is_all_gone = _own(ledger).count_files() == ledger.landed.count_files()
+    is_automatic = table.source.on_reload == "replace" and is_all_gone and _went_young(table, ledger)
     if (earlier and earlier.due_at) or not (landing.files or is_automatic):
         return  # an empty folder fails a check of its own
     gone = _own(ledger).count_files()
@@ -57,7 +59,9 @@ def notice_truncate(log: Log, ledger: Ledger, landing: Landing) -> None:
         f"yourself, set `source.expire_days` and run `lakehouse dismiss {table.name}`."
     )
     due_at = time.time() + table.source.reload_quiet_seconds if is_automatic else None
-    notices.post(log, "source_reloaded", Notice(text=text, generation=ledger.generation, due_at=due_at))
+    notices.post(
+        log, "source_reloaded", Notice(text=text, generation=ledger.generation, due_at=due_at, is_truncate=True)
+    )
 
 
 def is_emptied(table: Table, ledger: Ledger, landing: Landing) -> bool:
@@ -145,7 +149,7 @@ def outdated_files(table: Table, ledger: Ledger, files: Sequence[LandedFile], la
     return outdated
 
 
-def leftovers(table: Table, ledger: Ledger, landing: Landing) -> list[str]:
+def leftovers(lake: Lake, table: Table, ledger: Ledger, landing: Landing) -> list[str]:
     """Return the files that have gone, if those that remain cannot give the whole table, as after an expiry."""
     present, full_loads = {file.path for file in landing.files}, table.source.full_loads
     own = dict.fromkeys(_own(ledger).paths())
@@ -153,7 +157,8 @@ def leftovers(table: Table, ledger: Ledger, landing: Landing) -> list[str]:
     gone = [path for path in taken if path not in present]
     loads = [file for file in landing.files if is_full_load(file.path, full_loads)]
     has_new_load = bool(ledger.pending(loads) or ledger.held(loads))
-    if not gone or has_new_load or is_emptied(table, ledger, landing):
+    notice = notices.current(logs.load(lake, table), "source_reloaded", ledger.generation)
+    if not gone or has_new_load or is_emptied(table, ledger, landing) or (notice and notice.is_truncate):
         return []
     return gone if taken[0] in gone or any(is_full_load(path, full_loads) for path in gone) else []
 

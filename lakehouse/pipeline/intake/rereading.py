@@ -10,6 +10,7 @@ from lakehouse.iceberg import casts, sql
 from lakehouse.pipeline.intake.ledger import Ledger
 from lakehouse.pipeline.intake.reading import Batch
 from lakehouse.pipeline.schema.log import Log
+from lakehouse.pipeline.schema.shapes import types_read
 
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame
@@ -48,7 +49,7 @@ def _logged(log: Log, ledger: Ledger, files: Collection[str]) -> DataFrame:
 def _differences(log: Log, ledger: Ledger, batch: Batch, edited: list[str]) -> dict[str, str]:
     """Return the reason to hold each file in which a logged line has changed."""
     logged, read = _logged(log, ledger, edited), batch.rows
-    types = {name: kind for name, kind in batch.shape.types.items() if name in log.columns}
+    types = {name: kind for name, kind in types_read(log, batch.shape).items() if name in log.columns}
     nulled = [name for name, how in log.definition.privacy.mask.items() if how == "null"]
     # An erase or a filter may have turned a change into a delete without values, so those compare by key.
     values = [name for name in types if name not in (*log.key, *nulled) and name in _named(batch, types)]

@@ -29,6 +29,10 @@ if TYPE_CHECKING:
 BYTES_PER_UPLOAD = 16 * 2**20
 
 
+def index_folder(config: Config, database: Database) -> str:
+    return f"{config.warehouse}/_shared_files/{config.namespace}/{database.name}"
+
+
 def of_database(
     config: Config, database: Database, landing: Landing, is_wanted: Callable[[str], bool]
 ) -> SharedFiles | None:
@@ -41,7 +45,7 @@ def of_database(
     if not files:
         return None
     source = Source.model_validate({"path": database.path} | database.defaults.get("source", {}))
-    index = SharedIndex(f"{config.warehouse}/_shared_files/{config.namespace}/{database.name}", lambda: landing.s3)
+    index = SharedIndex(index_folder(config, database), lambda: landing.s3)
     settings = Settings(delimiter=source.delimiter, encoding=source.encoding)
     return SharedFiles(files, landing.open, index, settings, is_wanted)
 

@@ -30,6 +30,7 @@ def apply(plan: Plan, branch: str | None = None) -> Snapshot:
     log = plan.log
     if not log.key:
         return keyless.apply(plan, branch)
+    surprises.check_entrants(plan)
     if plan.starts_over:
         return rebuild(plan, branch)
     sequence = ordering.sequence(log)

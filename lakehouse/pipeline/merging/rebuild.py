@@ -76,7 +76,9 @@ def _with_own_values(plan: Plan, changes: DataFrame, rows: DataFrame, types: dic
     source = plan.restores or base.current
     if not (source and source.count("total-records") and log.key):
         return rows.selectExpr(*selected(values))
-    as_retyped = {n: casts.converted(sql.name(old), kind, types[n]) for n, (old, kind) in base.columns_at(source).items()}
+    as_retyped = {
+        n: casts.converted(sql.name(old), kind, types[n]) for n, (old, kind) in base.columns_at(source).items()
+    }
     present = log.lake.read(base.name, source.id).selectExpr(*selected(as_retyped))
     flags = {name: flag for name in types if (flag := versions.unknown_flags(log).get(ours.get(name.lower(), "")))}
     kept = [name for name in types if name.lower() not in ours or (name in flags and flags[name] in rows.columns)]

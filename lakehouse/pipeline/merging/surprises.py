@@ -42,6 +42,23 @@ def check_keys(plan: Plan, changes: DataFrame) -> None:
         notices.post(log, "keys_repeated", Notice(text=text, generation=plan.ledger.generation, rules=log.fingerprint))
 
 
+def check_entrants(plan: Plan) -> None:
+    """Post a notice if an update brings a row into `where` without all its values, which were never stored."""
+    log = plan.log
+    if not (log.definition.privacy.where and log.placeholders):
+        return
+    keys = log.rows(plan.goal.live if plan.starts_over else plan.new).selectExpr(*map(sql.name, log.key))
+    changes = ordering.sequenced(log, log.rows(plan.goal.live), keys)
+    changes = changes.selectExpr("*", f"lag(_cdc_op) OVER ({ordering.by_key(log)}) AS _cdc_before")
+    entrants = changes.where("_cdc_op = 'U' AND _cdc_unchanged IS NOT NULL AND _cdc_before = 'D'")
+    for path, line in entrants.select("_cdc_file", "_cdc_line").take(1):
+        text = (
+            f"The update in {path}, line {line}, brought its row into `where`, and left out a value that had not "
+            "been stored, so that is null. Have the source log whole rows, and write the row again."
+        )
+        notices.post(log, "values_unknown", Notice(text=text, generation=plan.ledger.generation))
+
+
 def check_losers(plan: Plan, winning_files: Collection[str] = ()) -> None:
     """Post a notice if every change of a new file loses, unless the file is merely late or delivered again."""
     log, name = plan.log, plan.log.table.name

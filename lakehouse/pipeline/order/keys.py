@@ -5,7 +5,9 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from lakehouse.column_types import spark_sql, spell
+import pyarrow as pa
+
+from lakehouse.column_types import parse, spark_sql, spell
 from lakehouse.errors import ConfigError
 from lakehouse.iceberg import sql
 from lakehouse.pipeline.schema.log import Log
@@ -25,17 +27,15 @@ def literals(log: Log, given: Sequence[str]) -> list[str]:
         raise ConfigError(f"The key of {log.table.name} is ({', '.join(log.key)}). Give --key once for each, in order.")
     masks, found = masks_of(log), []
     for column, text in zip(log.key, given, strict=True):
-        kind = log.columns[column]
-        try:
-            value = (
-                masks.hashed(text)
-                if column in masks.masked
-                else values.parse_one(text, kind, Settings(decimal_mark="."))
-            )
-        except ValueError:
-            value = None
-        if value is None:
+        kind = parse(log.definition.columns[column].type)
+        parsed = values.parse(pa.array([text]), kind, Settings(decimal_mark="."))
+        if parsed.faults or parsed.values.null_count:
             raise ConfigError(f"`{text}` is not a {spell(kind)}, as the key column {column} is.")
+        value = values.as_text(parsed.values)[0].as_py()
+        if column in masks.masked:
+            kind, value = pa.string(), masks.hashed(value)
+        elif pa.types.is_binary(parsed.values.type):
+            value = parsed.values[0].as_py()
         found.append(
             f"X'{value.hex()}'" if isinstance(value, bytes) else f"CAST({sql.text(value)} AS {spark_sql(kind)})"
         )

@@ -45,10 +45,10 @@ def placed(changes: DataFrame, key: list[str]) -> DataFrame:
         f"last({positioned}, true) {earlier} AS _cdc_previous",
         f"max(_cdc_committed_at) {earlier} AS _cdc_latest",
     )
-    starts_timeline = (
-        "_cdc_position < _cdc_previous.position "
-        f"AND (_cdc_committed_at > _cdc_latest OR _cdc_previous.is_snapshot AND NOT {IS_SNAPSHOT})"
-    )
+    # Only offsets prove that a change was delivered after the snapshot. MySQL's commit times are whole seconds.
+    is_older = f"{KAFKA_PARTITION} = '' AND coalesce(_cdc_committed_at < date_trunc('second', _cdc_latest), false)"
+    was_open = f"_cdc_previous.is_snapshot AND NOT {IS_SNAPSHOT} AND NOT ({is_older})"
+    starts_timeline = f"_cdc_position < _cdc_previous.position AND (_cdc_committed_at > _cdc_latest OR {was_open})"
     changes = changes.selectExpr("*", f"count_if({starts_timeline}) {so_far} AS _cdc_timeline")
 
     # The truncate that precedes a snapshot shares its position.

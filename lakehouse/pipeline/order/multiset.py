@@ -28,11 +28,11 @@ def rows_left(log: Log, rows: DataFrame) -> DataFrame:
     changes = rows.selectExpr("*", f"{identity(log)} AS _cdc_identity")
     if log.can.has_log_positions:
         changes = _since_truncate(_delivered_once(changes))
-    alike = "PARTITION BY _cdc_identity"
+    alike, in_order = "PARTITION BY _cdc_identity", f"ORDER BY {', '.join(FILE_ORDER)}"
     counted = changes.where("_cdc_op != 'T'").selectExpr(
         "*",
         f"count_if(_cdc_op = 'D') OVER ({alike}) AS _cdc_deletes",
-        f"count_if(_cdc_op != 'D') OVER ({alike} ORDER BY {', '.join(FILE_ORDER)} ROWS UNBOUNDED PRECEDING) AS _cdc_copy",
+        f"count_if(_cdc_op != 'D') OVER ({alike} {in_order} ROWS UNBOUNDED PRECEDING) AS _cdc_copy",
     )
     return counted.where("_cdc_op != 'D' AND _cdc_copy > _cdc_deletes")
 

@@ -13,7 +13,7 @@ import pyarrow as pa
 
 from lakehouse.column_types import spark_sql
 from lakehouse.config import Table
-from lakehouse.iceberg import casts, sql, writes
+from lakehouse.iceberg import sql, writes
 from lakehouse.iceberg.lake import Lake
 from lakehouse.iceberg.retry import remember, retrying
 from lakehouse.iceberg.spark import package
@@ -62,6 +62,7 @@ def scrub(lake: Lake, table: Table) -> TableResult:
     scrubbed = replace(log, table=table, definition=log.definition.model_copy(update={"privacy": privacy}))
     blanking.filtered(scrubbed, _as_read(log.rows()))  # a wrong filter is refused before anything is destroyed
     purging.begin(lake, table, _command(table))
+    migration.notice_missing_values(log, scrubbed.definition)
 
     blank = f"raw = NULL, layout = NULL, key = NULL, reason = {sql.text(purging.REASON_REMOVED)}"
     retrying(lake, table.quarantine, lambda: lake.spark.sql(f"UPDATE {lake.id(table.quarantine)} SET {blank}"))
@@ -107,8 +108,8 @@ def _scrub_log(log: Log, scrubbed: Log, new: Privacy) -> None:
     for name, column in log.definition.columns.items():
         changes: dict[str, object] = {"default_before": 0}
         if name in new.mask or name in new.exclude_columns:
-            changes |= {"default": None, "encoding": None, "stated": None}
-        columns[name] = column.model_copy(update=changes | ({"type": "string"} if new.mask.get(name) == "hash" else {}))
+            changes["default"] = None
+        columns[name] = column.model_copy(update=changes)
     definition = scrubbed.definition.model_copy(update={"columns": columns, "former": {}})
     writes.redefine(lake, log.stored, rows, Commit(action="purge"), TableState(definition=definition))
 
@@ -120,11 +121,11 @@ def _as_read(rows: DataFrame) -> DataFrame:
 def _masked(log: Log, rows: DataFrame, types: dict[str, pa.DataType], new: Privacy) -> DataFrame:
     values = {name: sql.name(name) for name in rows.columns if name not in new.exclude_columns}
     hashed = {name: how for name, how in new.mask.items() if name in values and how == "hash"}
-    for name in new.mask.keys() & values.keys():
-        kind = types[name]
-        values[name] = casts.as_text(values[name], kind) if name in hashed else f"CAST(NULL AS {spark_sql(kind)})"
+    for name in (new.mask.keys() - hashed.keys()) & values.keys():
+        values[name] = f"CAST(NULL AS {spark_sql(types[name])})"
     rows = rows.selectExpr(*(f"{value} AS {sql.name(name)}" for name, value in values.items()))
     if not hashed:
         return rows
     package.ship(rows.sparkSession)
-    return rows.mapInArrow(Masks(masked=hashed, key=masks_of(log).key).apply_to_all, rows.schema)
+    as_text = rows.selectExpr(*(f"string(NULL) AS {sql.name(n)}" if n in hashed else sql.name(n) for n in rows.columns))
+    return rows.mapInArrow(Masks(masked=hashed, key=masks_of(log).key).apply_to_all, as_text.schema)

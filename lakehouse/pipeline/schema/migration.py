@@ -92,7 +92,10 @@ def _is_rekeyed(before: Log, definition: Definition) -> bool:
 
 def _is_reordered(before: Log) -> bool:
     table, column = before.table, before.rules.sequence_by or ""
-    return (table.renamed.get(column, column) or None, before.rules.full_loads) != (table.sequence_by, table.source.full_loads)
+    return (table.renamed.get(column, column) or None, before.rules.full_loads) != (
+        table.sequence_by,
+        table.source.full_loads,
+    )
 
 
 def _migrate_log(lake: Lake, table: Table, before: Log | None, definition: Definition) -> Log:
@@ -108,7 +111,8 @@ def _migrate_log(lake: Lake, table: Table, before: Log | None, definition: Defin
             definition = _set_columns_aside(before, definition)
             _mark_full_loads(before)
             _forget_quarantined_keys(before, definition)
-            _notice_missing_values(before, definition)
+            notice_missing_values(before, definition)
+            _notice_reused_names(before, definition)
     else:
         definition = definition.model_copy(update={"first_fingerprint": "new"})
     columns = revision.logged_types(definition)
@@ -195,7 +199,9 @@ def _mark_full_loads(before: Log) -> None:
     for is_load in (True, False):
         patterns = table.source.full_loads
         if wrong := [path for path, was in files if was != is_load and is_full_load(path, patterns) == is_load]:
-            statement = f"UPDATE {lake.id(table.raw_log)} SET _cdc_load = {is_load} WHERE _cdc_file IN ({sql.texts(wrong)})"
+            statement = (
+                f"UPDATE {lake.id(table.raw_log)} SET _cdc_load = {is_load} WHERE _cdc_file IN ({sql.texts(wrong)})"
+            )
             retrying(lake, table.raw_log, partial(lake.spark.sql, statement))
 
 
@@ -220,19 +226,35 @@ def _join_renamed(log: Log, merged: StoredTable) -> None:
             retrying(log.lake, merged.name, partial(log.lake.spark.sql, statement))
 
 
-def _notice_missing_values(before: Log, definition: Definition) -> None:
+def notice_missing_values(before: Log, definition: Definition) -> None:
     """What was kept out of the log cannot come back from it."""
     was, now, table = before.definition.privacy, definition.privacy, before.table
     private = {table.renamed.get(name, name) for name in (*was.exclude_columns, *was.mask)}
-    opened = sorted(private - {*now.exclude_columns, *now.mask})
+    hashed = {table.renamed.get(name, name) for name in was.hashed}
+    opened = sorted((private - {*now.exclude_columns, *now.mask}) | ((private - hashed) & now.hashed))
     is_rekeyed = was.key_digest and now.key_digest and was.key_digest != now.key_digest
     if before.stored.total("records") and (opened or is_rekeyed or was.where not in (None, now.where)):
         setting = f"`{opened[0]}`" if opened else "`where` or `mask_key`"
         _notice(before, f"Earlier rows were stored under other settings for {setting}, so they differ from newer ones")
 
 
+def _notice_reused_names(before: Log, definition: Definition) -> None:
+    """A column that the source drops and adds again is empty there, but gets its old values back from the log."""
+    vanished = set(revision.vanished(before.definition)) & set(before.definition.dropped)
+    if before.table.origin and (returned := sorted(vanished & set(definition.latest))):
+        text = (
+            f"`{returned[0]}` had left the changes and is back. Rows that have not changed since have their old value "
+            "in it. If the source dropped it and added it again, have it write a new snapshot or full load. "
+            f"If not, run `lakehouse dismiss {before.table.name}`."
+        )
+        _post(before, text)
+
+
 def _notice(log: Log, trouble: str) -> None:
-    text = f"{trouble}. Run `lakehouse reload {log.table.name}` to read the files again."
+    _post(log, f"{trouble}. Run `lakehouse reload {log.table.name}` to read the files again.")
+
+
+def _post(log: Log, text: str) -> None:
     notice = Notice(text=text, generation=_largest(log, "_cdc_generation"))
     remember(log.lake, log.stored.name, TableState(values_unknown=notice))
 

@@ -21,8 +21,12 @@ MAX_NAMED_SETS = 50
 
 
 def logged_types(definition: Definition) -> dict[str, pa.DataType]:
-    excluded = definition.privacy.exclude_columns
-    return {name: parse(column.type) for name, column in definition.columns.items() if name not in excluded}
+    privacy = definition.privacy
+    return {
+        name: pa.string() if name in privacy.hashed else parse(column.type)
+        for name, column in definition.columns.items()
+        if name not in privacy.exclude_columns
+    }
 
 
 def as_stored(log: StoredTable, table: Table) -> Definition:
@@ -34,7 +38,7 @@ def as_stored(log: StoredTable, table: Table) -> Definition:
             continue
         declared = recorded.declared.get(name)
         column = columns.get(name) or LoggedColumn(type=declared or spell(kind), declared=declared)
-        if stored(parse(column.type)) != kind:
+        if stored(parse(column.type)) != kind and name not in recorded.privacy.hashed:
             column = column.model_copy(update={"type": spell(kind)})
         columns[name] = column
     set_aside = filter(None, map(SET_ASIDE.fullmatch, log.columns))
@@ -90,26 +94,31 @@ def revised(before: Definition, table: Table) -> Definition:
     return _following_the_source(after, table)
 
 
-def taught(before: Definition, table: Table, shape: Shape, reports: Sequence[FileReport]) -> Definition:
+def taught(
+    before: Definition, table: Table, shape: Shape, reports: Sequence[FileReport], is_reload: bool = False
+) -> Definition:
     """Return the definition with what these files have shown. `shape` is what they were read with in the end."""
     columns = dict(before.columns)
-    private = {*before.privacy.exclude_columns, *before.privacy.mask}
+    hashed = before.privacy.hashed
+    unread = {*before.privacy.exclude_columns, *before.privacy.mask} - hashed
     for name, column in shape.columns.items():
         known = columns.get(name) or LoggedColumn(type=spell(column.type))
         learnt = {
             "type": spell(_holding(parse(known.type), column.type)),
             "stated": spell(column.stated) if column.stated else None,
             "encoding": column.encoding,
-            "default": known.default or column.default,
+            "default": None if name in hashed else known.default or column.default,
+            "doubt": known.doubt or column.doubt,
         }
-        columns[name] = known if name in private else known.model_copy(update=learnt)
+        columns[name] = known if name in unread else known.model_copy(update=learnt)
     named = dict.fromkeys([*map(tuple, before.named), *(layout for report in reports for layout in report.layouts)])
     after = before.model_copy(update={"columns": columns, "named": list(map(list, named))[-MAX_NAMED_SETS:]})
     newest = [
         ((r.latest_at, *file_order(r.path, table.source.full_loads)), r.layouts[-1]) for r in reports if r.layouts
     ]
-    since, latest = max([(before.latest_since, ()), *newest])
-    if latest and list(latest) != before.latest:
+    # A new full load outdates every earlier file, although it sorts before them.
+    since, latest = max(newest if is_reload and newest else [(before.latest_since, ()), *newest])
+    if latest and (is_reload or list(latest) != before.latest):
         after = after.model_copy(update={"latest": list(latest), "latest_since": since})
     return _following_the_source(after, table)
 
@@ -156,9 +165,12 @@ def privacy(table: Table, columns: Iterable[str]) -> Privacy:
         return known.get(simplified(table.renamed.get(name, name))) or column_name(name)
 
     secret = with_environment(table.mask_key or "") if "hash" in table.mask.values() else ""
+    masks = {logged_as(name): how for name, how in table.mask.items()}
+    # A before-image holds the same values as its key column.
+    masks |= {old: masks[new] for new, old in zip(table.key, table.source.previous_key, strict=False) if new in masks}
     return Privacy(
         exclude_columns=sorted(map(logged_as, table.exclude_columns)),
-        mask={logged_as(name): how for name, how in sorted(table.mask.items())},
+        mask=dict(sorted(masks.items())),
         # Slow on purpose, because it is stored where the secret must not be guessed from it.
         key_digest=hashlib.pbkdf2_hmac("sha256", secret.encode(), b"lakehouse", 2000).hex()[:8] if secret else None,
         where=table.where,
@@ -216,7 +228,7 @@ def _revised_columns(before: Mapping[str, LoggedColumn], table: Table) -> dict[s
     declared = table.columns | table.log_only_columns
     origin = table.origin
     hints = origin.types if origin else {}
-    hashed = {simplified(name) for name, how in table.mask.items() if how == "hash"}
+    masked = privacy(table, [*hints, *declared, *before]).mask
     columns = {}
     for name in dict.fromkeys([*hints, *declared, *before]):
         said, hinted = declared.get(name), hints.get(name)
@@ -229,10 +241,10 @@ def _revised_columns(before: Mapping[str, LoggedColumn], table: Table) -> dict[s
         elif hinted and hinted != known.hinted and not said:
             is_guess = not (known.hinted or known.stated)  # no schema of any kind had given it a type
             kind = parse(hinted) if is_guess and not widens(parse(hinted), kind) else common(kind, parse(hinted))
-        changes = {"type": "string" if simplified(name) in hashed else spell(kind), "declared": said, "hinted": hinted}
+        changes = {"type": spell(kind), "declared": said, "hinted": hinted}
         if origin and hinted and not said:
             changes["stated"] = known.stated or hinted  # so that files which say otherwise change the type
-        if origin and name in origin.defaults and known.default is None and simplified(name) not in hashed:
+        if origin and name in origin.defaults and known.default is None and name not in masked:
             changes["default"] = origin.defaults[name]
         columns[name] = known.model_copy(update=changes)
     return columns

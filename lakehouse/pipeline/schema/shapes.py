@@ -22,10 +22,12 @@ def shape_of(log: Log) -> Shape:
             parse(column.stated) if column.stated else None,
             given.get(column_name(name)) or column.encoding or hints.get(name),
             column.default,
+            column.doubt,
         )
         for name, column in definition.columns.items()
     }
-    columns |= dict.fromkeys(sorted(masks.columns), Column(pa.string()))  # as text, no private value can be a fault
+    # A value that is thrown away cannot be a fault as text. A hash is of the typed value, however that was spelt.
+    columns |= dict.fromkeys(sorted(masks.columns - (masks.hashed_columns & columns.keys())), Column(pa.string()))
     older = [[table.renamed.get(name, name) for name in layout] for layout in table.source.older_layouts]
     if unknown := {name for layout in older for name in layout} - set(columns):
         raise ConfigError(f"{table.name}: `source.older_layouts` names `{min(unknown)}`. Add it to `columns`.")
@@ -48,6 +50,11 @@ def shape_of(log: Log) -> Shape:
         refuses_changes=table.schema_changes == "refuse",
         is_private=bool(masks.columns or definition.privacy.where),
     )
+
+
+def types_read(log: Log, shape: Shape) -> dict[str, pa.DataType]:
+    """Return the types of the rows that a reader gives for this shape."""
+    return shape.types | dict.fromkeys(log.definition.privacy.hashed & shape.types.keys(), pa.string())
 
 
 def masks_of(log: Log) -> Masks:

@@ -45,11 +45,11 @@ def drop_superseded(lake: Lake, table: Table) -> None:
             f"bool_or({stands_alone}) OVER ({later}) AS _cdc_followed",
             f"count(_cdc_move) OVER (PARTITION BY {sql.names(log.key)}) AS _cdc_moves",
         )
-        superseded = changes.where("_cdc_followed AND _cdc_moves = 0 AND _cdc_op IN ('I', 'U', 'D') AND _cdc_blanked IS NULL")
-        generation = ledgers.recover(lake, table).generation
-        before_reload = Batches.between(
-            1, min(generation - 1, progress.of(merged).through)
+        superseded = changes.where(
+            "_cdc_followed AND _cdc_moves = 0 AND _cdc_op IN ('I', 'U', 'D') AND _cdc_blanked IS NULL"
         )
+        generation = ledgers.recover(lake, table).generation
+        before_reload = Batches.between(1, min(generation - 1, progress.of(merged).through))
         replaced = log.rows(before_reload - ever).where(f"{is_old} AND _cdc_op != 'E' AND _cdc_blanked IS NULL")
         droppable = superseded.select(*place).unionByName(replaced.select(*place)).localCheckpoint()
         if not droppable.isEmpty():

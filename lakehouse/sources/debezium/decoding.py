@@ -39,6 +39,7 @@ class Decoder:
         self.speller = Speller(settings)
         self.setting = encodings.setting_for(column.type)
         self.clues: Counter[Clue] = Counter()
+        self._guess = cache(_guess)
 
     def read(self, given: list[Any], types: set[type]) -> Parsed:
         """Return the values in the column's type. `types` has the Python types of those that are not null."""
@@ -219,14 +220,13 @@ class Decoder:
                 self.clues[clue] += 1
             if recorded := encodings.choice(self.column.encoding, setting):
                 return recorded
-        return _guess(clue, encodings.preferred(self.settings, setting)) if clue else None
+        return self._guess(clue, encodings.preferred(self.settings, setting)) if clue else None
 
 
 def _stated(field: Field | None, setting: str) -> str | None:
     return encodings.choice(field.encoding, setting) if field else None
 
 
-@cache
 def _guess(clue: Clue, preference: str | None) -> str:
     return encodings.decide([clue], preference) or clue.likely[0]
 

@@ -55,7 +55,15 @@ class Envelope(msgspec.Struct, gc=False):
 ENVELOPES = msgspec.json.Decoder(Envelope, float_hook=json_values.Number)
 
 
-def from_json(line: bytes) -> Event | None:
+class Memory:
+    """What has been worked out for one file's events, which repeat their schema and their fields."""
+
+    def __init__(self) -> None:
+        self.fields = lru_cache(maxsize=16)(_fields)
+        self.added_fields = lru_cache(maxsize=16)(_added_fields)
+
+
+def from_json(line: bytes, memory: Memory) -> Event | None:
     """Return a line's event, or None if it has no change: a blank, a tombstone or a message. Raises BadEventError."""
     try:
         outer = ENVELOPES.decode(line)
@@ -64,14 +72,14 @@ def from_json(line: bytes) -> Event | None:
     else:
         envelope = outer.payload or outer
         if envelope.op is not None and envelope.source is not None and envelope.flat_op is envelope.deleted is None:
-            return _from_envelope(envelope, bytes(outer.schema))
+            return _from_envelope(envelope, bytes(outer.schema), memory)
     if not line.strip():
         return None
     try:
         schema, payload = unwrapped(json_values.parse(line))
     except ValueError:
         raise BadEventError(NOT_AN_EVENT) from None
-    return from_payload(payload, json_values.ENCODER.encode(schema))
+    return from_payload(payload, json_values.ENCODER.encode(schema), memory)
 
 
 def unwrapped(record: Any) -> tuple[Any, Any]:
@@ -81,22 +89,22 @@ def unwrapped(record: Any) -> tuple[Any, Any]:
     return None, record
 
 
-def from_payload(payload: Any, schema: bytes) -> Event | None:
+def from_payload(payload: Any, schema: bytes, memory: Memory) -> Event | None:
     """Return the event of a parsed record, given its schema as JSON. Raises BadEventError."""
     if payload is None:
         return None
     if not isinstance(payload, dict):
         raise BadEventError(NOT_AN_EVENT)
     if _is_flat(payload):
-        return _from_flat_row(payload, schema)
+        return _from_flat_row(payload, schema, memory)
     if payload.get("op") is None or payload.keys().isdisjoint(("before", "after", "source")):
         raise BadEventError(_what_else(payload))
     source = payload.get("source")
     origin = msgspec.convert(source, Origin) if isinstance(source, dict) else None
-    return _from_envelope(Envelope(payload["op"], payload.get("before"), payload.get("after"), origin), schema)
+    return _from_envelope(Envelope(payload["op"], payload.get("before"), payload.get("after"), origin), schema, memory)
 
 
-def _from_envelope(envelope: Envelope, schema: bytes) -> Event | None:
+def _from_envelope(envelope: Envelope, schema: bytes, memory: Memory) -> Event | None:
     op = envelope.op if envelope.op in OPS else _op(envelope.op)
     if op is None:
         return None
@@ -105,7 +113,7 @@ def _from_envelope(envelope: Envelope, schema: bytes) -> Event | None:
         return Event(op, _document(before), _document(after), origin, NO_FIELDS, is_document=True)
     if (before is not None and type(before) is not dict) or (after is not None and type(after) is not dict):
         raise BadEventError(NOT_AN_EVENT)
-    return Event(op, before, after, origin, _fields(schema, False))
+    return Event(op, before, after, origin, memory.fields(schema, False))
 
 
 def _op(given: Any) -> str | None:
@@ -128,20 +136,19 @@ def _is_flat(payload: Row) -> bool:
     return "__op" in payload or "__deleted" in payload
 
 
-def _from_flat_row(payload: Row, schema: bytes) -> Event | None:
+def _from_flat_row(payload: Row, schema: bytes, memory: Memory) -> Event | None:
     """Return the event of a row that `ExtractNewRecordState` has taken out of its envelope."""
     is_deleted = str(payload.get("__deleted")).lower() == "true"
     op = "d" if is_deleted else _op(payload.get("__op") or "u")
     if op is None:
         return None
-    added, of_source = _added_fields(tuple(payload))
+    added, of_source = memory.added_fields(tuple(payload))
     origin = Origin(**{name: payload[field] for name, field in of_source.items()})
     row = {field: value for field, value in payload.items() if field not in added}
     before, after = (row, None) if op == "d" else (None, row)
-    return Event(op, before, after, origin, _fields(schema, True))
+    return Event(op, before, after, origin, memory.fields(schema, True))
 
 
-@lru_cache(maxsize=16)
 def _added_fields(fields: tuple[str, ...]) -> tuple[set[str], dict[str, str]]:
     """Return the fields of a flattened row that are no columns, and the one for each field of the source block."""
     added = {
@@ -154,7 +161,6 @@ def _added_fields(fields: tuple[str, ...]) -> tuple[set[str], dict[str, str]]:
     return added, {name: field for name, field in names.items() if name in Origin.__struct_fields__}
 
 
-@lru_cache(maxsize=16)
 def _fields(schema: bytes, is_flat: bool) -> Fields:
     if schema == b"null":
         return NO_FIELDS

@@ -48,15 +48,15 @@ def key_columns(stream: IO[bytes], path: str) -> list[str]:
 
 
 def _changes(records: Iterable[Record], shape: Shape, keys: Keys | None) -> Iterator[Change]:
-    table, has_key = shape.settings.table, bool(shape.key)
+    table, has_key, memory = shape.settings.table, bool(shape.key), events.Memory()
     for record in records:
         try:
             if record.fault:
                 raise BadEventError(record.fault)
             if record.line is None:
-                event = events.from_payload(record.payload, record.schema)
+                event = events.from_payload(record.payload, record.schema, memory)
             else:
-                event = events.from_json(record.line)
+                event = events.from_json(record.line, memory)
             if event is None or (table and not event.origin.is_of(table)):
                 continue
             if keys and event.op == "d" and not event.before:

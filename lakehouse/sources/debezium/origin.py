@@ -1,7 +1,6 @@
 """An event's `source` block: which table it is of, and where and when the database logged it."""
 
 import re
-from functools import lru_cache
 from typing import Any
 
 import msgspec
@@ -87,6 +86,5 @@ def _padded(value: Any, width: int) -> str:
     return str(value).rjust(width, "0")[:width]
 
 
-@lru_cache(maxsize=64)
 def _log_number(file: str) -> str:
     return _padded(file[len(file.rstrip("0123456789")) :], 12)

@@ -86,12 +86,13 @@ def infer(samples: Sequence[EventSample], stated_key: Sequence[str] | None) -> G
 
 def _events(stream: IO[bytes]) -> Iterator[Event]:
     """Yield the events that write or delete a row."""
+    memory = events.Memory()
     for record in containers.records(stream):
         with suppress(BadEventError):
             if record.line is None:
-                event = events.from_payload(record.payload, record.schema)
+                event = events.from_payload(record.payload, record.schema, memory)
             else:
-                event = events.from_json(record.line)
+                event = events.from_json(record.line, memory)
             if event and (event.after or event.before):
                 yield event
 

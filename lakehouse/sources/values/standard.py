@@ -4,7 +4,6 @@ Arrow's casts also take texts that must be refused, such as `0x10`, so each form
 """
 
 from collections.abc import Callable
-from functools import cache
 from typing import NamedTuple
 
 import pyarrow as pa
@@ -35,7 +34,6 @@ def spelt(pattern: str) -> Callable[[pa.Array], pa.Array]:
     return lambda texts: pc.match_substring_regex(texts, f"^(?:{pattern})$")
 
 
-@cache
 def forms(kind: pa.DataType) -> list[Form]:
     """Return the standard spellings of a type, the commonest first."""
     if pa.types.is_integer(kind):
