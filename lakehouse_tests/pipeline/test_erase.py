@@ -98,10 +98,10 @@ def test_private_values_are_never_stored_and_a_scrub_removes_those_that_were(mak
 
 
 def test_soft_deletes_keep_the_last_values_and_an_erase_does_not(make_project):
-    project = make_project(NOTES | {"soft_delete": "_deleted", "synced_at": "_synced"})
+    project = make_project(NOTES | {"soft_delete": "_is_gone", "synced_at": "_synced"})
     project.merge({LOAD: "1,a\n2,b\n"})
     project.merge({FIRST: "D,1,\nD,9,\n"})
-    query = "SELECT id, note, _deleted, dense_rank() OVER (ORDER BY _synced) FROM products ORDER BY 1"
+    query = "SELECT id, note, _is_gone, dense_rank() OVER (ORDER BY _synced) FROM products ORDER BY 1"
     assert project.sql(query) == [(1, "a", True, 2), (2, "b", False, 1)]
     project.run("erase", "products", "--key", "1", "--yes")
     project.run("verify")

@@ -109,7 +109,7 @@ def test_a_table_without_a_key_equals_its_source_as_a_multiset(make_project):
     for lsn in range(10, 50):
         before = rows.pop(chance.randrange(len(rows))) if rows and chance.random() < 0.5 else None
         after = chance.choice("abc") if not before or chance.random() < 0.5 else None
-        for _ in range(1 if before else chance.choice([1, 1, 2])):  # COPY writes equal rows at one position
+        for _ in range(1 if before else chance.choice([1, 1, 3])):  # COPY writes equal rows at one position
             change("u" if before and after else "d" if before else "c", before, after, lsn)
             rows += [after] if after else []
     lines[30:30] = lines[20:30]  # a restart

@@ -53,3 +53,23 @@ def test_replay_does_not_take_again_what_retention_dropped(make_project):
     project.run("replay", status=3)
     assert project.sql("SELECT note FROM products_raw_cdc ORDER BY 1") == [("b",), ("new",)]
     assert project.rows() == [(1, "outside"), (2, "b")]
+
+
+def test_a_rollback_keeps_the_rows_that_only_an_adopted_table_has(make_project):
+    project = make_project(NOTES)
+    project.sql("CREATE TABLE products USING iceberg AS SELECT 1 AS id, 'its own' AS note")
+    adopted = project.snapshot()
+    project.merge({FIRST: "U,1,changed\nI,2,new\n"})
+    project.edit(columns={"id": "string", "note": "string"})
+    project.merge()
+    project.run("rollback", "products", "--to", adopted, "--yes")
+    assert project.rows() == [("1", "its own")]
+
+
+def test_a_reload_does_not_bring_back_what_an_erased_row_had_under_an_earlier_key(make_project):
+    project = make_project(NOTES | {"source": {"extra_columns": {"old_id": "int"}, "previous_key": ["old_id"]}})
+    project.merge({LOAD: "I,1,private\nI,5,public\n", FIRST: "U,7,private too,1\n"})
+    project.run("erase", "products", "--key", "7", "--yes")
+    project.run("reload", "products", "--yes")
+    assert project.rows() == [(5, "public")]
+    assert project.sql("SELECT DISTINCT note FROM products_raw_cdc WHERE note IS NOT NULL") == [("public",)]

@@ -101,3 +101,25 @@ def test_columns_that_vanish_change_type_or_come_with_a_default(make_project):
     assert "zip" not in project.columns()
     project.edit(columns={"id": "int", "postcode": "string", "uses": "int", "misspelt": "int"})
     assert "newest events lack `misspelt`" in project.failed_checks()["columns_arrive"]
+
+
+def test_events_from_before_a_column_was_added_may_land_last(make_project):
+    project = make_project(DEBEZIUM)
+    types = {"id": {"type": "int32"}, "note": {"type": "string"}}
+    added = {
+        "visible": {"type": "boolean", "optional": False, "default": True},
+        "rank": {"type": "int32", "optional": True, "default": 3},
+    }
+    newer = typed_event("c", {"id": 2, "note": "b", "visible": False, "rank": 1}, types | added, lsn=2)
+    assert project.failed_checks({sink_file(1): newer}) == {}
+    said = project.failed_checks({sink_file(0): typed_event("c", {"id": 1, "note": "a"}, types, lsn=1)})
+    assert "`rank` was added to the source with a default" in said["values_known"]
+    assert project.rows() == [(1, "a", True, None), (2, "b", False, 1)]
+
+
+def test_an_export_that_repeats_the_key_proves_nothing(make_project):
+    project = make_project(NOTES)
+    project.merge({LOAD: "1,b\n"})
+    (project.root / "export.csv").write_text("id,note\n1,a\n1,b\n")
+    said = project.run("verify", "products", "--against", project.root / "export.csv", status=1).output
+    assert "(id) is not its key" in said

@@ -28,7 +28,8 @@ def differences(
     its value is not known. With `as_documents`, two texts that are the same JSON object or array are equal, since a
     database may space one otherwise in its log than in a query.
     """
-    row = f"to_json(struct({sql.names(dict.fromkeys(c for c in [*key, *columns] if not c.startswith('_cdc_')))}), map('ignoreNullFields', 'false'))"
+    shown = dict.fromkeys(name for name in [*key, *columns] if not name.startswith("_cdc_"))
+    row = f"to_json(struct({sql.names(shown)}), map('ignoreNullFields', 'false'))"
     partition = f"PARTITION BY {sql.names(key)}" if key else "PARTITION BY 0"
     left = expected.selectExpr("*", "true AS _cdc_there", f"{row} AS _cdc_row").alias("e")
     right = actual.selectExpr("*", f"count(*) OVER ({partition}) AS _cdc_copies", f"{row} AS _cdc_row").alias("a")
