@@ -1,5 +1,7 @@
 """One entry of `databases:`."""
 
+import re
+from functools import reduce
 from typing import Any, Self
 
 from pydantic import Field, PrivateAttr, ValidationError, ValidationInfo, field_validator, model_validator
@@ -35,13 +37,14 @@ class Database(Section):
 
     def settings_of(self, source_name: str) -> dict[str, Any]:
         """Return a table's settings as written, laid over the defaults."""
-        entry = self.entry_for(source_name)
-        return overlaid(self.defaults, self.tables[entry] if entry else {})
+        return reduce(overlaid, (self.tables[entry] for entry in self.entries_for(source_name)), self.defaults)
 
-    def entry_for(self, source_name: str) -> str | None:
-        """Return the key of `tables` that names the table, with its schema or without."""
-        entries = {name.lower(): name for name in self.tables}
-        return entries.get(source_name.lower()) or entries.get(source_name.lower().rpartition(".")[2])
+    def entries_for(self, source_name: str) -> list[str]:
+        """Return the keys of `tables` that name the table: without its schema, with it, or as it is called here."""
+        schema, _, table = source_name.lower().rpartition(".")
+        spellings = [table, source_name.lower(), f"{self.name}_{schema}.{table}" if schema else f"{self.name}.{table}"]
+        found = (entry for name in spellings for entry in self.tables if unquoted(entry) == name)
+        return list(dict.fromkeys(found))
 
     @field_validator("schema_")
     @classmethod
@@ -53,7 +56,7 @@ class Database(Section):
     @model_validator(mode="after")
     def _check_settings(self) -> Self:
         places: dict[tuple[str, ...], dict[str, Any]] = {("defaults",): self.defaults}
-        places |= {("tables", name): self.settings_of(name) for name in self.tables}
+        places |= {("tables", name): overlaid(self.defaults, own) for name, own in self.tables.items()}
         for place, settings in places.items():
             try:
                 checked = TableSettings.model_validate(overlaid({"source": {"path": self.path}}, settings))
@@ -62,15 +65,24 @@ class Database(Section):
                 cause = details.get("ctx", {}).get("error")
                 keys = (*place, *details["loc"], *getattr(cause, "keys", ()))
                 raise Mistake(str(cause or details["msg"].replace("Input", "this") + "."), *keys) from None
+            if checked.source.transactions_path:
+                cure = "a database finds CDC_TXN files by itself. Remove this, and give a `path` that holds them too."
+                raise Mistake(cure, *place, "source", "transactions_path")
             if "hash" in checked.mask.values() and not (checked.mask_key or self.mask_key):
                 raise Mistake("a hash needs a secret. Add `mask_key: ${env:NAME}` to the database.", *place)
         return self
 
 
+def unquoted(name: str) -> str:
+    return re.sub(r'["`\[\]]', "", name).lower()
+
+
 def overlaid(below: dict[str, Any], above: dict[str, Any]) -> dict[str, Any]:
-    """Return the settings of both. Sections are joined, and `above` wins where they differ."""
+    """Return the settings of both. Sections and excluded columns are joined, and otherwise `above` wins."""
     joined = dict(below)
     for key, value in above.items():
         is_section = isinstance(value, dict) and isinstance(below.get(key), dict)
         joined[key] = overlaid(below[key], value) if is_section else value
+        if key == "exclude_columns" and isinstance(value, list) and isinstance(below.get(key), list):
+            joined[key] = [*below[key], *(name for name in value if name not in below[key])]
     return joined

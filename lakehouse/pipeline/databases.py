@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import re
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from fnmatch import fnmatchcase
 from functools import partial
 from pathlib import Path
@@ -16,7 +16,7 @@ from lakehouse.aws.errors import aws_errors
 from lakehouse.column_types import spell
 from lakehouse.config import Database, Source, Table
 from lakehouse.config.base import misspelling_of, with_environment
-from lakehouse.config.database import overlaid
+from lakehouse.config.database import overlaid, unquoted
 from lakehouse.config.table import Origin
 from lakehouse.errors import ConfigError, LakehouseError
 from lakehouse.iceberg.lake import Lake
@@ -63,7 +63,7 @@ def discover(lake: Lake, database: Database, s3: Any = None) -> dict[str, Found 
     """Return each table by its name here, or the error that keeps it from being synced."""
     from lakehouse.sources.schemas import find_table  # slow to import
 
-    landing = Landing(lake.config, Source.model_validate({"path": database.path}), s3)
+    landing = Landing(lake.config, Source.model_validate({"path": database.path}), s3, is_database=True)
     faults: dict[str, str] = {}
     schema = source_schema(landing, database, faults)
     located = locate_all((file.path for file in landing.listed), lambda name: find_table(schema, name) is not None)
@@ -84,7 +84,7 @@ def discover(lake: Lake, database: Database, s3: Any = None) -> dict[str, Found 
                 places[name].append(place)
 
     found: dict[str, Found | LakehouseError] = {}
-    unmatched = set(database.tables) - {database.entry_for(one.source_name) for some in places.values() for one in some}
+    known = [place.source_name for named in places.values() for place in named]
     for name, (place, *rivals) in sorted(places.items()):
         if not (wanted := [one for one in (place, *rivals) if is_wanted(database, one.source_name)]):
             continue
@@ -99,7 +99,7 @@ def discover(lake: Lake, database: Database, s3: Any = None) -> dict[str, Found 
                 (text for table, text in faults.items() if table.lower() == place.source_name.lower()), None
             ):
                 raise ConfigError(fault)
-            _check_spelling(database, place.source_name, unmatched)
+            _check_spelling(database, place.source_name, known)
             listed = files.get(place, [])
             table = _table(lake, database, place, find_table(schema, place.source_name), listed, s3)
             found[name] = Found(table, listed, shared)
@@ -108,13 +108,13 @@ def discover(lake: Lake, database: Database, s3: Any = None) -> dict[str, Found 
     return found
 
 
-def _check_spelling(database: Database, source_name: str, unmatched: Collection[str]) -> None:
+def _check_spelling(database: Database, source_name: str, known: Sequence[str]) -> None:
     """A table whose settings stand under a misspelt name would store what they keep private."""
-    private = [
-        name.lower() for name in unmatched if database.tables[name].keys() & {"exclude_columns", "mask", "where"}
-    ]
-    for name in () if database.entry_for(source_name) else (source_name, source_name.rpartition(".")[2]):
-        if entry := misspelling_of(name.lower(), private):
+    table = source_name.lower().rpartition(".")[2]
+    for entry, settings in () if database.entries_for(source_name) else database.tables.items():
+        is_private = settings.keys() & {"exclude_columns", "mask", "where"}
+        is_alike = is_private and misspelling_of(unquoted(entry).rpartition(".")[2], [table])
+        if is_alike and not any(entry in database.entries_for(name) for name in known):
             raise ConfigError(
                 f"`tables` of {database.name} has privacy settings for `{entry}`, but the table is {source_name}. "
                 f"Correct the name. If it is another table, add `{source_name}: {{}}` under `tables`."
@@ -129,7 +129,9 @@ def read_schema(lake: Lake, database: Database, s3: Any = None) -> Schema:
 def landing_of(lake: Lake, database: Database, s3: Any = None) -> Landing:
     """Return the database's whole folder, with the `source` settings that its tables share."""
     source = database.defaults.get("source", {}) | {"path": database.path}
-    return Landing(lake.config, Source.model_validate(source, context={"root": lake.config.file.parent}), s3)
+    return Landing(
+        lake.config, Source.model_validate(source, context={"root": lake.config.file.parent}), s3, is_database=True
+    )
 
 
 def find_again(lake: Lake, database: Database, place: Place, schema: Schema, s3: Any = None) -> Found | None:
@@ -137,6 +139,10 @@ def find_again(lake: Lake, database: Database, place: Place, schema: Schema, s3:
     from lakehouse.sources.schemas import find_table
 
     if place.source_name.lower() in map(str.lower, schema.faults):
+        return None
+    try:
+        _check_spelling(database, place.source_name, ())
+    except ConfigError:  # the entry may be another table's
         return None
     folder = f"{place.folder}/"
     listed = list(landing_of(lake, database, s3).tree.files(folder))

@@ -64,12 +64,13 @@ class Roster:
         if alone := self._alone(name):
             return alone
         known = [*config.tables, *config.databases]
-        for database in config.databases:
-            if name.startswith(database):
-                found = self._of_database(database)
-                if name in found or database in found:
-                    return found.get(name) or found[database]
-                known += found
+        namespace = name.partition(".")[0]
+        candidates = [one for one in config.databases if namespace == one or namespace.startswith(f"{one}_")]
+        for database in sorted(candidates, key=len, reverse=True):
+            found = self._of_database(database)
+            if name in found or database in found:
+                return found.get(name) or found[database]
+            known += found
         raise ConfigError(f"`{name}` is not a table in {config.file.name}. {suggest(name, known)}")
 
     def _recorded(self, name: str) -> tuple[Database, Place] | None:

@@ -47,12 +47,20 @@ def waited_seconds(files: Iterable[LandedFile]) -> float:
 
 
 class Landing:
-    def __init__(self, config: Config, source: Source, s3: Any = None, listed: list[LandedFile] | None = None) -> None:
+    def __init__(
+        self,
+        config: Config,
+        source: Source,
+        s3: Any = None,
+        listed: list[LandedFile] | None = None,
+        is_database: bool = False,
+    ) -> None:
         """`listed` spares the listing, where that of a whole database has been made already."""
         self._config = config
         self._source = source
         self._s3 = s3
         self._given = listed
+        self._is_database = is_database
         self.shared: SharedFiles | None = None
         """For a database's table: what reads the files that it shares with the others."""
 
@@ -64,7 +72,7 @@ class Landing:
     @cached_property
     def tree(self) -> Tree:
         """For listing a part of the folder."""
-        return open_tree(self._source.path, lambda: self.s3)
+        return open_tree(self._source.path, lambda: self.s3, self._is_database)
 
     @cached_property
     def listed(self) -> list[LandedFile]:
@@ -118,7 +126,7 @@ class Landing:
             return storage.digest(file, stream)
 
     def _walk(self, root: str) -> Iterator[LandedFile]:
-        return open_tree(root, lambda: self.s3).files()
+        return open_tree(root, lambda: self.s3, self._is_database).files()
 
 
 def _open_for_writing(paths: set[str]) -> set[str]:

@@ -90,7 +90,7 @@ class FileReport:
     layouts: list[tuple[str, ...]] = field(default_factory=list)
     """Each set of columns that its inserts and updates name, the latest last. Empty for documents, which vary."""
     latest_at: str = ""
-    """The latest commit time among its changes, where they have one."""
+    """The commit time and position of a change with the last of those, as text that sorts, if changes have them."""
     snapshot_rows: int = 0
     """Those of a whole snapshot, and not of an incremental one."""
     adjusted: Counter[str] = field(default_factory=Counter)

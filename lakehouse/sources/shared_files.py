@@ -114,7 +114,9 @@ class SharedFiles:
             if split.has_moved:
                 continue
             # A table that has taken the file must see it change, even if its rows are gone from it.
-            others = {*split.slots, *earlier.tables, *earlier.others} - split.with_changes
+            others = {*earlier.tables, *earlier.others} - split.with_changes
+            if split.slots.keys() - split.with_changes:  # such a name may be a broken row's private values
+                others.add(NO_TABLE)
             if split.held_because:
                 logger.warning("Cannot tell which tables are in %s: %s.", file.url, split.held_because)
                 others.add(NO_TABLE)

@@ -8,7 +8,6 @@ from functools import cache, cached_property
 from typing import Any, NamedTuple
 
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from lakehouse.aws.address import Address
 from lakehouse.errors import FileMovedError, LakehouseError, UnreadableFileError
@@ -111,8 +110,6 @@ class Reader:
 
     def _finished(self, batch: pa.RecordBatch, outcome: Outcome) -> pa.RecordBatch:
         report, count = outcome.report, len(batch)
-        if latest := pc.max(batch["_cdc_committed_at"]).as_py():
-            report.latest_at = max(report.latest_at, latest.isoformat(timespec="microseconds"))
         columns = dict(zip(batch.schema.names, self.masks.apply(batch).columns, strict=True))
         for name, column in self.shape.columns.items():
             is_lacking = report.columns and name not in report.columns

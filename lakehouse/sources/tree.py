@@ -4,7 +4,7 @@ import os
 import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from itertools import islice
+from itertools import accumulate, islice
 from typing import Any
 
 from lakehouse.aws.errors import aws_errors
@@ -12,6 +12,8 @@ from lakehouse.errors import LakehouseError
 from lakehouse.sources.storage import LandedFile, local_stamp
 
 IGNORED_FOLDER = re.compile(r"[._]|awsdms_")
+# In a database's folder, `schema/table` may start with an underscore, as Prisma's tables do.
+TABLE_FOLDER = re.compile(r"([^/]+/)?_(?!(temporary|spark_metadata|delta_log|transactions|commands|streams)/)[^/]+/")
 IGNORED_FILE = re.compile(
     r"(?is)([._~#]|awsdms_|thumbs\.db$|desktop\.ini$|manifest$|readme\b)"
     r"|.*\.(tmp|temp|part|partial|filepart|crdownload|inprogress|swp|bak|crc|done|ok|lock|marker|_copying_"
@@ -21,16 +23,21 @@ IGNORED_FILE = re.compile(
 MAX_FOLDER_PAGES = 5
 
 
-def is_ignored(path: str) -> bool:
+def is_ignored(path: str, is_database: bool = False) -> bool:
     *folders, name = path.split("/")
-    return not name or bool(IGNORED_FILE.match(name)) or any(map(IGNORED_FOLDER.match, folders))
+    parents = accumulate(f"{folder}/" for folder in folders)
+    return not name or bool(IGNORED_FILE.match(name)) or any(_is_ignored_folder(one, is_database) for one in parents)
+
+
+def _is_ignored_folder(path: str, is_database: bool) -> bool:
+    return bool(IGNORED_FOLDER.match(path.split("/")[-2])) and not (is_database and TABLE_FOLDER.fullmatch(path))
 
 
 class LocalTree:
     """Paths are relative to the root. That of a folder ends with a slash, and the root's own is empty."""
 
-    def __init__(self, root: str) -> None:
-        self.root = root
+    def __init__(self, root: str, is_database: bool = False) -> None:
+        self.root, self._is_database = root, is_database
 
     def files(self, prefix: str = "", after: str = "") -> Iterator[LandedFile]:
         """Yield the files whose paths start with `prefix` and sort after `after`."""
@@ -39,7 +46,8 @@ class LocalTree:
 
     def subfolders(self, folder: str) -> list[str]:
         with _local_errors(), suppress(FileNotFoundError), os.scandir(f"{self.root}/{folder}") as entries:
-            return [f"{folder}{e.name}/" for e in entries if e.is_dir() and not IGNORED_FOLDER.match(e.name)]
+            paths = [f"{folder}{entry.name}/" for entry in entries if entry.is_dir()]
+            return [path for path in paths if not _is_ignored_folder(path, self._is_database)]
         return []
 
     def changed_at(self, folder: str) -> int:
@@ -59,7 +67,7 @@ class LocalTree:
             entry = entries[path]
             with suppress(FileNotFoundError):  # removed since it was listed
                 if path.endswith("/"):
-                    if (path > after or after.startswith(path)) and not IGNORED_FOLDER.match(entry.name):
+                    if (path > after or after.startswith(path)) and not _is_ignored_folder(path, self._is_database):
                         yield from self._walk(path, prefix, after, parents | {real})
                 elif path > after and entry.is_file() and not IGNORED_FILE.match(entry.name):
                     stat = entry.stat()
@@ -69,8 +77,8 @@ class LocalTree:
 class S3Tree:
     """Its paths are like those of a local tree."""
 
-    def __init__(self, root: str, s3: Any) -> None:
-        self.root = root
+    def __init__(self, root: str, s3: Any, is_database: bool = False) -> None:
+        self.root, self._is_database = root, is_database
         self._bucket, _, self._top = f"{root}/".removeprefix("s3://").partition("/")
         self._s3 = s3
 
@@ -80,7 +88,7 @@ class S3Tree:
         for page in self._pages(prefix, **start):
             for item in page.get("Contents", []):
                 path = item["Key"].removeprefix(self._top)
-                if not is_ignored(path):
+                if not is_ignored(path, self._is_database):
                     stamp = f"{item['Size']}:" + item["ETag"].strip('"')
                     yield LandedFile(path, f"{self.root}/{path}", item["Size"], stamp, item["LastModified"].timestamp())
 
@@ -88,7 +96,7 @@ class S3Tree:
         """Return the subfolders, as far as the first few pages of the listing have them."""
         pages = islice(self._pages(folder, Delimiter="/"), MAX_FOLDER_PAGES)
         paths = [item["Prefix"].removeprefix(self._top) for page in pages for item in page.get("CommonPrefixes", [])]
-        return [path for path in paths if not IGNORED_FOLDER.match(path.removeprefix(folder))]
+        return [path for path in paths if not _is_ignored_folder(path, self._is_database)]
 
     def _pages(self, prefix: str, **request: str) -> Iterator[dict[str, Any]]:
         with aws_errors(f"Listing {self.root}"):
@@ -99,8 +107,8 @@ class S3Tree:
 Tree = LocalTree | S3Tree
 
 
-def open_tree(root: str, s3: Callable[[], Any]) -> Tree:
-    return S3Tree(root, s3()) if root.startswith("s3://") else LocalTree(root)
+def open_tree(root: str, s3: Callable[[], Any], is_database: bool = False) -> Tree:
+    return S3Tree(root, s3(), is_database) if root.startswith("s3://") else LocalTree(root, is_database)
 
 
 @contextmanager

@@ -481,3 +481,10 @@ def test_any_bytes_give_rows_or_bad_rows_or_a_held_file():
         shape = table({"v": chance.choice(FUZZED_TYPES)}, key=chance.choice([("id",), ()]), table="notes")
         with suppress(UnreadableFileError):
             sync(shape, fuzzed_file(chance))
+
+
+def test_an_event_that_is_delivered_again_does_not_bring_its_layout_back():
+    narrow, wide = event("c", {"id": 1}, ts_ms=TEN_MS, lsn=1), event("c", {"id": 2, "tier": 1}, ts_ms=TEN_MS, lsn=2)
+    late_delete = event("d", {"id": 1}, ts_ms=TEN_MS + 9000, lsn=3)
+    report, older = read(narrow + wide + narrow, table())[1], read(narrow + late_delete, table())[1]
+    assert report.layouts == [("id",), ("id", "tier")] and older.latest_at < report.latest_at

@@ -34,8 +34,16 @@ def _suspicions(log: Log, private: list[str], named: list[list[str]], layout: li
                 f"the private column `{name}` is gone, and `{other}` is in its place. If it was renamed, add "
                 f"`renamed: {{{name}: {other}}}`. If `{other}` may be stored, declare it in `columns`"
             )
-        elif not any(name in one for one in named) and (other := misspelling_of(name, unconfirmed)):
+        elif (other := f"bi_{name}") in unconfirmed:
+            yield f"`{other}` is DMS's before-image of the private column `{name}`. Add it to `exclude_columns`"
+        elif not any(name in one for one in named) and (other := _meant_by(name, unconfirmed)):
             yield (
                 f"`{name}` is to be kept private, but the column is called `{other}`. Correct the name. "
                 f"If `{other}` may be stored, declare it in `columns`"
             )
+
+
+def _meant_by(name: str, columns: list[str]) -> str | None:
+    """Return the column that a name which matches none may stand for, as `email` may for `email_address`."""
+    longer = (column for column in columns if f"_{name}_" in f"_{column}_")
+    return misspelling_of(name, columns) or next(longer, None)

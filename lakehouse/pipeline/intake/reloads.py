@@ -21,7 +21,7 @@ from lakehouse.pipeline.intake.raw_log import Taken
 from lakehouse.pipeline.schema import log as logs
 from lakehouse.pipeline.schema import migration
 from lakehouse.pipeline.schema.log import Log
-from lakehouse.sources.listing import TRANSACTIONS_PREFIX, LandedFile, Landing, is_full_load
+from lakehouse.sources.listing import TRANSACTIONS_PREFIX, LandedFile, Landing, file_order, is_full_load
 from lakehouse.state import Entry, Notice
 
 logger = logging.getLogger(__name__)
@@ -47,9 +47,7 @@ def notice_truncate(log: Log, ledger: Ledger, landing: Landing) -> None:
     if log.can.truncates or not is_emptied(table, ledger, landing):
         return
     earlier = notices.current(log, "source_reloaded", ledger.generation)
-    # The files that tables share stay, and nothing in them tells which of their rows preceded the truncate.
-    is_all_gone = _own(ledger).count_files() == ledger.landed.count_files()
-    is_automatic = table.source.on_reload == "replace" and is_all_gone and _went_young(table, ledger)
+    is_automatic = table.source.on_reload == "replace" and not _shares_files(ledger) and _went_young(table, ledger)
     if (earlier and earlier.due_at) or not (landing.files or is_automatic):
         return  # an empty folder fails a check of its own
     gone = _own(ledger).count_files()
@@ -152,15 +150,25 @@ def outdated_files(table: Table, ledger: Ledger, files: Sequence[LandedFile], la
 def leftovers(lake: Lake, table: Table, ledger: Ledger, landing: Landing) -> list[str]:
     """Return the files that have gone, if those that remain cannot give the whole table, as after an expiry."""
     present, full_loads = {file.path for file in landing.files}, table.source.full_loads
-    own = dict.fromkeys(_own(ledger).paths())
-    taken = sorted(own, key=lambda path: (not is_full_load(path, full_loads), path.rpartition("/")[2]))
-    gone = [path for path in taken if path not in present]
+    taken = sorted(dict.fromkeys(ledger.landed.paths()), key=lambda path: file_order(path, full_loads))
+    gone = dict.fromkeys(path for path in taken if path not in present)
     loads = [file for file in landing.files if is_full_load(file.path, full_loads)]
-    has_new_load = bool(ledger.pending(loads) or ledger.held(loads))
-    notice = notices.current(logs.load(lake, table), "source_reloaded", ledger.generation)
-    if not gone or has_new_load or is_emptied(table, ledger, landing) or (notice and notice.is_truncate):
+    if not gone or ledger.pending(loads) or ledger.held(loads):
         return []
-    return gone if taken[0] in gone or any(is_full_load(path, full_loads) for path in gone) else []
+    notice = notices.current(logs.load(lake, table), "source_reloaded", ledger.generation)
+    if not _shares_files(ledger) and (is_emptied(table, ledger, landing) or (notice and notice.is_truncate)):
+        return []
+    # A change file may have been removed because it was wrong. An expiry takes the oldest first.
+    first_change = [path for path in taken if not is_full_load(path, full_loads)][:1]
+    age = time.time() - ledger.landed.of_files(first_change).greatest("modified")
+    has_expired = age >= DAY_SECONDS and any(path in gone for path in first_change)
+    has_lost_start = taken[0] in gone or any(is_full_load(path, full_loads) for path in gone)
+    return list(gone) if has_expired or has_lost_start else []
+
+
+def _shares_files(ledger: Ledger) -> bool:
+    """The files that tables share outlast a truncate, and nothing in them tells which rows preceded it."""
+    return len(_own(ledger).rows) < len(ledger.landed.rows)
 
 
 def _own(ledger: Ledger) -> Entries:

@@ -30,7 +30,7 @@ def changed_paths(config: Config, queue_url: str, root: str, deadline: float) ->
             receipts = [{"Id": str(n), "ReceiptHandle": one["ReceiptHandle"]} for n, one in enumerate(messages)]
             sqs.delete_message_batch(QueueUrl=queue_url, Entries=receipts)
     paths = {url.removeprefix(f"{root}/") for url in urls if url.startswith(f"{root}/")}
-    return {path for path in paths if not is_ignored(path)}
+    return {path for path in paths if not is_ignored(path, is_database=True)}
 
 
 def urls_in(body: str) -> list[str]:

@@ -107,7 +107,10 @@ def noted(landing: Landing, prefix: str, tip: Tip | None, files: Sequence[Landed
 
 def advanced(prefix: str, after: str, files: Iterable[LandedFile]) -> str:
     """Return where new files begin after these. Loads do not count, since `LOAD…` sorts after every date."""
-    newest = max((file.path for file in files if not FULL_LOAD.search(file.path)), default="").removeprefix(prefix)
+    names = [file.path.removeprefix(prefix) for file in files if not FULL_LOAD.search(file.path)]
+    if any(name[:1].isdigit() for name in (after, *names)):  # nor then does a name like `fix.csv`
+        names, after = [name for name in names if name[:1].isdigit()], after if after[:1].isdigit() else ""
+    newest = max(names, default="")
     dated, slash, name = newest.rpartition("/")
     if slash and SINK_FILE.fullmatch(name):  # Kafka's partitions may share it, so the whole folder stays in view
         newest = dated + slash

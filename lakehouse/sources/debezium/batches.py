@@ -66,6 +66,7 @@ class Builder:
     def __init__(self, shape: Shape, report: FileReport) -> None:
         self.shape, self.report = shape, report
         self.names = sightings.Names(shape)
+        self.layouts = sightings.Layouts(report)
         self.placeholder = Placeholder(shape.settings.unchanged_value)
 
     def batch(self, pending: list[Change], fields: Fields) -> pa.RecordBatch:
@@ -132,13 +133,13 @@ class Builder:
         distinct = dict.fromkeys(layouts)
         for layout in distinct:
             self.names.meet(layout)
-        whole_rows = [
-            layout
-            for layout, change in zip(layouts, pending, strict=True)
-            if layout and change.op != "D" and not change.is_document
-        ]
-        latest_first = dict.fromkeys(reversed(whole_rows))
-        sightings.note_layouts(self.report, (tuple(self.names.of(layout)) for layout in reversed(latest_first)))
+        last_with: dict[tuple[str, ...], Origin] = {}
+        for layout, change in zip(layouts, pending, strict=True):
+            if layout and change.op != "D" and not change.is_document:
+                last_with.pop(layout, None)  # so that the last comes last
+                last_with[layout] = change.origin
+        for layout, origin in last_with.items():
+            self.layouts.note(tuple(self.names.of(layout)), origin)
         return self.names.of(dict.fromkeys(chain.from_iterable(distinct)))
 
     def _column(self, name: str, field: Field | None, given: list[Any], types: set[type]) -> Parsed | None:

@@ -11,6 +11,7 @@ from lakehouse.column_types import common
 from lakehouse.errors import UnreadableFileError
 from lakehouse.sources.debezium import mongodb, scalars
 from lakehouse.sources.debezium.decoding import Decoder
+from lakehouse.sources.debezium.origin import Origin
 from lakehouse.sources.debezium.schemas import ROOMY_SCALE, Field
 from lakehouse.sources.reports import Default, Digits, FileReport, Sighting
 from lakehouse.sources.shape import MAX_COLUMNS, Column, Settings, Shape, column_name
@@ -65,10 +66,20 @@ class Names:
         return spellings
 
 
-def note_layouts(report: FileReport, layouts: Iterable[tuple[str, ...]]) -> None:
-    """Add the sets of columns that later events have, so that the latest is last."""
-    latest_first = dict.fromkeys(reversed([*report.layouts, *layouts]))
-    report.layouts[:] = reversed(list(latest_first)[:MAX_LAYOUTS])
+class Layouts:
+    """Keeps a report's sets of columns in the source's order, which events that are delivered again do not follow."""
+
+    def __init__(self, report: FileReport) -> None:
+        self._report = report
+        self._seen_at: dict[tuple[str, ...], str] = {}
+
+    def note(self, layout: tuple[str, ...], origin: Origin) -> None:
+        # MySQL's times are whole seconds.
+        at = f"{origin.committed_at() or 0:020} {origin.position() or ''}"
+        self._seen_at[layout] = max(self._seen_at.pop(layout, ""), at)
+        self._seen_at = dict(sorted(self._seen_at.items(), key=lambda seen: seen[1])[-MAX_LAYOUTS:])
+        self._report.layouts[:] = self._seen_at
+        self._report.latest_at = max(self._seen_at.values())
 
 
 def note_schema(sighting: Sighting, field: Field) -> None:
