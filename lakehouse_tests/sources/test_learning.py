@@ -228,7 +228,7 @@ def test_older_rows_get_an_added_column_s_default(field, text, value):
     newer = with_column({**field, "optional": False})
     assert values(sync(table(), OLDER + newer)[0]) == [value, None]
     assert sync(sync(table(), OLDER)[1].shape, newer)[1].shape.columns["v"].default == text
-    assert sync(table(), newer)[1].shape.columns["v"].default is None
+    assert values(sync(table(), newer, OLDER)[0]) == [None, value]
 
 
 @pytest.mark.parametrize(
