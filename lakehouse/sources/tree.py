@@ -13,7 +13,9 @@ from lakehouse.sources.storage import LandedFile, local_stamp
 
 IGNORED_FOLDER = re.compile(r"[._]|awsdms_")
 # In a database's folder, `schema/table` may start with an underscore, as Prisma's tables do.
-TABLE_FOLDER = re.compile(r"([^/]+/)?_(?!(temporary|spark_metadata|delta_log|transactions|commands|streams)/)[^/]+/")
+TABLE_FOLDER = re.compile(
+    r"([^/]+/)?_(?!_debezium|(temporary|spark_metadata|delta_log|transactions|commands|streams)/)[^/]+/"
+)
 IGNORED_FILE = re.compile(
     r"(?is)([._~#]|awsdms_|thumbs\.db$|desktop\.ini$|manifest$|readme\b)"
     r"|.*\.(tmp|temp|part|partial|filepart|crdownload|inprogress|swp|bak|crc|done|ok|lock|marker|_copying_"
