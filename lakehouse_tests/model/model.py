@@ -106,7 +106,9 @@ class Model:
         return self.sync()
 
     def rollback(self, then):
-        self.state = then if then.rules == self.definition.rules else self._rebuilt(then.live)
+        self.state = then
+        if then.rules != self.definition.rules:  # the table's own rows are still those that it had then
+            self.state = self._rebuilt(then.live)
         self._derive()
 
     def repair(self):
