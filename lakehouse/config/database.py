@@ -18,6 +18,8 @@ class Database(Section):
     include: list[str] = Field(default_factory=lambda: ["*"])
     """Patterns for the source's table names, such as `public.*`."""
     exclude: list[str] = Field(default_factory=list)
+    consistent: bool = False
+    """Publish whole transactions only."""
     mask_key: str | None = None
     """The secret for `mask: hash`, as ${env:NAME}."""
     sweep_seconds: float = Field(default=3600, ge=0)

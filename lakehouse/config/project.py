@@ -1,64 +1,19 @@
 """The top level of lakehouse.yaml."""
 
-import re
 from datetime import date
 from pathlib import Path
-from typing import Literal, Self
+from typing import Self
 
 from pydantic import Field, PrivateAttr, model_validator
 
-from lakehouse.config.base import ENVIRONMENT_REFERENCE, Location, Mistake, Name, Section, Text, require_among, suggest
+from lakehouse.config.base import Location, Mistake, Name, Section, Text, require_among, suggest
+from lakehouse.config.catalog import Aws, Catalog
 from lakehouse.config.database import Database
 from lakehouse.config.report import Report
+from lakehouse.config.secrets import refuse_plain_key, refuse_secrets
 from lakehouse.config.share import LakeFormation, Share
 from lakehouse.config.table import Table
 from lakehouse.errors import ConfigError
-
-SECRET_KEY = re.compile(r"(?i)(password|secret|secret[.-](access-)?key|token|credential)$")
-
-
-def _refuse_secrets(settings: dict[str, str], *keys: str) -> None:
-    for key, value in settings.items():
-        secret = SECRET_KEY.search(key) or re.search(r"(?i)password=|://[^/@]+:[^/@]+@", value)
-        if secret and not ENVIRONMENT_REFERENCE.search(value):
-            raise Mistake("keep secrets in the environment, and write ${env:NAME} here.", *keys, key)
-
-
-def _refuse_plain_key(mask_key: str | None, *keys: str) -> None:
-    if mask_key and not ENVIRONMENT_REFERENCE.search(mask_key):
-        raise Mistake("keep secrets in the environment, and write ${env:NAME} here.", *keys, "mask_key")
-
-
-class Catalog(Section):
-    type: Literal["sqlite", "jdbc", "glue", "rest", "hive", "custom"] = "sqlite"
-    name: Name = "lake"
-    uri: str | None = None
-    """The address of a jdbc, rest or hive catalog."""
-    lock_table: str | None = None
-    """A DynamoDB table for Glue to lock with, instead of optimistic locking."""
-    properties: dict[str, Text] = Field(default_factory=dict)
-    """Iceberg catalog properties, passed through."""
-
-    @model_validator(mode="after")
-    def _check(self) -> Self:
-        if self.type in ("jdbc", "rest", "hive") and not (self.uri or "uri" in self.properties):
-            raise Mistake(f"a {self.type} catalog needs `uri`.", "type")
-        if self.type == "custom" and not {"type", "catalog-impl"} & set(self.properties):
-            raise Mistake("a custom catalog needs `type` or `catalog-impl` among its properties.", "type")
-        if self.lock_table and self.type != "glue":
-            raise Mistake("only a glue catalog takes a lock table.", "lock_table")
-        _refuse_secrets({"uri": self.uri or ""})
-        _refuse_secrets(self.properties, "properties")
-        return self
-
-
-class Aws(Section):
-    """Each of these defaults to the standard AWS environment variables and files."""
-
-    region: str | None = None
-    profile: str | None = None
-    endpoint_url: str | None = None
-    athena_workgroup: str = "primary"
 
 
 class Backoff(Section):
@@ -153,7 +108,7 @@ class Config(Section):
             table._name = name
             if not table.columns:
                 raise Mistake("declare at least one column.", "tables", name, "columns")
-            _refuse_plain_key(table.mask_key, "tables", name)
+            refuse_plain_key(table.mask_key, "tables", name)
             for derived in (*table.iceberg_tables, f"{name}_compaction", f"{name}_upkeep"):
                 if taken.setdefault(derived, name) != name:
                     raise Mistake(f"`{derived}` also belongs to `{taken[derived]}`. Rename one.", "tables", name)
@@ -163,8 +118,8 @@ class Config(Section):
                 raise Mistake("this needs a glue catalog and `lake_formation.pipeline_role`.", "tables", name, "upkeep")
         for name, database in self.databases.items():
             database._name = name
-            _refuse_secrets({"schema": database.schema_ or ""}, "databases", name)
-            _refuse_plain_key(database.mask_key, "databases", name)
+            refuse_secrets({"schema": database.schema_ or ""}, "databases", name)
+            refuse_plain_key(database.mask_key, "databases", name)
             if f"{self.warehouse}/".startswith(f"{database.path}/"):
                 raise Mistake("the warehouse lies inside this folder. Move one.", "databases", name, "path")
         for name, report in self.reports.items():
@@ -180,7 +135,7 @@ class Config(Section):
         for key in self.spark:
             if "." not in key:
                 require_among(key, ("master", "remote"), "a Spark setting", "spark", key)
-        _refuse_secrets(self.spark, "spark")
+        refuse_secrets(self.spark, "spark")
         self.spark = {key if key.startswith("spark.") else f"spark.{key}": value for key, value in self.spark.items()}
         return self
 
