@@ -1,16 +1,19 @@
 """One entry of `shares:`, and the account-wide `lake_formation:` section."""
 
 import re
-from typing import Literal
+from collections.abc import Collection, Mapping
+from typing import Literal, Self
 
-from pydantic import Field, field_validator
+from pydantic import Field, field_validator, model_validator
 
-from lakehouse.config.base import Section, Text
+from lakehouse.config.base import Mistake, Section, Text, require_among
 
 
 class Share(Section):
-    table: str
+    table: str | None = None
     """A table or a report."""
+    database: str | None = None
+    """Instead of `table`, an entry of `databases:`. It stands for each of its published tables."""
     principals: list[Text] = Field(min_length=1)
     """Account ids, or ARNs of roles, users and organizations."""
     columns: list[str] | None = Field(default=None, min_length=1)
@@ -25,6 +28,27 @@ class Share(Section):
             if not re.fullmatch(r"\d{12}|arn:[\w-]+:.+", principal):
                 raise ValueError(f"`{principal}` is neither an ARN nor a 12-digit account id in quotes.")
         return principals
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if (self.table is None) == (self.database is None):
+            raise Mistake("a share needs either `table` or `database`. Give one of them.")
+        if self.database and self.columns:
+            raise Mistake("a database is shared with all its columns. Share single tables to limit them.", "columns")
+        return self
+
+    def check_names(self, name: str, columns: Mapping[str, Collection[str]], databases: Collection[str]) -> None:
+        """Refuse what the project does not have. `columns` lists each table and report; an empty list is unknown."""
+        if self.table is None:
+            require_among(self.database or "", databases, "a database", "shares", name, "database")
+            return
+        namespace = self.table.rpartition(".")[0]
+        if any(namespace == database or namespace.startswith(f"{database}_") for database in databases):
+            return  # only the catalog knows a database's tables
+        require_among(self.table, columns, "a table or a report", "shares", name, "table")
+        if known := columns[self.table]:
+            for index, column in enumerate(self.columns or []):
+                require_among(column, known, "one of its columns", "shares", name, "columns", index)
 
 
 class LakeFormation(Section):
