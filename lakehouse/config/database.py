@@ -1,6 +1,7 @@
 """One entry of `databases:`."""
 
 import re
+from datetime import UTC, datetime
 from functools import reduce
 from typing import Any, Self
 
@@ -20,6 +21,10 @@ class Database(Section):
     exclude: list[str] = Field(default_factory=list)
     consistent: bool = False
     """Publish whole transactions only."""
+    consistent_since: datetime | None = None
+    """Transactions that were committed before this time are not waited for. It is UTC unless it says otherwise."""
+    stall_seconds: float = Field(default=3600, ge=0)
+    """How long a transaction may keep a consistent database waiting before `cut_advances` fails."""
     mask_key: str | None = None
     """The secret for `mask: hash`, as ${env:NAME}."""
     sweep_seconds: float = Field(default=3600, ge=0)
@@ -47,6 +52,11 @@ class Database(Section):
         spellings = [table, source_name.lower(), f"{self.name}_{schema}.{table}" if schema else f"{self.name}.{table}"]
         found = (entry for name in spellings for entry in self.tables if unquoted(entry) == name)
         return list(dict.fromkeys(found))
+
+    @field_validator("consistent_since")
+    @classmethod
+    def _in_utc(cls, time: datetime | None) -> datetime | None:
+        return time.astimezone(UTC).replace(tzinfo=None) if time and time.tzinfo else time
 
     @field_validator("schema_")
     @classmethod

@@ -17,6 +17,8 @@ CHANGE_FIELDS = {
     "_cdc_committed_at": column_types.TIMESTAMP,
     "_cdc_unchanged": pa.string(),  # a JSON array of the columns that keep their previous value, and are null here
     "_cdc_snapshot": pa.string(),  # for a row that a snapshot read: first, true, last or incremental
+    "_cdc_transaction": pa.string(),  # the id that the source's transaction topic has for it
+    "_cdc_transaction_order": pa.int64(),  # the change's number among those of its transaction, in all tables
     "_cdc_fault": pa.string(),  # why the row cannot be taken, and the cure
     "_cdc_raw": pa.string(),  # a bad row's text
     "_cdc_layout": pa.string(),  # how to read a bad row's text again, where that can be done

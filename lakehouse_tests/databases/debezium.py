@@ -79,9 +79,9 @@ class Connector:
             if self.engine.process.poll() is None:
                 self.engine.tell("stop")
 
-    def stop_committing_offsets(self):
-        """Whatever follows is delivered again by the next start."""
-        self.engine.tell("forget")
+    def stop_committing_offsets(self, after=0):
+        """Whatever follows, but for the first `after` events, is delivered again by the next start."""
+        self.engine.tell(f"forget {after}")
 
     def has_sent(self, text):
         self.engine.assert_running()

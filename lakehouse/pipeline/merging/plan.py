@@ -11,10 +11,11 @@ from lakehouse.iceberg.lake import Lake
 from lakehouse.iceberg.snapshots import Snapshot, StoredTable
 from lakehouse.pipeline.intake import ledger as ledgers
 from lakehouse.pipeline.intake.ledger import Ledger
-from lakehouse.pipeline.merging import progress
+from lakehouse.pipeline.merging import checkpoints, progress
 from lakehouse.pipeline.schema import log as logs
 from lakehouse.pipeline.schema.log import Log
 from lakehouse.state import Action, Batches, Commit, Progress
+from lakehouse.state.progress import Checkpoint
 
 
 @dataclass(frozen=True)
@@ -55,7 +56,8 @@ class Plan:
         return Commit.model_validate(recorded | counts)
 
 
-def plan(lake: Lake, table: Table, restore_undone: bool = False) -> Plan:
+def plan(lake: Lake, table: Table, restore_undone: bool = False, cutoff: Checkpoint | None = None) -> Plan:
+    """Plan to merge all that the raw log holds. A consistent table stops at the cutoff, by default the last one."""
     # In this order, so that the goal is never behind the table, and the definition never behind the goal.
     base = lake.table(table.name, "table")
     ledger = ledgers.recover(lake, table)
@@ -66,9 +68,12 @@ def plan(lake: Lake, table: Table, restore_undone: bool = False) -> Plan:
             f"{table.name} has merged {done.through} batches, but {table.raw_log} holds {ledger.last_batch}. "
             "Restore the raw log, or drop the table so that it is built again."
         )
-    goal = done.caught_up(ledger.last_batch, ledger.generation).but(rules=log.fingerprint)
+    limit = checkpoints.limit_of(lake, table, ledger.log, cutoff)
+    goal = done.caught_up(ledger.last_batch, ledger.generation, limit).but(rules=log.fingerprint)
     if restore_undone:
-        live = Batches.between(max(1, ledger.generation), goal.through)
+        # The latest reload may lie beyond the cutoff.
+        generation = int(ledger.entries.in_batches(Batches.between(1, goal.through)).greatest("generation"))
+        live = Batches.between(max(1, generation), goal.through) - goal.waiting
         goal = goal.but(live=live, replaced=goal.replaced | (goal.live - live))
     return Plan(log, base, ledger, done, goal)
 

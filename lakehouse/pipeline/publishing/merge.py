@@ -16,6 +16,7 @@ from lakehouse.pipeline.merging.plan import Plan, plan
 from lakehouse.pipeline.order import versions
 from lakehouse.pipeline.publishing import audit
 from lakehouse.pipeline.schema import migration
+from lakehouse.state.progress import Checkpoint
 
 logger = logging.getLogger(__name__)
 
@@ -28,17 +29,25 @@ class Merged:
     retries: int
 
 
-def merge(lake: Lake, table: Table, policy: Backoff | None = None, restore_undone: bool = False) -> Merged:
+def merge(
+    lake: Lake,
+    table: Table,
+    policy: Backoff | None = None,
+    restore_undone: bool = False,
+    cutoff: Checkpoint | None = None,
+) -> Merged:
+    """Merge what the raw log holds. A consistent table stops at `cutoff`, or else at the last one that was found."""
+
     def attempt() -> tuple[Plan, Snapshot] | None:
         migrated = migration.migrate(lake, table)
-        planned = plan(lake, table, restore_undone)
+        planned = plan(lake, table, restore_undone, cutoff)
         if planned.log.table_types != migrated.table_types:
             raise ConflictError("another run has just changed the columns")
         if planned.is_redefined:
             logger.info("%s: building the table again from its raw log, under its new definition", table.name)
         if planned.is_redefined and table.audit:  # the audit judges new batches, and a branch cannot change a type
             apply(replace(planned, goal=planned.done.but(rules=planned.goal.rules)))
-            planned = plan(lake, table, restore_undone)
+            planned = plan(lake, table, restore_undone, cutoff)
         if not planned.has_work:
             return None
         return planned, audit.stage_and_publish(planned) if table.audit else apply(planned)
@@ -49,7 +58,7 @@ def merge(lake: Lake, table: Table, policy: Backoff | None = None, restore_undon
         return Merged(None, Counts(), retries)
     planned, snapshot = outcome
     if snapshot.commit.action == "merge" and _raced_a_merge(planned, snapshot):
-        merge(lake, table, policy)  # the rival may have been further ahead than our snapshot now says
+        merge(lake, table, policy, cutoff=cutoff)  # the rival may have been further ahead than our snapshot now says
         verify.repair(lake, table, keys=versions.keys_changed_by(planned.log, planned.new))
     return Merged(snapshot, Counts.of(snapshot), retries)
 

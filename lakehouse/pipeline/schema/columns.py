@@ -1,12 +1,14 @@
 """The columns of our own tables. docs/storage.md says what each means."""
 
 import re
+from itertools import zip_longest
 
 import pyarrow as pa
 
 from lakehouse.column_types import TIMESTAMP
 from lakehouse.iceberg import sql
 from lakehouse.state import Batches
+from lakehouse.state.progress import Part
 
 LOG_COLUMNS = {
     "_cdc_op": pa.string(),  # I, U, D, T (truncate) or E (erased)
@@ -23,6 +25,8 @@ LOG_COLUMNS = {
     "_cdc_day": pa.date32(),
     "_cdc_snapshot": pa.string(),  # first, true, last or incremental; `start` on the truncate that precedes one
     "_cdc_blanked": pa.bool_(),  # on a delete in place of an erased change: whether a reload must blank it again
+    "_cdc_transaction": pa.string(),
+    "_cdc_transaction_order": pa.int64(),
 }
 QUARANTINE_COLUMNS = {
     "file": pa.string(),
@@ -49,8 +53,21 @@ HISTORY_COLUMNS = {"_cdc_valid_from": TIMESTAMP, "_cdc_valid_to": TIMESTAMP, "_c
 
 # A column of the raw log is never rewritten. When it is retyped, or joined to another, it is set aside under this name.
 SET_ASIDE = re.compile(r"(?s)_cdc_(?P<why>was|joined)_(?P<number>\d+)_(?P<name>.+)")
+# What `Batches` divides a batch by. A change that names no transaction goes with the others of its file.
+TRANSACTION = "coalesce(_cdc_transaction, _cdc_file)"
 
 
 def in_batches(batches: Batches) -> str:
     """Return SQL that is true for the raw log's rows of these batches."""
-    return sql.any_of(f"_cdc_batch >= {first} AND _cdc_batch <= {last}" for first, last in batches.root)
+    ranges = sql.any_of(f"_cdc_batch >= {first} AND _cdc_batch <= {last}" for first, last in batches.root)
+    if not batches.parts:
+        return ranges
+    # The ranges stand by themselves, so that Iceberg can skip files by them.
+    return sql.all_of([ranges, *(f"_cdc_batch != {batch} OR {_in_part(part)}" for batch, part in batches.parts)])
+
+
+def _in_part(bounds: Part) -> str:
+    return sql.any_of(
+        f"{TRANSACTION} >= {sql.text(low)}" + ("" if high is None else f" AND {TRANSACTION} < {sql.text(high)}")
+        for low, high in zip_longest(bounds[::2], bounds[1::2])
+    )

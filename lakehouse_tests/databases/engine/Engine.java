@@ -13,6 +13,7 @@ import java.nio.file.StandardOpenOption;
 import java.util.List;
 import java.util.Map;
 import java.util.Properties;
+import java.util.concurrent.atomic.AtomicLong;
 import org.apache.kafka.common.utils.Utils;
 import org.apache.kafka.connect.data.Schema;
 import org.apache.kafka.connect.json.JsonConverter;
@@ -22,11 +23,11 @@ import org.apache.kafka.connect.source.SourceRecord;
  * Runs one Debezium connector at a time, by commands on standard input, and answers each with a line.
  *
  * <p>`start FOLDER` reads connector.properties there, and appends to events.tsv. `forget` stops committing offsets, as
- * if the worker were about to crash. `stop` ends the connector.
+ * if the worker were about to crash; `forget N` does so after N more events. `stop` ends the connector.
  */
 public class Engine {
     static final JsonConverter WITH_SCHEMA = converter(true), BARE = converter(false);
-    static volatile boolean committing;
+    static final AtomicLong toCommit = new AtomicLong();
     static DebeziumEngine<?> engine;
     static Thread thread;
 
@@ -36,7 +37,7 @@ public class Engine {
             String[] words = line.split(" ", 2);
             switch (words[0]) {
                 case "start" -> start(Path.of(words[1]));
-                case "forget" -> committing = false;
+                case "forget" -> toCommit.set(words.length > 1 ? Long.parseLong(words[1]) : 0);
                 case "stop" -> {
                     engine.close();
                     thread.join();
@@ -53,7 +54,7 @@ public class Engine {
         try (var reader = Files.newBufferedReader(folder.resolve("connector.properties"))) {
             properties.load(reader);
         }
-        committing = true;
+        toCommit.set(Long.MAX_VALUE);
         engine = DebeziumEngine.create(Connect.class)
                 .using(properties)
                 .using((succeeded, message, error) -> {
@@ -63,10 +64,10 @@ public class Engine {
                     }
                 })
                 .notifying((events, committer) -> {
-                    boolean commit = committing;
+                    long commit = Math.min(events.size(), toCommit.getAndAdd(-events.size()));
                     append(events, folder.resolve("events.tsv"));
-                    if (commit) {
-                        for (var event : events) {
+                    if (commit > 0) {
+                        for (var event : events.subList(0, (int) commit)) {
                             committer.markProcessed(event);
                         }
                         committer.markBatchFinished();

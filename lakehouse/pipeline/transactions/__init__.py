@@ -1,0 +1,1 @@
+"""Whole transactions: how far the tables of a consistent database may be merged."""
