@@ -14,10 +14,14 @@ class Address(NamedTuple):
     profile: str | None
 
     def client(self) -> Any:
-        from botocore.config import Config
+        return client(session(self.profile, self.region), self.service, self.endpoint)
 
-        retries = Config(retries={"mode": "standard", "max_attempts": MAX_ATTEMPTS})
-        return session(self.profile, self.region).client(self.service, endpoint_url=self.endpoint, config=retries)
+
+def client(boto_session: Any, service: str, endpoint: str | None) -> Any:
+    from botocore.config import Config
+
+    retries = Config(retries={"mode": "standard", "max_attempts": MAX_ATTEMPTS})
+    return boto_session.client(service, endpoint_url=endpoint, config=retries)
 
 
 def session(profile: str | None, region: str | None) -> Any:
@@ -25,3 +29,21 @@ def session(profile: str | None, region: str | None) -> Any:
 
     with aws_errors("Reading the AWS profile"):
         return boto3.Session(profile_name=profile, region_name=region)
+
+
+def role_session(sts: Any, request: dict[str, Any], region: str) -> Any:
+    """Return a session that makes this AssumeRole request on first use, and again before its credentials expire."""
+    import boto3
+    from botocore.credentials import CredentialProvider, CredentialResolver, DeferredRefreshableCredentials
+    from botocore.session import Session
+
+    def assume() -> dict[str, str]:
+        with aws_errors(f"Assuming the role {request['RoleArn']}"):
+            given = sts.assume_role(**request)["Credentials"]
+        keys = {"access_key": given["AccessKeyId"], "secret_key": given["SecretAccessKey"]}
+        return keys | {"token": given["SessionToken"], "expiry_time": given["Expiration"].isoformat()}
+
+    provider, core = CredentialProvider(), Session()
+    provider.load = lambda: DeferredRefreshableCredentials(assume, "assume-role")
+    core.register_component("credential_provider", CredentialResolver([provider]))
+    return boto3.Session(botocore_session=core, region_name=region)

@@ -19,12 +19,12 @@ def endpoint(config: Config, service: str) -> str | None:
     return config.aws.endpoint_url or specific or os.environ.get("AWS_ENDPOINT_URL")
 
 
-def credentials(config: Config) -> dict[str, str]:
-    """Return the profile's present credentials, as Iceberg's `client.` properties."""
-    with aws_errors("Reading the AWS profile"):
-        found = session(config.aws.profile, region(config)).get_credentials()
+def credentials(boto_session: Any) -> dict[str, str]:
+    """Return a session's present credentials, as Iceberg's `client.` properties."""
+    with aws_errors("Getting AWS credentials"):
+        found = boto_session.get_credentials()
         if found is None:
-            raise AwsError(f"The AWS profile {config.aws.profile} has no credentials.")
+            raise AwsError(f"The AWS profile {boto_session.profile_name} has no credentials.")
         key, secret, token = found.get_frozen_credentials()[:3]
     properties = {"client.access-key-id": key, "client.secret-access-key": secret, "client.session-token": token}
     return {name: value for name, value in properties.items() if value}

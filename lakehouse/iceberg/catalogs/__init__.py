@@ -1,1 +1,1 @@
-"""Catalogs. A new one needs its `properties` for Spark, and a way to read its `metadata` without Spark."""
+"""Catalogs. A new one needs its `properties` for Spark, and a `Directory` that finds its tables without Spark."""

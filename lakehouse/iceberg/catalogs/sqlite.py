@@ -3,8 +3,11 @@
 import os
 import sqlite3
 import tempfile
+import threading
+import weakref
 from contextlib import closing, suppress
 from pathlib import Path
+from typing import Any
 
 from lakehouse.config import Config
 
@@ -20,6 +23,8 @@ CREATE TABLE iceberg_namespace_properties (
     property_key VARCHAR(255), property_value VARCHAR(1000),
     PRIMARY KEY (catalog_name, namespace, property_key));
 """
+
+_thread = threading.local()
 
 
 def catalog_file(config: Config) -> Path:
@@ -41,19 +46,27 @@ def _path(config: Config) -> Path:
     return folder / "catalog.db"
 
 
-def metadata_location(config: Config, namespace: str, table: str) -> str | None:
-    query = (
-        "SELECT metadata_location FROM iceberg_tables "
-        "WHERE catalog_name = ? AND table_namespace = ? AND table_name = ? AND iceberg_type IS NOT 'VIEW'"
-    )
-    with closing(sqlite3.connect(catalog_file(config), timeout=BUSY_SECONDS)) as database:
-        found = database.execute(query, (config.catalog.name, namespace, table)).fetchone()
-    return str(found[0]) if found else None
+def connect(config: Config) -> sqlite3.Connection:
+    return sqlite3.connect(catalog_file(config), timeout=BUSY_SECONDS, check_same_thread=False)
 
 
-def table_names(config: Config) -> list[str]:
-    if not _path(config).exists():  # loading the definitions asks this, and must create nothing
+def rows(config: Config, query: str, values: dict[str, str]) -> list[dict[str, Any]]:
+    """Run a query on the connection that this thread keeps. Looking creates no catalog."""
+    try:
+        file = _path(config).stat()
+    except FileNotFoundError:
         return []
-    query = "SELECT table_namespace || '.' || table_name FROM iceberg_tables WHERE catalog_name = ?"
-    with closing(sqlite3.connect(catalog_file(config), timeout=BUSY_SECONDS)) as database:
-        return [name for (name,) in database.execute(query, (config.catalog.name,))]
+    # An open file's inode is not given out again, so a warehouse that was deleted and made again has another.
+    identity = (os.getpid(), file.st_dev, file.st_ino)
+    if getattr(_thread, "identity", None) != identity:
+        _thread.kept, _thread.identity = _Kept(connect(config)), identity
+    cursor = _thread.kept.connection.execute(query, values)
+    return [{column[0]: value for column, value in zip(cursor.description, row, strict=True)} for row in cursor]
+
+
+class _Kept:
+    """Closes a connection when its thread ends or turns to another catalog."""
+
+    def __init__(self, connection: sqlite3.Connection) -> None:
+        self.connection = connection
+        weakref.finalize(self, connection.close)

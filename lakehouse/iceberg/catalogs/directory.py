@@ -1,0 +1,32 @@
+"""What we ask of a catalog without Spark."""
+
+from abc import ABC, abstractmethod
+
+from pyiceberg.catalog import Catalog
+from pyiceberg.table import Table as IcebergTable
+
+from lakehouse.config import Config
+from lakehouse.iceberg.catalogs.access import Access
+
+
+class Directory(ABC):
+    def __init__(self, config: Config, access: Access) -> None:
+        self.config, self.access = config, access
+
+    @abstractmethod
+    def load(self, namespace: str, name: str) -> IcebergTable | None:
+        """Return the table as it is now, if it exists."""
+
+    def names(self, prefix: str) -> list[str]:
+        """Return the full names of the tables in each namespace that starts with `prefix`."""
+        locations = self.locations(prefix)
+        assert locations is not None, "a directory gives either names or locations"
+        return list(locations)
+
+    def locations(self, prefix: str) -> dict[str, str] | None:
+        """Return the same tables with their metadata files, or None if that would take a call for each table."""
+        return None
+
+    def writer(self) -> Catalog | None:
+        """Return a PyIceberg catalog whose commits exclude Spark's, if there is one."""
+        return None

@@ -1,0 +1,59 @@
+"""AWS Glue's Data Catalog."""
+
+import threading
+from functools import cached_property
+from typing import Any
+
+from pyiceberg.catalog import Catalog
+from pyiceberg.table import Table as IcebergTable
+
+from lakehouse.aws import address
+from lakehouse.aws.clients import paged
+from lakehouse.errors import LakehouseError
+from lakehouse.iceberg.catalogs.directory import Directory
+
+_session_lock = threading.Lock()  # boto3's clients may be shared by threads, but its sessions may not
+
+
+class Glue(Directory):
+    def load(self, namespace: str, name: str) -> IcebergTable | None:
+        try:
+            table = self._client.get_table(DatabaseName=namespace, Name=name)["Table"]
+        except self._client.exceptions.EntityNotFoundException:
+            return None
+        if location := _location(table):
+            return self.access.table_at(location)
+        raise LakehouseError(f"Glue's {namespace}.{name} is not an Iceberg table. Drop it, or use another name.")
+
+    def locations(self, prefix: str) -> dict[str, str]:
+        databases = [database["Name"] for database in paged(self._client.get_databases, "DatabaseList")]
+        return {
+            f"{database}.{table['Name']}": location
+            for database in databases
+            if database.startswith(prefix)
+            for table in paged(self._client.get_tables, "TableList", DatabaseName=database)
+            if (location := _location(table))
+        }
+
+    def writer(self) -> Catalog | None:
+        from pyiceberg.catalog.glue import GlueCatalog
+
+        if self.config.catalog.lock_table:  # Spark then commits without a version, and PyIceberg takes no lock
+            return None
+        own = {key: value for key, value in self.access.java.items() if key.startswith("glue.")}
+        return GlueCatalog(self.config.catalog.name, self._client, **own, **self.access.file_properties())
+
+    @cached_property
+    def _client(self) -> Any:
+        with _session_lock:
+            client = address.client(self.access.session, "glue", self.access.java.get("glue.endpoint"))
+        if account := self.access.java.get("glue.id"):
+            client.meta.events.register(
+                "provide-client-params.glue", lambda params, **_: params.update(CatalogId=account)
+            )
+        return client
+
+
+def _location(table: dict[str, Any]) -> str | None:
+    parameters = table.get("Parameters", {})
+    return parameters.get("metadata_location") if parameters.get("table_type", "").lower() == "iceberg" else None

@@ -1,0 +1,96 @@
+"""Iceberg's JDBC catalog, on the embedded SQLite file or on PostgreSQL."""
+
+from abc import abstractmethod
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+from urllib.parse import parse_qsl, urlsplit
+
+from pyiceberg.catalog import Catalog
+from pyiceberg.table import Table as IcebergTable
+
+from lakehouse.errors import LakehouseError
+from lakehouse.iceberg.catalogs import sqlite
+from lakehouse.iceberg.catalogs.directory import Directory
+
+if TYPE_CHECKING:
+    from pyiceberg.catalog.sql import SqlCatalog
+
+NO_CATALOG_YET = 'relation "iceberg_tables" does not exist'  # Spark creates it on first use
+ONE_TABLE = "table_namespace = :namespace AND table_name = :name"
+BY_PREFIX = "substr(table_namespace, 1, length(:prefix)) = :prefix"
+
+
+class Jdbc(Directory):
+    def load(self, namespace: str, name: str) -> IcebergTable | None:
+        location = self._find(ONE_TABLE, namespace=namespace, name=name).get(f"{namespace}.{name}")
+        return self.access.table_at(location) if location else None
+
+    def locations(self, prefix: str) -> dict[str, str]:
+        return self._find(BY_PREFIX, prefix=prefix)
+
+    def _find(self, condition: str, **values: str) -> dict[str, str]:
+        query = f"SELECT * FROM iceberg_tables WHERE catalog_name = :catalog AND {condition}"
+        return {
+            f"{row['table_namespace']}.{row['table_name']}": row["metadata_location"]
+            for row in self._rows(query, values | {"catalog": self.config.catalog.name})
+            if row.get("iceberg_type") != "VIEW"  # a catalog from before views has no such column
+        }
+
+    @abstractmethod
+    def _rows(self, query: str, values: dict[str, str]) -> list[dict[str, Any]]: ...
+
+    def _open(self, uri: str, **options: str) -> "SqlCatalog":
+        from pyiceberg.catalog.sql import SqlCatalog
+
+        options |= {"uri": uri, "warehouse": self.config.warehouse, "init_catalog_tables": "false"}
+        return SqlCatalog(self.config.catalog.name, **self.access.file_properties(), **options)
+
+
+class Sqlite(Jdbc):
+    def writer(self) -> Catalog:
+        from sqlalchemy import NullPool, create_engine
+
+        # A URL cannot spell every path, and a pool would outlive a warehouse that is deleted.
+        catalog = self._open("sqlite://")
+        catalog.engine.dispose()
+        catalog.engine = create_engine("sqlite://", creator=lambda: sqlite.connect(self.config), poolclass=NullPool)
+        return catalog
+
+    def _rows(self, query: str, values: dict[str, str]) -> list[dict[str, Any]]:
+        return sqlite.rows(self.config, query, values)
+
+
+class Postgres(Jdbc):
+    def writer(self) -> Catalog:
+        return self._catalog
+
+    def _rows(self, query: str, values: dict[str, str]) -> list[dict[str, Any]]:
+        from sqlalchemy import exc, text
+
+        try:
+            with self._catalog.engine.connect() as connection:
+                return [dict(row) for row in connection.execute(text(query), values).mappings()]
+        except exc.ProgrammingError as error:
+            if NO_CATALOG_YET in str(error):
+                return []
+            raise
+
+    @cached_property
+    def _catalog(self) -> "SqlCatalog":
+        try:
+            return self._open(_postgres_uri(self.access.java), pool_pre_ping="true")
+        except ImportError as error:
+            raise LakehouseError(f"The catalog needs {error.name}. Install this package's `postgres` extra.") from None
+
+
+def _postgres_uri(java: dict[str, str]) -> str:
+    from sqlalchemy import URL
+
+    url = urlsplit(java["uri"].removeprefix("jdbc:"))
+    options = dict(parse_qsl(url.query)) | {key[5:]: value for key, value in java.items() if key.startswith("jdbc.")}
+    query = {key: value for key, value in options.items() if key in ("sslmode", "sslrootcert", "sslcert", "sslkey")}
+    if "currentSchema" in options:
+        query["options"] = f"-csearch_path={options['currentSchema']}"
+    login = options.get("user"), options.get("password")
+    uri = URL.create("postgresql+psycopg2", *login, url.hostname, url.port, url.path[1:], query)
+    return uri.render_as_string(hide_password=False)
