@@ -20,7 +20,7 @@ CONFLICT = re.compile(
             r"\] LAKEHOUSE_TABLE_MOVED",  # as raised, and not as quoted from a statement that failed otherwise
             # Nothing was committed in these cases either, and planning again is the cure.
             "CHECKPOINT_RDD_BLOCK_ID_NOT_FOUND",
-            "SQLITE_BUSY",
+            "SQLITE_BUSY|database is locked",
         ]
     )
 )

@@ -4,11 +4,14 @@ from __future__ import annotations
 
 import threading
 import uuid
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING
 
+import tenacity
+from pyiceberg.exceptions import CommitFailedException
 from pyiceberg.table import Table as IcebergTable
+from pyiceberg.table.update import AssertTableUUID, SetPropertiesUpdate, TableRequirement, TableUpdate
 
 from lakehouse.config import Config
 from lakehouse.errors import ConflictError, LakehouseError
@@ -16,6 +19,7 @@ from lakehouse.iceberg import failures, sql
 from lakehouse.iceberg.catalogs.metadata import Metadata
 from lakehouse.iceberg.snapshots import Snapshot, StoredTable
 from lakehouse.iceberg.spark.session import open_session
+from lakehouse.iceberg.spark.settings import tuning
 from lakehouse.state import FORMAT, Commit, Role, TableState
 
 if TYPE_CHECKING:
@@ -40,6 +44,11 @@ class Lake:
     @property
     def spark(self) -> SparkSession:
         """This thread's session. Spark takes a commit's properties from the session, so none is ever shared."""
+        self.forget()  # the caller may write to any table
+        return self._session
+
+    @property
+    def _session(self) -> SparkSession:
         if not hasattr(self._local, "spark"):
             self._local.spark = open_session(self.config, self._parent)
         session: SparkSession = self._local.spark
@@ -48,6 +57,28 @@ class Lake:
     def adopt(self, session: SparkSession) -> None:
         """Let this thread work in a session that nobody else uses, such as a micro-batch's."""
         self._local.spark = session
+
+    @contextmanager
+    def remembering(self) -> Iterator[None]:
+        """Let this thread load each table once, and again only after it has written or met a conflict.
+
+        What it plans may then be out of date, as it may always be. Every commit is checked against its plan.
+        """
+        self._local.tables = {}
+        try:
+            yield
+        finally:
+            self._local.tables = None
+
+    def forget(self, table: str | None = None) -> None:
+        """Have this table, or every table, loaded again when it is next asked for."""
+        if remembered := getattr(self._local, "tables", None):
+            for name in [table] if table else list(remembered):
+                remembered.pop(name, None)
+
+    def reloaded(self, table: str) -> StoredTable:
+        self.forget(table)
+        return self.table(table)
 
     def locate(self, table: str) -> tuple[str, str]:
         """Return the table's namespace, and its name there."""
@@ -60,14 +91,14 @@ class Lake:
 
     def find(self, table: str, role: Role | None = None) -> StoredTable | None:
         """Return the table if it exists. With a `role`, a namesake that is something else does not count."""
-        iceberg = self._load(table)
-        if iceberg is None:
-            return None
-        stored = StoredTable(table, iceberg)
-        written_in = TableState.format_of(stored.properties)
-        if written_in > FORMAT:
-            raise LakehouseError(f"{table} was written by a newer Lakehouse, in format {written_in}. Upgrade.")
-        return stored if role in (None, stored.role) else None
+        remembered = getattr(self._local, "tables", None)
+        if remembered is None:
+            stored = self._stored(table)
+        elif table in remembered:
+            stored = remembered[table]
+        else:
+            stored = remembered[table] = self._stored(table)
+        return stored if stored and role in (None, stored.role) else None
 
     def table(self, table: str, role: Role | None = None) -> StoredTable:
         if stored := self.find(table, role):
@@ -89,7 +120,7 @@ class Lake:
 
     def read(self, table: str, snapshot_id: int | None = None) -> DataFrame:
         version = f" VERSION AS OF {snapshot_id}" if snapshot_id else ""
-        return self.spark.sql(f"SELECT * FROM {self.id(table)}{version}")
+        return self._session.sql(f"SELECT * FROM {self.id(table)}{version}")
 
     def call(self, procedure: str, table: str, **arguments: object) -> DataFrame:
         """Call one of Iceberg's procedures. The arguments are SQL."""
@@ -98,34 +129,94 @@ class Lake:
         return self.spark.sql(f"CALL {system}.{procedure}(table => {sql.text(self.id(table))}{listed})")
 
     def set_properties(self, table: str, properties: Mapping[str, str]) -> None:
-        self.spark.sql(f"ALTER TABLE {self.id(table)} SET TBLPROPERTIES ({sql.properties(properties)})")
+        if self.metadata.writer:
+            self.update(self.table(table), [SetPropertiesUpdate(updates=dict(properties))])
+        else:
+            self.spark.sql(f"ALTER TABLE {self.id(table)} SET TBLPROPERTIES ({sql.properties(properties)})")
+
+    def update(
+        self, stored: StoredTable, updates: Sequence[TableUpdate], requirements: Sequence[TableRequirement] = ()
+    ) -> None:
+        """Commit changes to a table's metadata through `Metadata.writer`, without Spark."""
+        catalog, before = self.metadata.writer, stored.iceberg
+        assert catalog
+        table = IcebergTable(self.locate(stored.name), before.metadata, before.metadata_location, before.io, catalog)
+        required = (AssertTableUUID(uuid=before.metadata.table_uuid), *requirements)
+        self.forget(stored.name)
+        policy = self.config.retry.commit
+        # Each attempt loads the table anew, and checks the requirements again.
+        attempts = tenacity.Retrying(
+            retry=tenacity.retry_if_exception(_lost_the_swap),
+            stop=tenacity.stop_after_attempt(policy.retries + 1),
+            wait=tenacity.wait_random_exponential(policy.min_wait_ms / 1000, policy.max_wait_ms / 1000),
+            reraise=True,
+        )
+        try:
+            after = attempts(catalog.commit_table, table, required, tuple(updates)).metadata
+        except CommitFailedException as error:
+            raise ConflictError(str(error)) from error
+        except ValueError as error:  # a commit to another branch has used the snapshot's sequence number
+            if "sequence number" not in str(error):
+                raise
+            raise ConflictError(str(error)) from error
+        if after.properties.get("write.metadata.delete-after-commit.enabled") == "true":
+            kept = {entry.metadata_file for entry in after.metadata_log}
+            for location in {entry.metadata_file for entry in before.metadata.metadata_log} - kept:
+                with suppress(OSError):
+                    before.io.delete(location)
 
     def commit(self, table: str, commit: Commit, write: Callable[[], object]) -> Snapshot:
-        """Run a write that makes one snapshot, with `commit` in its summary, and return that snapshot."""
+        """Run a write of Spark's that makes one snapshot, with `commit` in its summary, and return that snapshot."""
+
+        def write_with(summary: dict[str, str]) -> None:
+            with self.settings({SNAPSHOT_PROPERTY + key: value for key, value in summary.items()}):
+                write()
+
+        return self.commit_with(table, commit, write_with)
+
+    def commit_with(self, table: str, commit: Commit, write: Callable[[dict[str, str]], None]) -> Snapshot:
+        """Run a write that makes one snapshot with the summary that it is given, and return that snapshot."""
         token = uuid.uuid4().hex
-        summary = commit.written() | Commit(commit=token).written()
         doubt = None
         try:
-            with self._snapshot_properties(summary):
-                write()
+            write(commit.written() | Commit(commit=token).written())
         except Exception as error:
-            if not (failures.outcome_is_unknown(error) or failures.is_conflict(error)):
+            is_conflict = isinstance(error, ConflictError) or failures.is_conflict(error)
+            if not (is_conflict or failures.outcome_is_unknown(error)):
                 raise
             doubt = error  # a commit can land and still report failure, so look before repeating it
-        for snapshot in reversed(self.table(table).snapshots.values()):
+        for snapshot in reversed(self.reloaded(table).snapshots.values()):
             if snapshot.commit.commit == token:
                 return snapshot
         raise ConflictError(failures.brief(doubt) if doubt else "the new snapshot expired at once") from doubt
 
     @contextmanager
-    def _snapshot_properties(self, summary: Mapping[str, str]) -> Iterator[None]:
+    def settings(self, values: Mapping[str, str]) -> Iterator[None]:
+        """Give this thread's session these settings for the length of the block, but for any that the user has set."""
+        values = {key: value for key, value in values.items() if key not in self.config.spark}
+        conf, outer = self._session.conf, getattr(self._local, "settings", {})
+        self._local.settings = {**outer, **values}
         try:
-            for key, value in summary.items():
-                self.spark.conf.set(SNAPSHOT_PROPERTY + key, value)
+            for key, value in values.items():
+                conf.set(key, value)
             yield
         finally:
-            for key in summary:
-                self.spark.conf.unset(SNAPSHOT_PROPERTY + key)
+            self._local.settings = outer
+            standing = tuning(self.config) | outer
+            for key in values:
+                if key in standing:
+                    conf.set(key, standing[key])
+                else:
+                    conf.unset(key)
+
+    def _stored(self, table: str) -> StoredTable | None:
+        iceberg = self._load(table)
+        if iceberg is None:
+            return None
+        written_in = TableState.format_of(iceberg.properties)
+        if written_in > FORMAT:
+            raise LakehouseError(f"{table} was written by a newer Lakehouse, in format {written_in}. Upgrade.")
+        return StoredTable(table, iceberg)
 
     def _load(self, table: str) -> IcebergTable | None:
         if not self.metadata.is_readable:
@@ -142,3 +233,7 @@ class Lake:
                 f"Cannot read the metadata of {table} from the {self.config.catalog.type} catalog: "
                 f"{failures.brief(error)}. Check the `catalog` settings and access to the warehouse."
             ) from error
+
+
+def _lost_the_swap(error: BaseException) -> bool:
+    return isinstance(error, CommitFailedException) and "Requirement failed" not in str(error)

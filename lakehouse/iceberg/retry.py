@@ -24,6 +24,7 @@ def retrying(lake: Lake, table: str, attempt: Callable[[], T], policy: Backoff |
     def warn(call: tenacity.RetryCallState) -> None:
         error = call.outcome.exception() if call.outcome else None
         cause = failures.brief(error)[:160] if error else ""
+        lake.forget()
         logger.warning("%s: conflict, retrying in %.1f s (%s)", table, call.upcoming_sleep, cause)
 
     attempts = tenacity.Retrying(
@@ -57,6 +58,7 @@ def _is_conflict(error: BaseException) -> bool:
 
 
 def _rival(lake: Lake, table: str) -> str:
+    lake.forget()
     stored = lake.find(table)
     if not stored or not (snapshot := stored.current):
         return "another writer"

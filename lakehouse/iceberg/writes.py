@@ -118,7 +118,7 @@ def _unmoved(lake: Lake, base: StoredTable) -> str:
     Iceberg validates a MERGE from the snapshot that the statement itself read, which may be newer than the one
     we planned against. Spark loads a subquery's table after the target, so this closes that gap.
     """
-    now = lake.table(base.name)
+    now = lake.reloaded(base.name)
     expected = now.current_id if now.has_rows_of(base.current_id) else base.current_id  # compaction changes no plan
     main = f"SELECT snapshot_id FROM {lake.id(base.name, 'refs')} WHERE name = 'main'"
     moved = sql.text(f"LAKEHOUSE_TABLE_MOVED: {base.name} changed while the merge was planned")

@@ -81,7 +81,9 @@ class _S3Object(io.RawIOBase):
         if end <= self._position:
             return 0
         bucket, _, key = self._file.url.removeprefix("s3://").partition("/")
-        version = {"IfMatch": f'"{self._file.stamp.partition(":")[2]}"', "Range": f"bytes={self._position}-{end - 1}"}
+        version = {"Range": f"bytes={self._position}-{end - 1}"}
+        if self._file.stamp:  # a file of Iceberg's has none, since it never changes
+            version["IfMatch"] = f'"{self._file.stamp.partition(":")[2]}"'
         try:
             with aws_errors(f"Reading {self._file.url}"):
                 data = self._s3.get_object(Bucket=bucket, Key=key, **version)["Body"].read()

@@ -15,7 +15,7 @@ PREFIX = "lakehouse."
 Role = Literal["table", "raw_log", "quarantine", "files", "history", "report"]
 Action = Literal[
     "ingest", "quarantine", "release", "index", "retention",  # the raw log and its companions
-    "load", "merge", "append", "repair", "erase", "evolve", "rollback", "discard", "purge",  # the table
+    "load", "extend", "merge", "append", "repair", "erase", "evolve", "rollback", "discard", "purge",  # the table
     "history", "report",
 ]  # fmt: skip
 FromJson = BeforeValidator(lambda value: json.loads(value) if isinstance(value, str) else value)

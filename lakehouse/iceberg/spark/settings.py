@@ -91,12 +91,16 @@ def launch_settings(config: Config) -> dict[str, str]:
     return settings
 
 
+def tuning(config: Config) -> dict[str, str]:
+    """Return the settings that make our own queries quick."""
+    return TUNING | (LOCAL_TUNING if config.spark_is_local else {})
+
+
 def session_settings(config: Config, is_tuned: bool = True) -> dict[str, str]:
     """Return what a session needs, in a JVM and over Spark Connect alike. Users' own queries are not tuned."""
     prefix = f"spark.sql.catalog.{config.catalog.name}"
     return {
-        **(TUNING if is_tuned else {}),
-        **(LOCAL_TUNING if is_tuned and config.spark_is_local else {}),
+        **(tuning(config) if is_tuned else {}),
         prefix: "org.apache.iceberg.spark.SparkCatalog",
         **{f"{prefix}.{key}": value for key, value in catalog_properties(config).items()},
         "spark.sql.defaultCatalog": config.catalog.name,

@@ -43,7 +43,7 @@ def settled(stored: StoredTable) -> Settled:
     for snapshot in stored.lineage():
         if snapshot.id == recorded.snapshot_id:
             break
-        if snapshot.commit.action == "load":
+        if snapshot.commit.action in ("load", "extend"):
             return Settled(snapshot.id, snapshot.count("total-data-files"))
     return recorded
 

@@ -7,7 +7,7 @@ reach (someone else wrote to it), when it is small, and in a full audit.
 from itertools import takewhile
 
 from lakehouse.config import Table
-from lakehouse.iceberg import failures, sql
+from lakehouse.iceberg import failures, sql, statistics
 from lakehouse.iceberg.lake import Lake
 from lakehouse.iceberg.retry import remember
 from lakehouse.iceberg.snapshots import Snapshot, StoredTable
@@ -107,7 +107,9 @@ def _is_proven(stored: StoredTable) -> bool:
         if snapshot.commit.action == "load":
             return snapshot.count("added-records") <= snapshot.commit.upserts
         if not (
-            snapshot.keeps_rows or snapshot.commit.action in (*STAMPS, "append") or _merge_adds_up(stored, snapshot)
+            snapshot.keeps_rows
+            or snapshot.commit.action in (*STAMPS, "append", "extend")
+            or _merge_adds_up(stored, snapshot)
         ):
             return False
     return False
@@ -137,7 +139,7 @@ def _lineage(stored: StoredTable, full: bool) -> Finding:
         )
     try:
         io, current = stored.iceberg.io, stored.iceberg.current_snapshot()
-        for manifest in current.manifests(io) if current else []:
+        for manifest in statistics.manifests_of(io, current) if current else []:
             if full:
                 manifest.fetch_manifest_entry(io)
             elif not io.new_input(manifest.manifest_path).exists():

@@ -25,13 +25,17 @@ def value_columns(log: Log, keeps_order: bool = False) -> list[str]:
 def without_erased(log: Log, rows: DataFrame) -> DataFrame:
     if not log.stored.state.erased:
         return rows
-    erased = log.rows().where("_cdc_op = 'E'").selectExpr(*map(sql.name, log.key), "true AS _cdc_erased").distinct()
+    # Each erase logs a marker, which sorts as a full load. Statistics tell such files from those of changes.
+    markers = log.rows().where("_cdc_op = 'E' AND _cdc_load = true AND _cdc_line = 1")
+    erased = markers.selectExpr(*map(sql.name, log.key), "true AS _cdc_erased").distinct()
     blanked = dict.fromkeys([*value_columns(log), "_cdc_committed_at", "_cdc_raw", "_cdc_fault"], "NULL")
     joined = rows.join(erased.hint("broadcast"), log.key, "left")
     rows = _changed(joined, "_cdc_erased", blanked | {"_cdc_op": "'E'"}).drop("_cdc_erased")
     # An erased row's earlier key may belong to another row by now, so its changes are known by their places.
     place = ["_cdc_file", "_cdc_line", *log.key]
-    earlier = log.rows().where("_cdc_blanked").selectExpr(*map(sql.name, place), "true AS _cdc_erased").distinct()
+    earlier = (
+        log.rows().where("_cdc_blanked = true").selectExpr(*map(sql.name, place), "true AS _cdc_erased").distinct()
+    )
     blanked = dict.fromkeys([*value_columns(log, keeps_order=True), "_cdc_unchanged"], "NULL")
     joined = rows.join(earlier.hint("broadcast"), place, "left")
     return _changed(joined, "_cdc_erased", blanked | {"_cdc_op": "'D'", "_cdc_blanked": "true"}).drop("_cdc_erased")

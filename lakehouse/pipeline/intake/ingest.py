@@ -46,7 +46,8 @@ def _take(lake: Lake, table: Table, landing: Landing, files: Sequence[LandedFile
     ledger, log = ledgers.repair(lake, table), migration.migrate(lake, table)
     to_read, entries = _sorted_out(log, ledger, landing, ledger.pending(files))
     paths = {file.path for file in to_read}
-    batch = reading.read_files(log, landing, to_read, trusted=ledger.landed_among(paths))
+    stage = None if ledger.taken_among(paths) else raw_log.stage(log, ledger)
+    batch = reading.read_files(log, landing, to_read, trusted=ledger.landed_among(paths), stage=stage)
     batch = rereading.only_new_rows(log, ledger, batch)
     if quarantine.is_ahead(lake, table, ledger.last_batch):
         quarantine.release(lake, table, paths - set(ledger.taken_among(paths)), batch.rows)

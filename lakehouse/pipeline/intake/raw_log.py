@@ -5,18 +5,20 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field, fields, replace
-from datetime import UTC, datetime
+from datetime import UTC, date, datetime
 from functools import partial
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from lakehouse.column_types import spark_sql
-from lakehouse.iceberg import casts, sql, writes
+from lakehouse.config.partitions import Partition
+from lakehouse.iceberg import casts, direct, sql, writes
 from lakehouse.iceberg.retry import remember
 from lakehouse.iceberg.snapshots import Snapshot
 from lakehouse.pipeline.intake import blanking, notices, quarantine
 from lakehouse.pipeline.intake import ledger as ledgers
 from lakehouse.pipeline.intake.ledger import Ledger
 from lakehouse.pipeline.intake.reading import Batch
+from lakehouse.pipeline.intake.staging import Stage, with_file_names_once
 from lakehouse.pipeline.schema import migration, revision
 from lakehouse.pipeline.schema.columns import LOG_COLUMNS
 from lakehouse.pipeline.schema.log import Log
@@ -55,6 +57,19 @@ def entries_for(files: Sequence[LandedFile], batch: Batch) -> list[Entry]:
     ]
 
 
+def stage(log: Log, ledger: Ledger, is_reload: bool = False) -> Stage | None:
+    """Return where readers may write the next batch themselves, or None if its rows must first pass through SQL."""
+    place = direct.destination(log.lake, log.stored)
+    if not place or log.definition.privacy.where or log.stored.state.erased or not log.columns:
+        return None
+    if log.stored.partitions != [Partition("_cdc_day")]:
+        return None
+    number = ledger.last_batch + 1
+    stamps = _stamps(number, number if is_reload else ledger.generation)
+    day = (stamps["_cdc_day"] - date(1970, 1, 1)).days
+    return Stage(replace(place, schema=with_file_names_once(place.schema)), stamps, (day,))
+
+
 def commit(log: Log, ledger: Ledger, batch: Batch, entries: Sequence[Entry], is_reload: bool = False) -> Taken:
     """Write the batch under the next number. If another run used that number first, this is a conflict."""
     lake, table = log.lake, log.table
@@ -64,7 +79,7 @@ def commit(log: Log, ledger: Ledger, batch: Batch, entries: Sequence[Entry], is_
     taken = Taken(
         files=sum(not (e.held_because or e.is_outdated or e.file.startswith(COMMANDS_PREFIX)) for e in entries)
     )
-    if batch.rows is None:
+    if batch.rows is None and not batch.staged:
         ledgers.index(lake, ledger, table, entries)
         return taken
 
@@ -73,18 +88,23 @@ def commit(log: Log, ledger: Ledger, batch: Batch, entries: Sequence[Entry], is_
         teach = partial(revision.taught, table=table, shape=batch.shape, reports=batch.reports, is_reload=is_reload)
         log = migration.migrate(lake, table, teach)
     _post_surprises(log, ledger, batch, generation)
-    rows = blanking.without_erased(log, blanking.filtered(log, in_logged_types(log, batch, batch.rows)))
-    bad = rows.where(quarantine.IS_BAD)
-    bad_rows = bad.count() if batch.bad_rows or log.definition.privacy.where else 0
-    if bad_rows:
-        quarantine.put(log, bad, number)
+    rows, bad_rows = None, 0
+    if batch.rows is not None:
+        rows = blanking.without_erased(log, blanking.filtered(log, in_logged_types(log, batch, batch.rows)))
+        bad = rows.where(quarantine.IS_BAD)
+        bad_rows = bad.count() if batch.bad_rows or log.definition.privacy.where else 0
+        if bad_rows:
+            quarantine.put(log, bad, number)
 
     entries = [entry if entry.held_because or entry.is_outdated else entry._replace(batch=number) for entry in entries]
     adjusted = sum((report.adjusted for report in batch.reports), Counter[str]())
     summary = Commit(action="ingest", batch=number, adjusted=adjusted)
     if len(entries) <= ledgers.MAX_ENTRIES_IN_SUMMARY:
         summary.files = entries
-    snapshot = write_batch(log, ledger, _as_log_rows(log, rows, number, generation), summary)
+    if batch.staged or rows is None:
+        snapshot = direct.commit_files(lake, ledger.log, batch.staged, summary)
+    else:
+        snapshot = write_batch(log, ledger, _as_log_rows(log, rows, _stamps(number, generation)), summary)
     if not summary.files or len(ledger.unindexed) >= ledgers.MAX_UNINDEXED:
         ledgers.index(lake, ledger, table, ledgers.numbered(entries, snapshot))
     return replace(taken, rows=snapshot.count("added-records"), quarantined=bad_rows, adjusted=adjusted)
@@ -147,14 +167,14 @@ def in_logged_types(log: Log, batch: Batch, rows: DataFrame) -> DataFrame:
     return rows.selectExpr(*(f"CAST({values.get(n, 'NULL')} AS {kind}) AS {sql.name(n)}" for n, kind in types.items()))
 
 
-def _as_log_rows(log: Log, rows: DataFrame, number: int, generation: int) -> DataFrame:
-    now = datetime.now(UTC)
-    values = {name: sql.name(name) for name in rows.columns} | {
-        "_cdc_batch": f"{number}L",
-        "_cdc_generation": f"{generation}L",
-        "_cdc_ingested_at": f"TIMESTAMP_NTZ '{now:%F %T.%f}'",
-        "_cdc_day": f"DATE '{now:%F}'",
-    }
+def _stamps(number: int, generation: int) -> dict[str, Any]:
+    now = datetime.now(UTC).replace(tzinfo=None)
+    return {"_cdc_batch": number, "_cdc_generation": generation, "_cdc_ingested_at": now, "_cdc_day": now.date()}
+
+
+def _as_log_rows(log: Log, rows: DataFrame, stamps: dict[str, Any]) -> DataFrame:
+    values = {name: sql.name(name) for name in rows.columns}
+    values |= {name: f"CAST({sql.text(value)} AS {spark_sql(LOG_COLUMNS[name])})" for name, value in stamps.items()}
     return rows.where("_cdc_fault IS NULL").selectExpr(
         *(f"{values.get(n, f'CAST(NULL AS {spark_sql(k)})')} AS {sql.name(n)}" for n, k in log.stored.columns.items())
     )

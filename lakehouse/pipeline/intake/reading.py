@@ -9,17 +9,22 @@ from __future__ import annotations
 import heapq
 import math
 import pickle
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
+from itertools import chain
 from typing import TYPE_CHECKING, Any
+
+import pyarrow as pa
 
 from lakehouse.aws import clients
 from lakehouse.column_types import spark_sql
 from lakehouse.errors import LakehouseError
-from lakehouse.iceberg import sql
+from lakehouse.iceberg import direct, sql
+from lakehouse.iceberg.data_files import Written
 from lakehouse.iceberg.spark import package
 from lakehouse.pipeline.intake import exposure, shared_rows
+from lakehouse.pipeline.intake.staging import Stage
 from lakehouse.pipeline.schema.log import Log
 from lakehouse.pipeline.schema.shapes import masks_of, shape_of
 from lakehouse.sources.learning import learn
@@ -33,6 +38,8 @@ if TYPE_CHECKING:
 
 BYTES_PER_TASK = 32 * 2**20
 BYTES_WORTH_TWO_TASKS = 4 * 2**20
+BYTES_ON_DRIVER = 8 * 2**20
+"""Less than this is read sooner than Spark starts a task."""
 OPENING_COST_BYTES = 64 * 1024
 MAX_READS = 12
 Source = Callable[[Reader], "DataFrame"]
@@ -43,13 +50,15 @@ class Batch:
     shape: Shape
     """With what these files have taught."""
     rows: DataFrame | None = None
-    """Those of the files that are not held, good and bad. None if there are none."""
+    """Those of the files that are not held, good and bad, but for those that are staged. None if there are none."""
     reports: Sequence[FileReport] = ()
-    """Likewise."""
+    """Of the files that are not held."""
     digests: Mapping[str, str] = field(default_factory=dict)
     """Of every file that was there to be read."""
     held: Mapping[str, str] = field(default_factory=dict)
     doubts: Mapping[str, str] = field(default_factory=dict)
+    staged: Sequence[Written] = ()
+    """Files of the raw log, not yet committed, that hold the good rows."""
 
     @property
     def bad_rows(self) -> int:
@@ -69,8 +78,12 @@ def read_files(
     trusted: Collection[str] = (),
     shape: Shape | None = None,
     more: Source | None = None,
+    stage: Stage | None = None,
 ) -> Batch:
-    """Read the files, and the rows that `more` gives. Files in `trusted` are not held for having many bad rows."""
+    """Read the files, and the rows that `more` gives. Files in `trusted` are not held for having many bad rows.
+
+    With a `stage`, the good rows are written there, unless the files bring a surprise.
+    """
     shape, full_loads = shape or shape_of(log), log.table.source.full_loads
     shared = {file for file in files if file.size and landing.shared and landing.shared.can_read(file, shape.settings)}
     own = [file for file in files if file.size and file not in shared]
@@ -79,29 +92,81 @@ def read_files(
     if not (inputs or shared or more):
         return Batch(shape, digests=empty)
 
+    is_small = sum(one.file.size + OPENING_COST_BYTES for one in inputs) <= BYTES_ON_DRIVER
+    guess = None if stage and is_small else _first_guess(log, shape, inputs)
+    if stage and not (guess and _reads_otherwise(shape, guess)) and not (shared and not is_small):
+        batch = _staged(log, landing, inputs, sorted(shared), trusted, shape, stage, is_small)
+        if batch:
+            return replace(batch, digests={**batch.digests, **empty})
+
     def in_spark(reader: Reader) -> DataFrame:
         groups = _grouped(inputs)
         numbers = log.lake.spark.range(0, len(groups), 1, max(1, len(groups)))
         rows = mapped(numbers, reader, partial(reader.files, groups))
         if shared and landing.shared:
-            packed = shared_rows.uploaded(log.lake.spark, landing.shared, sorted(shared), reader)
+            packed = shared_rows.uploaded(log.lake.spark, shared_rows.batches(landing.shared, sorted(shared), reader))
             unpacked = mapped(packed, reader, reader.unpack)
             rows = rows.unionByName(unpacked) if inputs else unpacked
         return rows.unionByName(more(reader)) if more else rows
 
-    batch = read(log, in_spark, trusted, shape, _first_guess(log, shape, inputs))
+    batch = read(log, in_spark, trusted, shape, guess or _first_guess(log, shape, inputs))
     return replace(batch, digests={**batch.digests, **empty})
+
+
+def _staged(
+    log: Log,
+    landing: Landing,
+    inputs: Sequence[FileInput],
+    shared: Sequence[LandedFile],
+    trusted: Collection[str],
+    shape: Shape,
+    stage: Stage,
+    on_driver: bool,
+) -> Batch | None:
+    """Read the files into the stage. Returns None if one has moved, must be held, or changes a column."""
+    reader = _reader(log, shape, on_driver)
+    if on_driver:
+
+        def read_here(_: None) -> Iterator[pa.RecordBatch]:
+            yield from chain.from_iterable(map(reader.file, inputs))
+            yield from shared_rows.batches(landing.shared, shared, reader) if landing.shared else ()
+
+        left = list(stage.run(read_here, None))
+        pickled = [batch[REPORT][0].as_py() for batch in left if not batch[REPORT].null_count]
+        bad = [batch for batch in left if batch[REPORT].null_count]
+        rows = mapped(shared_rows.uploaded(log.lake.spark, bad), reader, reader.unpack) if bad else None
+    else:
+        groups, stage = _grouped(inputs), replace(stage, destination=direct.for_tasks(stage.destination))
+        numbers = log.lake.spark.range(0, len(groups), 1, len(groups))
+        rows, pickled = _run_once(mapped(numbers, reader, partial(stage.run, partial(reader.files, groups))))
+    results = list(map(pickle.loads, pickled))
+    staged = [file for result in results if not isinstance(result, Outcome) for file in result]
+    outcomes = _in_file_order(log, [result for result in results if isinstance(result, Outcome)])
+    reports = [outcome.report for outcome in outcomes]
+    learnt = learn(shape, reports)
+    is_held = learnt.held or any(_held_because(r, trusted) for r in reports) or exposure.held_files(log, reports)
+    if is_held or any(outcome.has_moved for outcome in outcomes) or _reads_otherwise(shape, learnt.shape):
+        direct.discard(log.stored, staged)
+        return None
+    bad_rows = rows.where(f"{REPORT} IS NULL").drop(REPORT) if rows and any(r.bad_rows for r in reports) else None
+    digests = {outcome.report.path: outcome.digest for outcome in outcomes}
+    return Batch(learnt.shape, bad_rows, reports, digests, {}, learnt.doubts, staged)
+
+
+def _run_once(rows: DataFrame) -> tuple[DataFrame, list[bytes]]:
+    """Run the tasks, and return their rows and their reports. What is judged must be what is written."""
+    from pyspark import StorageLevel
+
+    rows = rows.localCheckpoint(eager=False, storageLevel=StorageLevel.DISK_ONLY)
+    return rows, [row[0] for row in rows.select(REPORT).where(f"{REPORT} IS NOT NULL").collect()]
 
 
 def read(log: Log, source: Source, trusted: Collection[str], known: Shape, guess: Shape | None = None) -> Batch:
     """Read `source` until the shape that it was read with is the one that it teaches."""
-    from pyspark import StorageLevel
-
     shape, held, doubts = guess or known, dict[str, str](), dict[str, str]()
     for _ in range(MAX_READS):
-        # Once only: what is judged here must be what is written.
-        rows = source(_reader(log, shape)).localCheckpoint(eager=False, storageLevel=StorageLevel.DISK_ONLY)
-        outcomes = _outcomes(log, (row[0] for row in rows.select(REPORT).where(f"{REPORT} IS NOT NULL").collect()))
+        rows, pickled = _run_once(source(_reader(log, shape)))
+        outcomes = _in_file_order(log, list(map(pickle.loads, pickled)))
         digests = {outcome.report.path: outcome.digest for outcome in outcomes if not outcome.has_moved}
         moved = {outcome.report.path for outcome in outcomes if outcome.has_moved}
         reports = [outcome.report for outcome in outcomes if outcome.report.path not in {*held, *moved}]
@@ -148,14 +213,14 @@ def _first_guess(log: Log, shape: Shape, inputs: Sequence[FileInput]) -> Shape:
     for _ in range(2):  # a new column's encoding shows only once it has a type
         reader = _reader(log, shape, is_on_driver=True)
         pickled = (list(reader.file(one, max_batches=1))[-1][REPORT][0].as_py() for one in ends)
-        before, shape = shape, learn(shape, [outcome.report for outcome in _outcomes(log, pickled)]).shape
+        outcomes = _in_file_order(log, list(map(pickle.loads, pickled)))
+        before, shape = shape, learn(shape, [outcome.report for outcome in outcomes]).shape
         if not _reads_otherwise(before, shape):
             break
     return shape
 
 
-def _outcomes(log: Log, pickled: Iterable[bytes]) -> list[Outcome]:
-    outcomes: list[Outcome] = [pickle.loads(one) for one in pickled]
+def _in_file_order(log: Log, outcomes: Sequence[Outcome]) -> list[Outcome]:
     if error := next((outcome.error for outcome in outcomes if outcome.error), None):
         raise LakehouseError(error)
     return sorted(outcomes, key=lambda outcome: file_order(outcome.report.path, log.table.source.full_loads))

@@ -111,7 +111,8 @@ def reload(lake: Lake, table: Table, landing: Landing, latest: bool = False) -> 
         quarantine.number_older_rows(lake, table, ledger.last_batch)
         outdated = outdated_files(table, ledger, landing.files, latest)
         files = [file for file in landing.files if file not in outdated]
-        batch = reading.read_files(log, landing, landing.settled(files, wait=True))
+        stage = raw_log.stage(log, ledger, is_reload=True)
+        batch = reading.read_files(log, landing, landing.settled(files, wait=True), stage=stage)
         if len(batch.digests) < len(files):
             raise LakehouseError(f"{table.name}: files are still being written. Reload once they are whole.")
         for path, reason in batch.held.items():

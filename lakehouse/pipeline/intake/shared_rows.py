@@ -6,7 +6,7 @@ private value leaves the process, and Spark's tasks only unpack it.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import reduce
 from typing import TYPE_CHECKING
 
@@ -50,15 +50,15 @@ def of_database(
     return SharedFiles(files, landing.open, index, settings, is_wanted)
 
 
-def uploaded(spark: SparkSession, shared: SharedFiles, files: Sequence[LandedFile], reader: Reader) -> DataFrame:
-    """Return a row for each packed batch of the table's changes. `Reader.unpack` gives the changes."""
+def uploaded(spark: SparkSession, changes: Iterable[pa.RecordBatch]) -> DataFrame:
+    """Return a row for each batch that the driver has read, packed. `Reader.unpack` gives the changes."""
     parts: list[DataFrame] = []
     waiting, waiting_bytes = list[bytes](), 0
 
     def upload() -> DataFrame:
         return spark.createDataFrame(pa.table({"batch": pa.array(waiting, pa.binary())})).coalesce(1)
 
-    for batch in batches(shared, files, reader):
+    for batch in changes:
         if waiting_bytes >= BYTES_PER_UPLOAD:
             parts.append(upload().localCheckpoint())  # so that the driver need not hold it
             waiting, waiting_bytes = [], 0

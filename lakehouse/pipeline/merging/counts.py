@@ -17,7 +17,7 @@ class Counts(NamedTuple):
     @staticmethod
     def of(snapshot: Snapshot) -> Counts:
         commit = snapshot.commit
-        if commit.action in ("load", "append"):
+        if commit.action in ("load", "extend", "append"):
             return Counts(snapshot.count("added-records"), 0, commit.replaced, commit.superseded)
         inserted, updated, deleted = (
             max(0, snapshot.count(f"spark.merge-into.num-target-rows-{verb}"))

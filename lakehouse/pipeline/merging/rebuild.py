@@ -11,8 +11,7 @@ from lakehouse.iceberg import casts, ddl, sql, writes
 from lakehouse.iceberg.snapshots import Snapshot
 from lakehouse.pipeline.merging import surprises
 from lakehouse.pipeline.merging.plan import Plan
-from lakehouse.pipeline.order import ordering, versions
-from lakehouse.pipeline.schema.log import Log
+from lakehouse.pipeline.order import key_counts, ordering, versions
 
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame
@@ -22,7 +21,7 @@ def rebuild(plan: Plan, branch: str | None = None) -> Snapshot:
     """Replace every row. A plain full load, of inserts with distinct keys, is not even sorted by key."""
     log, base, lake = plan.log, plan.base, plan.log.lake
     changes = log.rows(plan.goal.live)
-    change_count, key_count = _count_changes_and_keys(log, changes)
+    change_count, key_count = key_counts.changes_and_keys(log, changes)
     if change_count > key_count:
         surprises.check_keys(plan, changes)
         surprises.check_losers(plan)
@@ -42,23 +41,6 @@ def rebuild(plan: Plan, branch: str | None = None) -> Snapshot:
     if types != base.columns:
         return writes.redefine(lake, base, rows, commit)
     return writes.replace(lake, base, rows, commit, branch=branch)
-
-
-def _count_changes_and_keys(log: Log, changes: DataFrame) -> tuple[int, int]:
-    """A truncate has no key, and is not counted. Serial ids are counted as bits, 64 to an entry of the hash table."""
-    key = sql.names(log.key)
-    if not log.key:
-        counted = changes.selectExpr("count(*)", "count(*)")
-    elif len(log.key) > 1 or not pa.types.is_integer(log.columns[log.key[0]]):
-        counted = changes.selectExpr(f"count({key})", f"count(DISTINCT {key})")
-    else:
-        bits = changes.selectExpr(f"shiftright({key}, 6) AS word", f"shiftleft(1L, int({key} & 63)) AS bit")
-        words = bits.groupBy("word").agg(
-            sql.column(bits, "count(bit) AS changes"), sql.column(bits, "bit_or(bit) AS bits")
-        )
-        counted = words.selectExpr("sum(changes)", "sum(bit_count(bits))")
-    change_count, key_count = counted.collect()[0]
-    return change_count or 0, key_count or 0
 
 
 def _with_own_values(plan: Plan, changes: DataFrame, rows: DataFrame, types: dict[str, pa.DataType]) -> DataFrame:

@@ -63,24 +63,18 @@ def per_key(log: Log, rows: DataFrame, every_move: bool = False) -> DataFrame:
     return rows.join(moves, sql.column(rows, is_half), "left")
 
 
-def sequenced(
-    log: Log, rows: DataFrame, keys: DataFrame | None = None, inherits: bool = True, every_move: bool = False
-) -> DataFrame:
-    """Return the changes to `keys`, or to all keys, with the columns that `by_key` orders them by.
-
-    Where all have a sequence value, or none has, nothing `inherits` one, which saves a sort.
-    """
+def sequenced(log: Log, rows: DataFrame, keys: DataFrame | None = None, every_move: bool = False) -> DataFrame:
+    """Return the changes to `keys`, or to all keys, with the columns that `by_key` orders them by."""
     changes = per_key(log, rows, every_move)
     if keys is not None:
         changes = changes.join(keys, log.key, "semi")
-    if log.can.truncates:  # a truncate is a delete of every key
+    if log.can.truncates and any(map(log.may_have_nulls, log.key)):  # a truncate is a delete of every key
         truncates = rows.where("_cdc_op = 'T'").drop(*log.key).selectExpr("*", "CAST(NULL AS string) AS _cdc_move")
         changed = changes.selectExpr(*map(sql.name, log.key), "_cdc_generation").distinct()
         changes = changes.unionByName(changed.join(truncates.hint("broadcast"), "_cdc_generation"))
     if log.can.has_log_positions:
         changes = log_order.placed(changes, log.key)
-        inherits = inherits and bool(log.rules.sequence_by)
-    if not inherits:
+    if not _inherits(log):
         return changes.selectExpr("*", f"{sequence(log)} AS _cdc_sequence")
     before = f"PARTITION BY {sql.names(log.key)}, _cdc_generation ORDER BY {', '.join(_arrival(log))}"
     # A full load's time is its transfer time, which says nothing of the source's order.
@@ -93,6 +87,14 @@ def last_of_each_key(log: Log, changes: DataFrame) -> DataFrame:
         "*", f"lead(true) OVER ({by_key(log)}) IS NULL AS _cdc_wins", f"{IS_DELETE} AS _cdc_delete"
     )
     return ranked.where("_cdc_wins")
+
+
+def _inherits(log: Log) -> bool:
+    """Whether some changes may have a sequence value and others none. If not, a sort is saved."""
+    column = log.rules.sequence_by
+    if not column:
+        return not log.can.has_log_positions and log.may_have_values("_cdc_position")
+    return log.can.fills_deletes or log.may_have_nulls(column)
 
 
 def _arrival(log: Log) -> tuple[str, ...]:

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import json
-from dataclasses import dataclass
-from functools import cached_property
+import math
+from dataclasses import dataclass, replace
+from functools import cached_property, reduce
+from operator import or_
 from typing import TYPE_CHECKING
 
 import pyarrow as pa
@@ -12,9 +14,10 @@ import pyarrow as pa
 from lakehouse import column_types
 from lakehouse.config import Table
 from lakehouse.errors import LakehouseError
-from lakehouse.iceberg import casts, sql
+from lakehouse.iceberg import casts, sql, statistics
 from lakehouse.iceberg.lake import Lake
 from lakehouse.iceberg.snapshots import StoredTable
+from lakehouse.iceberg.statistics import FileStatistics
 from lakehouse.pipeline.schema import revision
 from lakehouse.pipeline.schema.columns import LOG_COLUMNS, SET_ASIDE, in_batches
 from lakehouse.sources.capabilities import FORMATS, Capabilities
@@ -31,6 +34,11 @@ class Log:
     table: Table
     stored: StoredTable
     definition: Definition
+    scope: Batches | None = None
+    """If set, the log is read as if it had only these batches."""
+
+    def limited_to(self, batches: Batches) -> Log:
+        return self._limited.setdefault(batches, replace(self, scope=batches))
 
     @property
     def key(self) -> list[str]:
@@ -89,19 +97,56 @@ class Log:
     def rows(self, batches: Batches | None = None) -> DataFrame:
         """Return the log's rows, or those of some batches, with each column in its present name and type."""
         rows = self.lake.read(self.stored.name)
-        if batches is not None:
-            rows = rows.where(in_batches(batches))
+        for chosen in {batches, self.scope}:
+            rows = rows if chosen is None else rows.where(in_batches(chosen))
         values = {name: self._value(name, kind) for name, kind in (self.columns | LOG_COLUMNS).items()}
         if values == {name: sql.name(name) for name in self.stored.columns}:
             return rows
         return rows.selectExpr(*(f"{value} AS {sql.name(name)}" for name, value in values.items()))
+
+    def files_of(self, batches: Batches) -> list[FileStatistics]:
+        """Return the data files that may hold rows of these batches."""
+        return [file for file, (low, high) in self._files if any(a <= high and low <= b for a, b in batches.root)]
+
+    def count_from_statistics(self, batches: Batches) -> int | None:
+        """Return how many rows the batches have, unless they share files with others or are only parts of batches."""
+        whole = reduce(or_, (Batches.between(*span) for span in batches.root), Batches())
+        files = self.files_of(batches)
+        spans = [file.bounds("_cdc_batch") for file in files]
+        if batches != whole or self.stored.total("delete-files"):
+            return None
+        return sum(file.rows for file in files) if all(s and not Batches.between(*s) - whole for s in spans) else None
+
+    def may_have_nulls(self, column: str) -> bool:
+        """Whether the statistics allow it. They tell only of a limited log: the whole one grows while it is read."""
+        files = None if self.scope is None or not self.is_as_stored(column) else self.files_of(self.scope)
+        return files is None or any(file.may_have_nulls(column) for file in files)
+
+    def may_have_values(self, column: str) -> bool:
+        files = None if self.scope is None or not self.is_as_stored(column) else self.files_of(self.scope)
+        return files is None or any(file.may_have_values(column) for file in files)
+
+    def is_as_stored(self, column: str) -> bool:
+        """Whether the log's files hold the column just as `rows` gives it, so that their statistics speak for it."""
+        return self._value(column, (self.columns | LOG_COLUMNS)[column]) == sql.name(column)
+
+    @cached_property
+    def _limited(self) -> dict[Batches, Log]:
+        """Kept, so that what one of them has asked Spark is not asked again."""
+        return {}
+
+    @cached_property
+    def _files(self) -> list[tuple[FileStatistics, tuple[float, float]]]:
+        return [(file, file.bounds("_cdc_batch") or (0, math.inf)) for file in statistics.data_files(self.stored)]
 
     @cached_property
     def placeholders(self) -> list[tuple[str, str]]:
         """Each op and column for which some change has a placeholder. Statistics spare this most of the log's files."""
         if not (self.can.leaves_columns_out or self.table.source.unchanged_value):
             return []
-        listed = self.lake.read(self.stored.name).where("_cdc_unchanged IS NOT NULL")
+        if not self.may_have_values("_cdc_unchanged"):
+            return []
+        listed = self.rows().where("_cdc_unchanged IS NOT NULL")
         found = listed.select("_cdc_op", "_cdc_unchanged").distinct().collect()
         return sorted({(op, self.definition.renamed.get(n, n)) for op, names in found for n in json.loads(names)})
 

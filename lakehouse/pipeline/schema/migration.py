@@ -12,6 +12,7 @@ from lakehouse.config import Table
 from lakehouse.config.partitions import Partition
 from lakehouse.errors import ConfigError
 from lakehouse.iceberg import casts, ddl, maintenance, sql, writes
+from lakehouse.iceberg.footers import INFERRED_STATISTICS
 from lakehouse.iceberg.lake import Lake
 from lakehouse.iceberg.retry import remember, retrying
 from lakehouse.iceberg.snapshots import StoredTable
@@ -22,9 +23,10 @@ from lakehouse.pipeline.schema.log import Log
 from lakehouse.sources.listing import is_full_load
 from lakehouse.state import Commit, Definition, Notice, TableState
 
-# Iceberg keeps statistics for this many fields, and for any other that is named.
-INFERRED_STATISTICS = 100
-FILTERED_COLUMNS = ("_cdc_batch", "_cdc_op", "_cdc_load", "_cdc_unchanged", "_cdc_position", "_cdc_snapshot")
+FILTERED_COLUMNS = (
+    *("_cdc_batch", "_cdc_op", "_cdc_load", "_cdc_unchanged"),
+    *("_cdc_position", "_cdc_committed_at", "_cdc_snapshot", "_cdc_blanked"),
+)
 
 
 def migrate(
@@ -116,7 +118,9 @@ def _migrate_log(lake: Lake, table: Table, before: Log | None, definition: Defin
     else:
         definition = definition.model_copy(update={"first_fingerprint": "new"})
     columns = revision.logged_types(definition)
-    filtered = [name for name in (*FILTERED_COLUMNS, table.sequence_by) if name in LOG_COLUMNS or name in columns]
+    filtered = [
+        name for name in (*FILTERED_COLUMNS, table.sequence_by, *table.key) if name in LOG_COLUMNS or name in columns
+    ]
     properties = {
         **TableState(definition=definition).written(),
         "write.distribution-mode": "none",
@@ -147,6 +151,7 @@ def _migrate_table(log: Log) -> None:
     if not log.table_types or not set(log.key) <= set(log.columns):  # no file has named them yet
         return
     properties = {"write.delete.granularity": "file", "commit.manifest.min-count-to-merge": "16"}
+    properties["write.parquet.row-group-size-bytes"] = str(4 * 2**20)  # so that a merge of a few keys reads little
     for command in ("merge", "update", "delete"):
         properties |= {f"write.{command}.mode": table.write_mode, f"write.{command}.isolation-level": table.isolation}
     wanted = ddl.Wanted(
