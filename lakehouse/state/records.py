@@ -8,15 +8,15 @@ from typing import Annotated, Any, Literal, NamedTuple, Self
 from pydantic import BaseModel, BeforeValidator, PlainSerializer
 
 from lakehouse.state.definition import Definition
-from lakehouse.state.progress import Progress
+from lakehouse.state.progress import Checkpoint, Progress
 
 FORMAT = 2
 PREFIX = "lakehouse."
-Role = Literal["table", "raw_log", "quarantine", "files", "history", "report"]
+Role = Literal["table", "raw_log", "quarantine", "files", "history", "report", "cuts", "cutoff"]
 Action = Literal[
     "ingest", "quarantine", "release", "index", "retention",  # the raw log and its companions
     "load", "extend", "merge", "append", "repair", "erase", "evolve", "rollback", "discard", "purge",  # the table
-    "history", "report",
+    "history", "report", "cut",
 ]  # fmt: skip
 FromJson = BeforeValidator(lambda value: json.loads(value) if isinstance(value, str) else value)
 
@@ -100,6 +100,9 @@ class Commit(Record):
 
     source_snapshot: int | None = None
     query: str | None = None
+    inputs: Annotated[dict[str, int | None] | None, FromJson] = None
+    """The snapshot of each table that a report was computed from."""
+    cut: int = 0
 
 
 class TableState(Record):
@@ -141,8 +144,13 @@ class TableState(Record):
     keys_repeated: Annotated[Notice | None, FromJson] = None
     values_unknown: Annotated[Notice | None, FromJson] = None
 
+    checkpoint: Annotated[Checkpoint | None, FromJson] = None
+    """A consistent database's last cutoff."""
+
     report: str | None = None
     """A report's columns."""
+    rolling_back: int | None = None
+    """The cut to which a database's rollback has begun and not finished."""
 
     @staticmethod
     def format_of(properties: Mapping[str, str]) -> int:

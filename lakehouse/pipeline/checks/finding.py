@@ -21,6 +21,7 @@ CHECKS = {
     "source_not_reloaded": Check("error", "The source has not started afresh without the table following it."),
     "columns_arrive": Check("error", "The newest changes have each of the table's columns."),
     "values_known": Check("error", "The input says what every value is."),
+    "cut_advances": Check("error", "No transaction keeps a consistent database waiting for long."),
     "key_known": Check("error", "The table's key is known, so that it can be published."),
     "key_fits_load": Check("error", "No two rows of a full load have the same key."),
     "changes_count": Check("error", "No file has lost all its changes to the wrong order."),

@@ -33,7 +33,8 @@ def row_versions(lake: Lake, table: Table, key: Sequence[str]) -> DataFrame:
     is_newest = f"count_if({live}) OVER ({window} ROWS BETWEEN CURRENT ROW AND UNBOUNDED FOLLOWING) = 1"
     return changes.selectExpr(
         f"row_number() OVER ({window}) AS _cdc_version",
-        f"CASE WHEN _cdc_batch > {done.through} THEN 'pending' WHEN {in_batches(done.replaced)} THEN 'superseded' "
+        f"CASE WHEN _cdc_batch > {done.through} OR {in_batches(done.waiting)} THEN 'pending' "
+        f"WHEN {in_batches(done.replaced)} THEN 'superseded' "
         f"WHEN NOT {live} THEN 'undone' WHEN {is_newest} THEN 'current' ELSE 'superseded' END AS _cdc_state",
         "_cdc_op",
         *map(sql.name, log.table_columns),

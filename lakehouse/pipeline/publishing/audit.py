@@ -98,7 +98,7 @@ def discard(lake: Lake, table: Table, failed: Snapshot) -> None:
 
     def attempt() -> None:
         planned = plan_of(lake, table, failed)[0]
-        passed_over = replace(planned, goal=planned.done.but(through=planned.goal.through, rules=planned.goal.rules))
+        passed_over = replace(planned, goal=planned.done.passing_over(planned.goal).but(rules=planned.goal.rules))
         with writes.scratch_branch(lake, table.name, planned.base.current_id) as branch:
             writes.stamp(lake, table.name, passed_over.commit("discard"), branch)
             writes.publish(lake, table.name, branch)
