@@ -154,6 +154,7 @@ class _File:
             use_dictionary=[name for name in destination.schema.names if name not in destination.distinct_columns],
             dictionary_pagesize_limit=64 * 1024,
             write_batch_size=8192,
+            data_page_version="1.0",  # Iceberg's vectorized reader refuses the booleans of version 2
             store_decimal_as_integer=True,
             store_schema=False,
         )
