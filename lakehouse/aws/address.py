@@ -34,8 +34,7 @@ def session(profile: str | None, region: str | None) -> Any:
 def role_session(sts: Any, request: dict[str, Any], region: str) -> Any:
     """Return a session that makes this AssumeRole request on first use, and again before its credentials expire."""
     import boto3
-    from botocore.credentials import CredentialProvider, CredentialResolver, DeferredRefreshableCredentials
-    from botocore.session import Session
+    from botocore.credentials import DeferredRefreshableCredentials
 
     def assume() -> dict[str, str]:
         with aws_errors(f"Assuming the role {request['RoleArn']}"):
@@ -43,7 +42,16 @@ def role_session(sts: Any, request: dict[str, Any], region: str) -> Any:
         keys = {"access_key": given["AccessKeyId"], "secret_key": given["SecretAccessKey"]}
         return keys | {"token": given["SessionToken"], "expiry_time": given["Expiration"].isoformat()}
 
-    provider, core = CredentialProvider(), Session()
-    provider.load = lambda: DeferredRefreshableCredentials(assume, "assume-role")
-    core.register_component("credential_provider", CredentialResolver([provider]))
+    core = botocore_session(DeferredRefreshableCredentials(assume, "assume-role"))
     return boto3.Session(botocore_session=core, region_name=region)
+
+
+def botocore_session(credentials: Any) -> Any:
+    """Return a botocore session that has these credentials, and looks for no others."""
+    from botocore.credentials import CredentialProvider, CredentialResolver
+    from botocore.session import Session
+
+    provider, core = CredentialProvider(), Session()
+    provider.load = lambda: credentials
+    core.register_component("credential_provider", CredentialResolver([provider]))
+    return core

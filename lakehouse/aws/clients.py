@@ -20,13 +20,13 @@ def endpoint(config: Config, service: str) -> str | None:
 
 
 def credentials(boto_session: Any) -> dict[str, str]:
-    """Return a session's present credentials, as Iceberg's `client.` properties."""
+    """Return a session's present credentials, as Iceberg's `s3.` properties."""
     with aws_errors("Getting AWS credentials"):
         found = boto_session.get_credentials()
         if found is None:
             raise AwsError(f"The AWS profile {boto_session.profile_name} has no credentials.")
         key, secret, token = found.get_frozen_credentials()[:3]
-    properties = {"client.access-key-id": key, "client.secret-access-key": secret, "client.session-token": token}
+    properties = {"s3.access-key-id": key, "s3.secret-access-key": secret, "s3.session-token": token}
     return {name: value for name, value in properties.items() if value}
 
 

@@ -15,9 +15,8 @@ from pyiceberg.table.metadata import TableMetadata
 
 from lakehouse.aws import address, clients
 from lakehouse.config import Config
-from lakehouse.iceberg.catalogs.properties import catalog_properties
+from lakehouse.iceberg.catalogs.properties import ROLE, catalog_properties
 
-ROLE = "client.assume-role."
 KEPT_FILES = 2048
 KEPT_SNAPSHOTS = 50_000  # a parsed file's size goes by its snapshots, at a few kilobytes each
 # Iceberg never changes a file. But a Hadoop catalog's `v1.metadata.json` comes back when its table is made again.
@@ -69,7 +68,7 @@ class Access:
         if config.uses_aws:
             properties["s3.region"] = self.java.get(ROLE + "region") or self.java["client.region"]
         # PyArrow takes a profile only from the environment, which is not ours to change, and no role's external id.
-        if config.aws.profile or self.assumes_role:
+        if (config.aws.profile or self.assumes_role) and "s3.access-key-id" not in properties:
             properties = clients.credentials(self.session) | properties
         # PyArrow's brings pandas along, which would double the time of a command that only reads local metadata.
         file_io = ARROW_FILE_IO if config.uses_aws or config.catalog.type != "sqlite" else FSSPEC_FILE_IO

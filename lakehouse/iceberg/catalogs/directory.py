@@ -1,6 +1,7 @@
 """What we ask of a catalog without Spark."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Mapping
 
 from pyiceberg.catalog import Catalog
 from pyiceberg.table import Table as IcebergTable
@@ -12,6 +13,10 @@ from lakehouse.iceberg.catalogs.access import Access
 class Directory(ABC):
     def __init__(self, config: Config, access: Access) -> None:
         self.config, self.access = config, access
+
+    def is_reachable(self) -> bool:
+        """Whether Python can reach the catalog as it is configured. If not, Spark is asked."""
+        return True
 
     @abstractmethod
     def load(self, namespace: str, name: str) -> IcebergTable | None:
@@ -30,3 +35,8 @@ class Directory(ABC):
     def writer(self) -> Catalog | None:
         """Return a PyIceberg catalog whose commits exclude Spark's, if there is one."""
         return None
+
+
+def location_in(parameters: Mapping[str, str]) -> str | None:
+    """Return the metadata file that a Hive or Glue table's parameters name, if it is an Iceberg table."""
+    return parameters.get("metadata_location") if parameters.get("table_type", "").lower() == "iceberg" else None

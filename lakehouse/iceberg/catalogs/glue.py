@@ -10,7 +10,7 @@ from pyiceberg.table import Table as IcebergTable
 from lakehouse.aws import address
 from lakehouse.aws.clients import paged
 from lakehouse.errors import LakehouseError
-from lakehouse.iceberg.catalogs.directory import Directory
+from lakehouse.iceberg.catalogs.directory import Directory, location_in
 
 _session_lock = threading.Lock()  # boto3's clients may be shared by threads, but its sessions may not
 
@@ -21,7 +21,7 @@ class Glue(Directory):
             table = self._client.get_table(DatabaseName=namespace, Name=name)["Table"]
         except self._client.exceptions.EntityNotFoundException:
             return None
-        if location := _location(table):
+        if location := location_in(table.get("Parameters", {})):
             return self.access.table_at(location)
         raise LakehouseError(f"Glue's {namespace}.{name} is not an Iceberg table. Drop it, or use another name.")
 
@@ -32,7 +32,7 @@ class Glue(Directory):
             for database in databases
             if database.startswith(prefix)
             for table in paged(self._client.get_tables, "TableList", DatabaseName=database)
-            if (location := _location(table))
+            if (location := location_in(table.get("Parameters", {})))
         }
 
     def writer(self) -> Catalog | None:
@@ -52,8 +52,3 @@ class Glue(Directory):
                 "provide-client-params.glue", lambda params, **_: params.update(CatalogId=account)
             )
         return client
-
-
-def _location(table: dict[str, Any]) -> str | None:
-    parameters = table.get("Parameters", {})
-    return parameters.get("metadata_location") if parameters.get("table_type", "").lower() == "iceberg" else None

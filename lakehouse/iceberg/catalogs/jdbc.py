@@ -61,6 +61,9 @@ class Sqlite(Jdbc):
 
 
 class Postgres(Jdbc):
+    def is_reachable(self) -> bool:
+        return self.access.java["uri"].startswith("jdbc:postgresql:")
+
     def writer(self) -> Catalog:
         return self._catalog
 

@@ -9,10 +9,20 @@ from lakehouse.config import Config
 from lakehouse.iceberg.catalogs.access import Access
 from lakehouse.iceberg.catalogs.directory import Directory
 from lakehouse.iceberg.catalogs.glue import Glue
+from lakehouse.iceberg.catalogs.hive import Hive
 from lakehouse.iceberg.catalogs.jdbc import Postgres, Sqlite
+from lakehouse.iceberg.catalogs.nessie import Nessie
 from lakehouse.iceberg.catalogs.rest import Rest
 
-DIRECTORIES: dict[str, type[Directory]] = {"sqlite": Sqlite, "jdbc": Postgres, "glue": Glue, "rest": Rest}
+DIRECTORIES: dict[str, type[Directory]] = {
+    "sqlite": Sqlite,
+    "jdbc": Postgres,
+    "glue": Glue,
+    "rest": Rest,
+    "s3tables": Rest,
+    "hive": Hive,
+    "nessie": Nessie,
+}
 # Any other property may change how files are written or reached, in a way that only Spark would follow.
 HARMLESS_PROPERTIES = ("uri", "clients", "jdbc.", "glue.id", "glue.skip-", "table-default.", "table-override.")
 
@@ -25,9 +35,7 @@ class Metadata:
     @cached_property
     def is_readable(self) -> bool:
         """Whether this catalog can be read without Spark."""
-        if self._config.catalog.type == "jdbc":
-            return self._access.java["uri"].startswith("jdbc:postgresql:")
-        return self._config.catalog.type in DIRECTORIES
+        return self._config.catalog.type in DIRECTORIES and self._directory.is_reachable()
 
     def load(self, namespace: str, name: str) -> IcebergTable | None:
         return self._directory.load(namespace, name)

@@ -5,12 +5,17 @@ from lakehouse.config import Config
 from lakehouse.config.base import with_environment
 from lakehouse.iceberg.catalogs import sqlite
 
+ROLE = "client.assume-role."
+ICEBERG_TYPES = {"sqlite": "jdbc", "s3tables": "rest"}
+
 
 def catalog_properties(config: Config) -> dict[str, str]:
     catalog = config.catalog
     properties = {"warehouse": config.warehouse, "cache-enabled": "false", "default-namespace": config.namespace}
     if catalog.type != "custom":
-        properties["type"] = "jdbc" if catalog.type == "sqlite" else catalog.type
+        properties["type"] = ICEBERG_TYPES.get(catalog.type, catalog.type)
+    if catalog.table_bucket:
+        properties |= _s3_tables(config, catalog.table_bucket)
     if catalog.uri:
         properties["uri"] = catalog.uri
     if catalog.type in ("sqlite", "jdbc"):
@@ -23,14 +28,32 @@ def catalog_properties(config: Config) -> dict[str, str]:
     if catalog.lock_table:
         properties["lock-impl"] = "org.apache.iceberg.aws.dynamodb.DynamoDbLockManager"
         properties["lock.table"] = catalog.lock_table
-    if config.uses_aws:
-        properties["client.region"] = clients.region(config)
+    if config.uses_aws or catalog.uses_aws:
+        properties.setdefault("client.region", clients.region(config))
         endpoints = {service: clients.endpoint(config, service) for service in ("s3", "glue", "dynamodb")}
         properties |= {f"{service}.endpoint": url for service, url in endpoints.items() if url}
         if endpoints["s3"]:
             properties["s3.path-style-access"] = "true"
-    if config.warehouse.startswith("s3://"):
+    if ROLE + "arn" in catalog.properties:  # without these, Iceberg ignores the role
+        properties["client.factory"] = "org.apache.iceberg.aws.AssumeRoleAwsClientFactory"
+        properties[ROLE + "region"] = catalog.properties.get("client.region") or properties["client.region"]
+    if config.warehouse.startswith("s3://") or catalog.table_bucket:
         properties["io-impl"] = "org.apache.iceberg.aws.s3.S3FileIO"
     else:
         properties["io-impl"] = "org.apache.iceberg.hadoop.HadoopFileIO"
     return {key: with_environment(value) for key, value in (properties | catalog.properties).items()}
+
+
+def _s3_tables(config: Config, arn: str) -> dict[str, str]:
+    partition, _, region = arn.split(":")[1:4]
+    domain = "amazonaws.com.cn" if partition == "aws-cn" else "amazonaws.com"
+    endpoint = clients.endpoint(config, "s3tables") or f"https://s3tables.{region}.{domain}"
+    return {
+        "uri": f"{endpoint.rstrip('/')}/iceberg",
+        "warehouse": arn,
+        "client.region": region,
+        "rest.auth.type": "sigv4",
+        "rest.signing-name": "s3tables",
+        "rest.signing-region": region,
+        "rest-metrics-reporting-enabled": "false",  # it has no such endpoint
+    }

@@ -22,12 +22,22 @@ ICEBERG = "org.apache.iceberg:iceberg-spark-runtime-4.1_2.13:1.12.0"
 LOCAL_FILES = "com.globalmentor:hadoop-bare-naked-local-fs:0.1.0"
 DRIVERS = {"sqlite": "org.xerial:sqlite-jdbc:3.53.4.0", "jdbc": "org.postgresql:postgresql:42.7.15"}
 AWS = ["org.apache.iceberg:iceberg-aws-bundle:1.12.0"]
+KAFKA = [
+    "org.apache.spark:spark-sql-kafka-0-10_2.13:4.1.4",
+    "org.apache.spark:spark-token-provider-kafka-0-10_2.13:4.1.4",
+    "org.apache.kafka:kafka-clients:3.9.1",
+    "org.apache.commons:commons-pool2:2.12.1",
+]
 SHA256 = {
     ICEBERG: "3123c3798af642dd537230923548e013ef41cc28b6626e5225808cf5670a0f82",
     LOCAL_FILES: "e0cc30fb0531eb0b59468dc0abf5b257533d2365b5e9f45e795edd707aa78c62",
     DRIVERS["sqlite"]: "bcb1f51e36f940867e83342f9efbf5968ac44a6bef4d397bb4af7b17b45cd2fb",
     DRIVERS["jdbc"]: "9776fca62dfc84f312d5c1aff9791f6f3cf56d518a8eca4a3a8dca7a95ef8881",
     AWS[0]: "dd7e49ffa4ac9b215bed846581991259e3aec9bb2fa08d6cec029c46cd66d957",
+    KAFKA[0]: "94f9514f64b319aa31c3b2061bf2fb75700f82e14845fda71337a13696855710",
+    KAFKA[1]: "b641257bf720279865206a9cd8d69691c8004bc18e653829c6e1aa1d748c6716",
+    KAFKA[2]: "7568b998572d256f0b7bc0afdc1b7a2588b8b08415c62ce314c864a6851ae9d9",
+    KAFKA[3]: "5273c8bc8c0dca2211175c0d27efbd7228efae99689aac001a8e1ef8e872e9ef",
 }
 
 

@@ -1,0 +1,42 @@
+"""What each catalog lets us do. The pipeline asks this, and never for a catalog's type."""
+
+from typing import NamedTuple
+
+from lakehouse.config import Config
+from lakehouse.errors import ConfigError
+
+
+class Capabilities(NamedTuple):
+    title: str = "This catalog"
+    does_upkeep: bool = False
+    """It compacts tables, expires their snapshots and removes their files, and we leave all that to it."""
+    stages_creation: bool = True
+    """A table can be created together with its first rows."""
+    shares_files: bool = False
+    """The catalog has branches and a history of its own, which need a table's earlier metadata files."""
+
+    def require_refs(self, table: str, what: str, cure: str) -> None:
+        """Refuse to make a tag, or a branch that may last."""
+        if self.does_upkeep:
+            raise ConfigError(
+                f"{table}: {self.title} expires no snapshot of a table that has a tag or a branch, "
+                f"so {what} is refused. {cure}"
+            )
+
+    def require_purging(self, table: str) -> None:
+        """Refuse a command that promises to remove every stored copy of a value."""
+        if self.does_upkeep:
+            raise ConfigError(
+                f"{table}: {self.title} removes old files only in its own time, so no value can be erased for certain, "
+                "and nothing was changed. Keep tables that need `erase` or `scrub` in another catalog."
+            )
+
+
+CATALOGS = {
+    "s3tables": Capabilities("S3 Tables", does_upkeep=True, stages_creation=False),
+    "nessie": Capabilities("Nessie", shares_files=True),
+}
+
+
+def capabilities(config: Config) -> Capabilities:
+    return CATALOGS.get(config.catalog.kind, Capabilities())
