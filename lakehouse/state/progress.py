@@ -36,7 +36,11 @@ class Batches:
     @staticmethod
     def chosen(batches: Mapping[int, Mapping[str, bool]]) -> Batches:
         """Return the set that has each batch's transactions which are marked true, and none that are marked false."""
-        return Batches()._with({batch: _bounds(sorted(marks.items())) for batch, marks in batches.items()})
+        parts = {}
+        for batch, marks in batches.items():
+            (_, has_first), *others = sorted(marks.items())
+            parts[batch] = _bounds([("", has_first), *others])
+        return Batches()._with(parts)
 
     def __bool__(self) -> bool:
         return bool(self.root)
@@ -74,7 +78,7 @@ class Batches:
         present = tuple((batch, batch) for batch, part in parts.items() if part)
         absent = tuple((batch, batch) for batch, part in parts.items() if not part)
         proper = sorted((batch, part) for batch, part in parts.items() if part not in ((), WHOLE))
-        return Batches(_without(_joined(self.root + present), absent), tuple(proper))
+        return Batches(_without(_joined(self.root + present), _joined(absent)), tuple(proper))
 
     @classmethod
     def __get_pydantic_core_schema__(cls, *_: Any) -> core_schema.CoreSchema:
@@ -167,6 +171,8 @@ class Limit(BaseModel, frozen=True):
     """The raw log's UUID, since one that is built again numbers its batches afresh."""
     through: int = 0
     waiting: Batches = Batches()
+    snapshot: str | None = None
+    """The position of the last Debezium snapshot that has wholly arrived."""
 
     def beyond(self, last_batch: int) -> Batches:
         """Return the changes up to that batch that may not be merged."""
@@ -180,9 +186,12 @@ class Checkpoint(BaseModel, frozen=True):
     """By table."""
     transaction: str = ""
     """Its id, or the name of its CDC_TXN file."""
-    topic: str = ""
-    """The folder of Debezium's transaction topic."""
     offset: int = 0
-    """That of the topic's first record beyond the cutoff."""
+    """That of the first record beyond the cutoff in Debezium's transaction topic."""
     committed_at: datetime | None = None
     """The latest time of any transaction within the cutoff, in UTC."""
+    topics: tuple[str, ...] = ()
+    """The folder of that topic, or those where it may yet appear."""
+    from_file: str = ""
+    landed: str = ""
+    """A digest of the topic's listing from that file on, by which a sensor sees that more has landed."""

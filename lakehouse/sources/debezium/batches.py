@@ -19,6 +19,7 @@ from lakehouse.sources.debezium.origin import Origin
 from lakehouse.sources.debezium.placeholders import Placeholder
 from lakehouse.sources.debezium.records import Record
 from lakehouse.sources.debezium.schemas import Field, Fields
+from lakehouse.sources.debezium.transactions import Transaction, logged_id
 from lakehouse.sources.reports import FileReport, Sighting
 from lakehouse.sources.shape import Settings, Shape
 from lakehouse.sources.values import Parsed
@@ -38,6 +39,7 @@ class Change(msgspec.Struct, gc=False):
     fields: Fields = NO_FIELDS
     snapshot: str | None = None
     is_document: bool = False
+    transaction: Transaction | None = None
     fault: str | None = None
 
 
@@ -92,6 +94,7 @@ class Builder:
                 ),
                 "_cdc_snapshot": pa.array(snapshots, pa.string()),
                 "_cdc_unchanged": _as_json_arrays(unchanged, len(pending)),
+                **_transactions(pending),
             },
         )
 
@@ -156,6 +159,21 @@ class Builder:
         column = decoder.read(given, types)
         sighting.clues.update(decoder.clues)
         return column
+
+
+def _transactions(pending: list[Change]) -> dict[str, pa.Array]:
+    """Return the fields that say which transaction each change is of. A snapshot's row is of none."""
+    ids: list[str | None] = [None] * len(pending)
+    orders: list[int | None] = [None] * len(pending)
+    for row, change in enumerate(pending):
+        if change.snapshot:
+            continue
+        block = change.transaction
+        if block and block.id is not None and type(block.total_order) is int and 0 < block.total_order < 2**63:
+            ids[row], orders[row] = logged_id(str(block.id)), block.total_order
+        elif change.op == "T":  # in MySQL, it is a transaction by itself that the topic does not list
+            ids[row] = f"truncate {change.origin.position()}"
+    return {"_cdc_transaction": pa.array(ids, pa.string()), "_cdc_transaction_order": pa.array(orders, pa.int64())}
 
 
 def _values_of(rows: list[Row], spellings: list[str]) -> list[Any]:

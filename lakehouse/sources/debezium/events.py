@@ -8,6 +8,7 @@ import msgspec
 from lakehouse.sources.debezium import json_values, mongodb, schemas
 from lakehouse.sources.debezium.origin import Origin
 from lakehouse.sources.debezium.schemas import Fields
+from lakehouse.sources.debezium.transactions import Transaction
 
 Row = dict[str, Any]
 
@@ -36,6 +37,7 @@ class Event(msgspec.Struct, gc=False):
     fields: Fields
     """Empty without a schema."""
     is_document: bool = False
+    transaction: Transaction | None = None
 
 
 class Envelope(msgspec.Struct, gc=False):
@@ -45,6 +47,7 @@ class Envelope(msgspec.Struct, gc=False):
     before: Any = None
     after: Any = None
     source: Origin | None = None
+    transaction: Transaction | None = None
     schema: msgspec.Raw = msgspec.Raw(b"null")
     payload: "Envelope | None" = None
     # With either of these, the names above are those of a flattened row's columns.
@@ -101,7 +104,10 @@ def from_payload(payload: Any, schema: bytes, memory: Memory) -> Event | None:
         raise BadEventError(_what_else(payload))
     source = payload.get("source")
     origin = msgspec.convert(source, Origin) if isinstance(source, dict) else None
-    return _from_envelope(Envelope(payload["op"], payload.get("before"), payload.get("after"), origin), schema, memory)
+    block = payload.get("transaction")
+    transaction = msgspec.convert(block, Transaction) if isinstance(block, dict) else None
+    envelope = Envelope(payload["op"], payload.get("before"), payload.get("after"), origin, transaction)
+    return _from_envelope(envelope, schema, memory)
 
 
 def _from_envelope(envelope: Envelope, schema: bytes, memory: Memory) -> Event | None:
@@ -110,10 +116,10 @@ def _from_envelope(envelope: Envelope, schema: bytes, memory: Memory) -> Event |
         return None
     before, after, origin = envelope.before, envelope.after, envelope.source or NO_ORIGIN
     if origin.connector == "mongodb" or type(after) is str or type(before) is str:
-        return Event(op, _document(before), _document(after), origin, NO_FIELDS, is_document=True)
+        return Event(op, _document(before), _document(after), origin, NO_FIELDS, True, envelope.transaction)
     if (before is not None and type(before) is not dict) or (after is not None and type(after) is not dict):
         raise BadEventError(NOT_AN_EVENT)
-    return Event(op, before, after, origin, memory.fields(schema, False))
+    return Event(op, before, after, origin, memory.fields(schema, False), False, envelope.transaction)
 
 
 def _op(given: Any) -> str | None:
@@ -146,7 +152,8 @@ def _from_flat_row(payload: Row, schema: bytes, memory: Memory) -> Event | None:
     origin = Origin(**{name: payload[field] for name, field in of_source.items()})
     row = {field: value for field, value in payload.items() if field not in added}
     before, after = (row, None) if op == "d" else (None, row)
-    return Event(op, before, after, origin, memory.fields(schema, True))
+    transaction = Transaction(payload.get("__transaction_id"), payload.get("__transaction_total_order"))
+    return Event(op, before, after, origin, memory.fields(schema, True), False, transaction)
 
 
 def _added_fields(fields: tuple[str, ...]) -> tuple[set[str], dict[str, str]]:

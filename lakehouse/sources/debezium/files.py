@@ -67,9 +67,10 @@ def _changes(records: Iterable[Record], shape: Shape, keys: Keys | None) -> Iter
             continue
         op, origin = OPS[event.op], event.origin
         if not has_key and op == "U" and event.before and event.before.keys() >= row.keys():
-            yield Change(record, "D", event.before, origin, event.fields, None, event.is_document)
+            yield Change(record, "D", event.before, origin, event.fields, None, event.is_document, event.transaction)
             op = "I"
-        yield Change(record, op, row, origin, event.fields, origin.snapshot_mark(event.op), event.is_document)
+        mark = origin.snapshot_mark(event.op)
+        yield Change(record, op, row, origin, event.fields, mark, event.is_document, event.transaction)
 
 
 def _row(event: Event, has_key: bool) -> events.Row:

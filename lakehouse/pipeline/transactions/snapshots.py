@@ -1,0 +1,48 @@
+"""Whether the start of a Debezium table has wholly arrived: its snapshot, and the first file of each partition."""
+
+from lakehouse.config import Database
+from lakehouse.pipeline.transactions import waits
+from lakehouse.pipeline.transactions.pieces import Loose, Pieces
+from lakehouse.pipeline.transactions.topic import place_of
+from lakehouse.pipeline.transactions.waits import Wait
+
+
+def latest(pieces: Pieces) -> list[Loose]:
+    """Return the rows of the latest snapshot beyond the cutoff. All of one snapshot's rows have one position."""
+    rows = [one for one in pieces.loose if one.snapshot_position]
+    newest = max(rows, key=lambda one: (one.committed_at or one.ingested_at, one.snapshot_position), default=None)
+    return [one for one in rows if newest and one.snapshot_position == newest.snapshot_position]
+
+
+def missing(database: Database, pieces: Pieces) -> Wait | None:
+    tail, snapshot = pieces.tail, latest(pieces)
+    if snapshot and snapshot[0].snapshot_position == tail.limit.snapshot:  # a row that was replayed, or sent again
+        snapshot = []
+    if all(tail.is_merged(one.batch, one.file) for one in snapshot):
+        snapshot = []
+    rows = snapshot or [*pieces.loose, *pieces.of_transactions]
+    if not rows or not (snapshot or tail.is_new):
+        return None
+    committed_at = min((one.committed_at for one in rows if one.committed_at), default=None)
+    what = None if waits.is_excused(database, committed_at) else _lacks(pieces, snapshot)
+    return Wait(what, max(one.ingested_at for one in rows), committed_at) if what else None
+
+
+def _lacks(pieces: Pieces, snapshot: list[Loose]) -> str | None:
+    tail, offsets = pieces.tail, dict[str, list[int]]()
+    for partition, offset in filter(None, map(place_of, tail.ledger.in_force.paths())):
+        offsets.setdefault(partition, []).append(offset)
+    if tail.is_new and not tail.ledger.generation:
+        for partition in sorted(partition for partition, firsts in offsets.items() if min(firsts)):
+            return f"the file at offset 0 of {partition}, which may hold the snapshot of {tail.table.name}"
+    marks = {one.kind for one in snapshot}
+    if snapshot and ("last" not in marks or ("first" not in marks and sum(one.rows for one in snapshot) > 1)):
+        return f"the {'first' if 'last' in marks else 'last'} row of the snapshot of {tail.table.name}"
+    # After a delete, an offset may be that of a tombstone which the sink left out.
+    lines = {one.file: one.last_line for one in sorted(pieces.loose, key=lambda one: one.last_line)}
+    for file in sorted({one.file for one in snapshot} - pieces.files_with_transactions):
+        if place := place_of(file):
+            expected = place[1] + lines[file]
+            if min((first for first in offsets.get(place[0], ()) if first > place[1]), default=0) > expected:
+                return f"the file at offset {expected} of {place[0]}, in the snapshot of {tail.table.name}"
+    return None
