@@ -3,10 +3,10 @@ BIN := .venv/bin
 INSTALL := $(BIN)/python -m uv pip install --quiet --compile-bytecode --python $(BIN)/python --constraint constraints.txt
 export DAGSTER_DISABLE_TELEMETRY := 1
 
-.PHONY: help install demo dev test test-system lint test-databases model soak bench pin
+.PHONY: help install demo dev test test-system lint test-databases model soak bench bench-quick pin
 
 help: ## List the targets
-	@grep -E '^[a-z-]+:.*## ' Makefile | sed -E 's/:.*## /\t/' | expand -t 14
+	@grep -E '^[a-z-]+:.*## ' Makefile | sed -E 's/:.*## /\t/' | expand -t 16
 
 install: .venv/installed ## Create .venv, with the lakehouse command
 
@@ -47,9 +47,13 @@ lint: install ## Check style, types, the direction of imports and the CloudForma
 soak: install ## Race writers through 100 kills and 100 conflicts; SEED=n repeats a run's choices
 	$(BIN)/python -m lakehouse_tests.soak $(if $(SEED),--seed $(SEED))
 
-bench: install ## Measure against the recipe, delta-rs and PyIceberg
+bench: install ## Measure against the recipe and delta-rs
 	@$(INSTALL) --editable '.[bench]'
 	$(BIN)/python -m benchmarks
+
+bench-quick: install ## Measure the four headline ratios, once each
+	@$(INSTALL) --editable '.[bench]'
+	$(BIN)/python -m benchmarks --quick
 
 pin: install ## Write the versions in .venv to constraints.txt
 	$(BIN)/python -m uv pip freeze --quiet --exclude-editable --python $(BIN)/python > constraints.txt

@@ -1,1 +1,1 @@
-"""`make bench`: this product beside the recipe, delta-rs and PyIceberg. docs/performance.md gives the method."""
+"""`make bench`: this product beside the recipe and delta-rs. docs/performance.md gives the method."""

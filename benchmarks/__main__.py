@@ -1,4 +1,4 @@
-"""python -m benchmarks [--rows N] [PART ...]"""
+"""python -m benchmarks [--quick] [--rows N] [PART ...]"""
 
 import argparse
 import json
@@ -6,51 +6,84 @@ import os
 import statistics
 import sys
 import tempfile
+from contextlib import ExitStack
+from functools import cached_property
 from pathlib import Path
 
-from benchmarks import latency, many_tables, merges, results
+from benchmarks import database, features, large_table, latency, results, sensor
+from benchmarks.systems import SYSTEMS
+from benchmarks.worker import RUNS, Sample, Worker
+
+OUTPUT = Path("build", "benchmark.json")
+HEADLINES = ["large-table", "database"]
+
+
+class Bench(ExitStack):
+    """Keeps each system's process, so that its JVM is warmed only once."""
+
+    def __init__(self, rows: int, is_quick: bool):
+        super().__init__()
+        self.rows, self.is_quick, self.runs = rows, is_quick, 1 if is_quick else RUNS
+
+    @cached_property
+    def workers(self) -> dict[str, Worker]:
+        workers = {name: self.enter_context(Worker(name)) for name in SYSTEMS}
+        with tempfile.TemporaryDirectory() as folder:
+            large_table.warm_up(Path(folder), list(workers.values()), self.rows)
+        return workers
+
+    @property
+    def all(self) -> list[Worker]:
+        return list(self.workers.values())
+
+    @property
+    def ours(self) -> Worker:
+        return self.workers["lakehouse"]
+
 
 PARTS = {
-    "merges": lambda folder, rows: merges.side_by_side(folder, rows),
-    "freshness": lambda folder, rows: latency.freshness(folder, rows),
-    "long-run": lambda folder, rows: merges.long_run(folder, rows // 10),
-    "many-files": lambda folder, rows: latency.many_files(folder, rows // 100),
-    "many-tables": lambda folder, rows: many_tables.measure(folder, rows // 10),
+    "database": lambda b, folder: database.thirty_tables(folder, b.all, b.runs, None if b.is_quick else b.ours),
+    "large-table": lambda b, folder: large_table.beside_peers(folder, b.all, b.rows, b.runs),
+    "report": lambda b, folder: large_table.report(folder, b.ours, b.rows),
+    "other-loads": lambda b, folder: large_table.other_loads(folder, b.ours, b.rows),
+    "features": lambda b, folder: features.measure(folder, b.ours, b.rows // 40),
+    "tenfold": lambda b, folder: large_table.ten_times_larger(folder, b.ours, b.rows),
+    "long-run": lambda b, folder: large_table.long_run(folder, b.ours, b.rows // 10),
+    "bucketed": lambda b, folder: large_table.bucketed(folder, b.ours, b.workers["recipe"], b.rows),
+    "commands": lambda b, folder: latency.commands(folder),
+    "many-files": lambda b, folder: latency.many_files(folder, b.rows // 100),
+    "sensor": lambda b, folder: sensor.measure(folder, b.rows // 10),
 }
-OUTPUT = Path("build", "benchmark.json")
 
 
-def median(figures):
-    return None if None in figures else round(statistics.median(figures), 4)
+def median(samples: list[Sample]) -> Sample:
+    workloads, systems, seconds, written = zip(*samples, strict=True)
+    size = None if None in written else int(statistics.median(written))
+    return Sample(workloads[0], systems[0], round(statistics.median(seconds), 4), size)
 
 
 def main():
     parser = argparse.ArgumentParser(description="Figures of parts that are not run are kept from the last run.")
     parser.add_argument("parts", nargs="*", metavar="PART", help=", ".join(PARTS))
     parser.add_argument("--rows", type=int, default=10_000_000)
+    parser.add_argument("--quick", action="store_true", help="Only the headlines, each measured once.")
     arguments = parser.parse_args()
     os.environ["DAGSTER_DISABLE_TELEMETRY"] = "1"
-    OUTPUT.parent.mkdir(exist_ok=True)
-    kept = json.loads(OUTPUT.read_text()) if arguments.parts and OUTPUT.exists() else []
-    figures = {(entry["workload"], entry["system"]): entry for entry in kept}
-    for part in arguments.parts or PARTS:
-        samples = {}
-        with tempfile.TemporaryDirectory() as folder:
-            for workload, system, seconds, written in PARTS[part](Path(folder), arguments.rows):
-                print(f"\n{workload} {system}: {seconds and round(seconds, 2)} s", file=sys.stderr)
-                samples.setdefault((workload, system), []).append((seconds, written))
-        for (workload, system), runs in samples.items():
-            seconds, written = map(median, zip(*runs, strict=True))
-            entry = {
-                "workload": workload,
-                "system": system,
-                "seconds": seconds,
-                "bytes_written": written and int(written),
-            }
-            figures[workload, system] = entry
-        OUTPUT.write_text(json.dumps(list(figures.values()), indent=1))
-    print(results.table(figures), results.targets(figures), sep="\n\n")
-    results.chart(figures, OUTPUT.with_suffix(".png"))
+    output = OUTPUT.with_stem("benchmark-quick") if arguments.quick else OUTPUT
+    output.parent.mkdir(exist_ok=True)
+    kept = [Sample(**entry) for entry in json.loads(output.read_text())] if arguments.parts and output.exists() else []
+    figures = {(sample.workload, sample.system): sample for sample in kept}
+    with Bench(arguments.rows, arguments.quick) as bench:
+        for part in arguments.parts or (HEADLINES if arguments.quick else PARTS):
+            samples = {}
+            with tempfile.TemporaryDirectory() as folder:
+                for sample in PARTS[part](bench, Path(folder)):
+                    print(f"{sample.workload}, {sample.system}: {sample.seconds:.2f} s", file=sys.stderr)
+                    samples.setdefault((sample.workload, sample.system), []).append(sample)
+            figures |= {name: median(runs) for name, runs in samples.items()}
+            output.write_text(json.dumps([sample._asdict() for sample in figures.values()], indent=1))
+    print(results.table(figures), results.ratios(figures), sep="\n\n")
+    results.chart(figures, output.with_suffix(".png"))
 
 
 if __name__ == "__main__":

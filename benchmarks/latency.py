@@ -1,91 +1,120 @@
-"""Whole commands, timed from outside: freshness under `lakehouse dev`, and a folder with very many files."""
+"""Whole commands, timed from outside, beside those of the first release."""
 
+import os
 import subprocess
 import sys
 import time
 from collections.abc import Iterator
 from pathlib import Path
 
+import psutil
+
 from benchmarks.data import Source
-from benchmarks.merges import RUNS, Sample
-from benchmarks.systems import BUCKETED, Lakehouse
-from benchmarks.worker import Worker
+from benchmarks.systems import BY_CATEGORY, Lakehouse
+from benchmarks.worker import RUNS, Sample, timed
 from lakehouse_tests.support.environment import free_port, until
 
-COLD_RECIPE = """
-import pathlib, sys
-from benchmarks.systems import BUCKETED, Recipe
-Recipe(pathlib.Path(sys.argv[1]), BUCKETED).take(sys.argv[2:])
-"""
+RELEASE = "2a96335"
+BUILDER = "lakehouse.iceberg.spark.class_archive"
+REPOSITORY = Path(__file__).parents[1]
 
 
-def _timed(*command) -> float:
-    start = time.perf_counter()
-    subprocess.run([sys.executable, *map(str, command)], check=True, capture_output=True)
-    return time.perf_counter() - start
+class Project:
+    """A project, and the version of the command that works on it."""
+
+    def __init__(self, folder: Path, system: str, code: Path):
+        self.system, self.files = system, Lakehouse(folder / system, BY_CATEGORY)
+        self.folder, self.environment = folder / system, os.environ | {"PYTHONPATH": str(code)}
+
+    def start(self, *arguments: str) -> subprocess.Popen:
+        quiet = subprocess.DEVNULL
+        command = [sys.executable, "-m", "lakehouse", *arguments]
+        return subprocess.Popen(command, cwd=self.folder, env=self.environment, stdout=quiet, stderr=quiet)
+
+    def seconds(self, *arguments: str) -> float:
+        def run() -> None:
+            assert self.start(*arguments).wait() == 0
+
+        return timed(run)
 
 
-def _command(project: Lakehouse) -> list[str]:
-    return ["-m", "lakehouse", "--config", str(project.lake.config.file)]
+def commands(folder: Path) -> Iterator[Sample]:
+    """A cold sync of one small file, an idle one, and the way from a file to its report under `lakehouse dev`."""
+    released = folder / "released"
+    released.mkdir()
+    archive = subprocess.run(["git", "archive", RELEASE, "lakehouse"], cwd=REPOSITORY, check=True, capture_output=True)
+    subprocess.run(["tar", "-x", "-C", released], input=archive.stdout, check=True)
+    projects = [Project(folder, "lakehouse", REPOSITORY), Project(folder, RELEASE, released)]
+    source = Source(folder / "files", 20_000)
+    first, *files = (source.batch(50) for _ in range(1 + RUNS))
+    later = [source.batch(50) for _ in range(2 + RUNS)]
+    for project in projects:
+        project.files.land(source.load)
+        project.seconds("sync")
+    for project in projects[:1]:  # after its first merge, the class-data archive is built
+        project.files.land([first])
+        project.seconds("sync")
+        until(lambda: not any(BUILDER in p.info["cmdline"] for p in psutil.process_iter(["cmdline"], ad_value=())))
+    projects[1].files.land([first])
+    for file in files:
+        for project in projects:
+            project.files.land([file])
+            yield Sample("cold-sync", project.system, project.seconds("sync"))
+            yield Sample("cold-idle-sync", project.system, project.seconds("sync"))
+    for project in projects:
+        yield from _under_dev(project, later)
 
 
-def freshness(folder: Path, rows: int) -> Iterator[Sample]:
-    """From the start of the sensor tick that sees the file to the report's commit, against the recipe as a cold job."""
+def _under_dev(project: Project, files: list[Path]) -> Iterator[Sample]:
+    """From the start of the sensor tick that sees the file to the report's commit."""
     import dagster as dg
 
-    source = Source(folder / "files", rows)
-    files = [source.batch(1000) for _ in range(2 + RUNS)]
-    for system in ("recipe", "lakehouse"):
-        with Worker(system) as worker:
-            worker.loaded(folder, BUCKETED, source)
-    for file in files[:RUNS]:
-        yield "freshness", "recipe", _timed("-c", COLD_RECIPE, folder / "recipe", file), None
-
-    project = Lakehouse(folder / "lakehouse", BUCKETED)
-    config = project.lake.config
-    port = str(free_port())
-    command = [sys.executable, *_command(project), "dev", "--port", port]
-    with subprocess.Popen(command, stderr=subprocess.DEVNULL) as dev:
+    state = project.folder / ".lakehouse"
+    with project.start("dev", "--port", str(free_port())) as dev:
         try:
-            until((config.state_folder / "spark-server.json").exists)
-            instance = dg.DagsterInstance.from_config(str(config.state_folder / "dagster"))
+            until((state / "spark-server.json").exists)
+            instance = dg.DagsterInstance.from_config(str(state / "dagster"))
+            succeeded = dg.RunsFilter(job_name="products_sync", statuses=[dg.DagsterRunStatus.SUCCESS])
             for number, file in enumerate(files, 1):
-                project.land([file])
-                until(lambda: instance.get_runs_count(dg.RunsFilter(statuses=[dg.DagsterRunStatus.SUCCESS])) == number)  # noqa: B023
-                tick = instance.schedule_storage.get_tick(int(instance.get_runs(limit=1)[0].tags["dagster/tick"]))
-                committed = project.lake.table("inventory_report").current.committed_at.timestamp()
+                project.files.land([file])
+                while instance.get_runs_count(succeeded) < number:
+                    assert dev.poll() is None
+                    time.sleep(0.5)
+                tick = instance.schedule_storage.get_tick(int(instance.get_runs(succeeded, 1)[0].tags["dagster/tick"]))
+                committed = project.files.lake.table("inventory_report").current.committed_at.timestamp()
                 if number > len(files) - RUNS:
-                    yield "freshness", "lakehouse", committed - tick.timestamp, None
+                    yield Sample("file-to-report", project.system, committed - tick.timestamp)
         finally:
             dev.terminate()
 
 
 def many_files(folder: Path, count: int) -> Iterator[Sample]:
-    """A sensor tick, an empty sync and `status`, after one file was taken and after very many."""
+    """A sensor tick, an idle sync and `status`, after one file was taken and after very many."""
     import dagster as dg
 
     from lakehouse import build_definitions
     from lakehouse.pipeline.intake import ledger
 
     projects = {}
-    for name, files in (("new", 1), ("many-files", count)):
-        project = projects[name] = Lakehouse(folder / name, BUCKETED)
+    for name, files in (("one-file", 1), ("many-files", count)):
+        project = projects[name] = Project(folder / name, "lakehouse", REPOSITORY)
         # Most are empty, which makes the set-up quick and costs a tick or a sync just the same.
         for number in range(files):
-            day = project.landing / f"{number // 1000:03}"
+            day = project.files.landing / "products" / f"{number // 1000:03}"
             day.mkdir(exist_ok=True)
             row = "" if number % 1000 else f"I,{number},Toys,Kite,1,2024-06-01 00:00:00\n"
             (day / f"20240601-{number:09}.csv").write_text(row)
-        _timed(*_command(project), "sync")
-        assert ledger.load(project.lake, project.lake.config.table("products")).in_force.count_files() == files
+        project.seconds("sync")
+        lake = project.files.lake
+        assert ledger.load(lake, lake.config.table("products")).in_force.count_files() == files
     for name, project in [*projects.items()] * RUNS:
-        yield f"empty-sync-{name}", "lakehouse", _timed(*_command(project), "sync"), 0
-        yield f"status-{name}", "lakehouse", _timed(*_command(project), "status"), 0
-        definitions = build_definitions(project.lake.config)
+        yield Sample(f"idle-sync-{name}", "lakehouse", project.seconds("sync"))
+        yield Sample(f"status-{name}", "lakehouse", project.seconds("status"))
+        definitions = build_definitions(project.files.lake.config)
         start = time.perf_counter()
         with dg.build_sensor_context(
             instance=dg.DagsterInstance.ephemeral(), resources=definitions.resources, definitions=definitions
         ) as context:
             tick = definitions.resolve_sensor_def("products_sensor").evaluate_tick(context)
         assert tick.skip_message == "Nothing is new."
-        yield f"sensor-tick-{name}", "lakehouse", time.perf_counter() - start, 0
+        yield Sample(f"sensor-tick-{name}", "lakehouse", time.perf_counter() - start)

@@ -32,6 +32,8 @@ class Upkeep(Section):
     """How many data files, or delete files, may pile up before a rewrite. By default it follows the table's size."""
     max_deleted_share: float = Field(default=0.1, gt=0, le=1)
     """The share of deleted rows at which files are rewritten."""
+    budget_seconds: float = Field(default=10, ge=0)
+    """How long a sync may go on starting upkeep. The rest waits for the next."""
     snapshot_days: float = Field(default=7, ge=0)
     """How far back time travel reaches."""
     orphan_days: float = Field(default=3, gt=1)

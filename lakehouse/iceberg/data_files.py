@@ -46,6 +46,14 @@ class Written(NamedTuple):
     footer: pq.FileMetaData
 
 
+class Output(NamedTuple):
+    """What one task wrote."""
+
+    files: list[Written]
+    is_whole: bool
+    """If not, the task gave up, and its files are to be discarded."""
+
+
 @dataclass(frozen=True)
 class Destination:
     folder: str

@@ -89,9 +89,9 @@ class StoredTable:
         found = self.iceberg.snapshot_as_of_timestamp(round(moment.timestamp() * 1000))
         return self.snapshots[found.snapshot_id] if found else None
 
-    def has_rows_of(self, snapshot_id: int | None) -> bool:
-        """Whether nothing but compaction happened since that snapshot."""
-        for snapshot in self.lineage():
+    def has_rows_of(self, snapshot_id: int | None, head: int | None = None) -> bool:
+        """Whether nothing but compaction happened from that snapshot to `head`, by default the current one."""
+        for snapshot in self.lineage(head):
             if snapshot.id == snapshot_id or not snapshot.keeps_rows:
                 return snapshot.id == snapshot_id
         return snapshot_id is None and self.current is None

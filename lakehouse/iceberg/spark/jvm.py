@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
+import pyspark
 from pyspark import SparkConf, SparkContext
 from pyspark.errors import PySparkRuntimeError
 from pyspark.java_gateway import launch_gateway
@@ -15,6 +16,7 @@ from pyspark.sql import SparkSession
 
 from lakehouse.config import Config
 from lakehouse.errors import LakehouseError
+from lakehouse.iceberg.spark.class_archive import ClassArchive
 from lakehouse.iceberg.spark.java import find_java
 from lakehouse.iceberg.spark.settings import launch_settings
 
@@ -38,7 +40,10 @@ def new_session(config: Config, more_settings: dict[str, str] | None = None) -> 
 
 
 def _launch(config: Config, settings: dict[str, str]) -> None:
-    find_java()
+    archive = ClassArchive(
+        find_java(), [pyspark.__file__, pyspark.__version__, settings["spark.driver.extraClassPath"]]
+    )
+    settings["spark.driver.defaultJavaOptions"] = f"{archive.java_option} {settings['spark.driver.defaultJavaOptions']}"
     logger.info("Starting Spark")
     log = config.state_folder / "spark.log"
     # Launch settings show in the process list. The rest, which may hold secrets, are handed over in memory.
@@ -53,6 +58,7 @@ def _launch(config: Config, settings: dict[str, str]) -> None:
         except PySparkRuntimeError:
             raise LakehouseError(f"Spark did not start. Check the `spark` settings; its log is {log}.") from None
     context: Any = SparkContext(conf=SparkConf(loadDefaults=False).setAll(list(settings.items())), gateway=gateway)
+    archive.build_at_exit(gateway.jvm.java.lang.System.getProperty("java.class.path"))
     if config.spark_is_local and "PYSPARK_PYTHON" not in os.environ:
         context.pythonExec = sys.executable  # the readers need this environment's packages
     # Hadoop would put a checksum file beside each local file, which no other reader knows. No setting stops that.

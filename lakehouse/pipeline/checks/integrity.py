@@ -7,7 +7,7 @@ reach (someone else wrote to it), when it is small, and in a full audit.
 from itertools import takewhile
 
 from lakehouse.config import Table
-from lakehouse.iceberg import failures, sql, statistics
+from lakehouse.iceberg import failures, small_tables, sql, statistics
 from lakehouse.iceberg.lake import Lake
 from lakehouse.iceberg.retry import remember
 from lakehouse.iceberg.snapshots import Snapshot, StoredTable
@@ -28,7 +28,7 @@ def check(lake: Lake, table: Table, full: bool = False) -> list[Finding]:
             lineage,
             *(Finding(name, False, "Not checked. " + lineage.description) for name in ("keys_unique", "row_count")),
         ]
-    if stored.current is None or (not full and _is_proven(stored)):
+    if stored.current is None or (not full and is_proven(stored, stored.current)):
         how = "by the counts of each merge since the last scan" if stored.current else "because the table is empty"
         return [
             lineage,
@@ -60,10 +60,7 @@ def row_count(stored: StoredTable) -> int | None:
 
 def scan(lake: Lake, key: list[str], stored: StoredTable, snapshot: Snapshot) -> list[Finding]:
     """Read the snapshot's keys. A table without one has nothing to repeat."""
-    distinct = f"count(DISTINCT {sql.names(key)})" if key else "count(*)"
-    has_null = sql.any_of(f"{sql.name(column)} IS NULL" for column in key)
-    counted = lake.read(stored.name, snapshot.id).selectExpr("count(*)", distinct, f"count_if({has_null})")
-    rows, keys, nulls = counted.collect()[0]
+    rows, keys, nulls = _count(lake, key, stored, snapshot)
     repeats = rows - keys - nulls
     cure = f"Run `lakehouse verify {stored.name} --repair`, or roll back."
     unique = Finding(
@@ -81,13 +78,29 @@ def scan(lake: Lake, key: list[str], stored: StoredTable, snapshot: Snapshot) ->
     return [unique, Finding("row_count", rows == expected, description, {"rows": rows, "expected_rows": expected})]
 
 
+def _count(lake: Lake, key: list[str], stored: StoredTable, snapshot: Snapshot) -> tuple[int, int, int]:
+    """Return the rows, the distinct keys and the rows with a null in theirs. A small table needs no Spark for that."""
+    is_small = snapshot.count("total-records") <= ALWAYS_SCANNED_ROWS
+    if key and is_small and (found := small_tables.read(stored, snapshot, key)) is not None:
+        whole = found.drop_null()
+        return len(found), len(whole.group_by(key, use_threads=False).aggregate([])), len(found) - len(whole)
+    distinct = f"count(DISTINCT {sql.names(key)})" if key else "count(*)"
+    has_null = sql.any_of(f"{sql.name(column)} IS NULL" for column in key)
+    counted = lake.read(stored.name, snapshot.id).selectExpr("count(*)", distinct, f"count_if({has_null})")
+    rows, keys, nulls = counted.collect()[0]
+    return rows, keys, nulls
+
+
 def _expected_rows(lake: Lake, stored: StoredTable, snapshot: Snapshot) -> int | None:
     """Return the rows before the last write that changed any, plus what that write says it did."""
     write = next((s for s in stored.lineage(snapshot.id) if not s.keeps_rows and s.commit.action not in STAMPS), None)
     if write and (write.commit.action == "load" or (write.commit.action == "repair" and not _was_merged(write))):
         return write.count("added-records")
     if write and write.commit.action and write.parent_id in stored.snapshots:
-        return lake.read(stored.name, write.parent_id).count() + Counts.of(write).growth
+        checked, before = stored.state.checked, stored.state.checked_rows
+        if not (isinstance(checked, int) and stored.has_rows_of(checked, write.parent_id)):
+            before = lake.read(stored.name, write.parent_id).count()
+        return before + Counts.of(write).growth
     return lake.read(stored.name, write.id).count() if write and write != snapshot else None
 
 
@@ -95,13 +108,14 @@ def _was_merged(write: Snapshot) -> bool:
     return "spark.merge-into.num-target-rows-inserted" in write.summary
 
 
-def _is_proven(stored: StoredTable) -> bool:
+def is_proven(stored: StoredTable, head: Snapshot) -> bool:
+    """Whether the last scan, and the counts of the merges since, show that the snapshot is sound."""
     checked = stored.state.checked
-    if isinstance(checked, int) and stored.has_rows_of(checked):
+    if isinstance(checked, int) and stored.has_rows_of(checked, head.id):
         return True
-    if checked == "failed" or stored.total("records") <= ALWAYS_SCANNED_ROWS:
+    if checked == "failed" or head.count("total-records") <= ALWAYS_SCANNED_ROWS:
         return False
-    for snapshot in stored.lineage():
+    for snapshot in stored.lineage(head.id):
         if snapshot.id == checked:
             return True
         if snapshot.commit.action == "load":

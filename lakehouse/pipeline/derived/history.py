@@ -6,20 +6,24 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from lakehouse.column_types import spark_sql
 from lakehouse.config import Table
-from lakehouse.iceberg import ddl, sql, writes
+from lakehouse.config.partitions import Partition
+from lakehouse.iceberg import ddl, narrowing, sql, writes
 from lakehouse.iceberg.lake import Lake
 from lakehouse.iceberg.retry import retrying
-from lakehouse.iceberg.snapshots import Snapshot
-from lakehouse.pipeline.merging import progress
+from lakehouse.iceberg.snapshots import Snapshot, StoredTable
+from lakehouse.pipeline.intake import ledger as ledgers
+from lakehouse.pipeline.merging import progress, rivals
 from lakehouse.pipeline.order import keys as typed_keys
 from lakehouse.pipeline.order import ordering, versions
 from lakehouse.pipeline.schema import log as logs
+from lakehouse.pipeline.schema import migration
 from lakehouse.pipeline.schema.columns import HISTORY_COLUMNS, in_batches
 from lakehouse.pipeline.schema.log import Log
-from lakehouse.state import Commit, Progress
+from lakehouse.state import Batches, Commit, Progress
 
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame
@@ -50,9 +54,10 @@ def refresh(lake: Lake, table: Table) -> Snapshot | None:
         columns = {column: log.columns[column] for column in log.table_columns} | HISTORY_COLUMNS
         before = lake.find(table.history_table, "history")
         dropped = [name for name in (before.columns if before else ()) if name not in columns]
-        properties = {"write.merge.mode": "merge-on-read"}
+        properties = {"write.merge.mode": "merge-on-read", **migration.FEW_KEYS_AT_A_TIME}
         renamed = log.definition.renamed  # not the configuration's, which no sync may have applied yet
-        wanted = ddl.Wanted(table.history_table, "history", columns, None, properties, renamed, dropped)
+        partitions = None if before else [Partition("_cdc_is_current")]  # so that a refresh skips the closed versions
+        wanted = ddl.Wanted(table.history_table, "history", columns, partitions, properties, renamed, dropped)
         stored = ddl.ensure(lake, wanted)
         done, commit = progress.of(stored), Commit(action="history", progress=goal)
         if ddl.mistyped(stored, columns):
@@ -61,6 +66,8 @@ def refresh(lake: Lake, table: Table) -> Snapshot | None:
             return None
         changed = (goal.live - done.live) | (done.live - goal.live)
         is_unrelated = not done.live or (done.rules, done.replaced) != (goal.rules, goal.replaced)
+        if not is_unrelated and _only_follows(log, done, goal):
+            return _extend(log.limited_to(changed), stored, commit)
         if is_unrelated or not log.rows(changed).where("_cdc_op = 'T'").isEmpty():
             return writes.replace(lake, stored, _intervals(log, goal, None), commit)
         keys = versions.keys_changed_by(log, changed)
@@ -88,8 +95,49 @@ def is_fresh(lake: Lake, table: Table) -> bool:
     return stored is not None and progress.of(stored) == progress.of(lake.table(table.name))
 
 
+def _only_follows(log: Log, done: Progress, goal: Progress) -> bool:
+    """Whether the new changes are whole rows that follow all versions so far, from files never read before."""
+    new, ledger = goal.live - done.live, ledgers.recover(log.lake, log.table)
+    if done.live - goal.live or not rivals.stand_alone(log, ledger, done.live, new):
+        return False
+    read_before = ledger.entries.in_batches(goal.replaced).of_files(list(ledger.entries.in_batches(new).paths()))
+    return not read_before and not versions.omissions(log.limited_to(new))
+
+
+def _extend(new: Log, stored: StoredTable, commit: Commit) -> Snapshot:
+    """Add the versions of a log that is limited to its new batches, and end each key's earlier ones at its first."""
+    lake, count = new.lake, new.count_from_statistics(new.scope or Batches())
+    with narrowing.for_few_rows(lake, count):
+        changes = _timed(new, new.rows().selectExpr("*", "CAST(NULL AS timestamp_ntz) AS _cdc_replaced_at"), None)
+        is_first = f"row_number() OVER ({ordering.by_key(new)}) = 1"
+        # A key's first change also stands in the source once more, to close what came before it.
+        roles = f"array_compact(array(IF(_cdc_first, true, NULL), IF({ordering.IS_DELETE}, NULL, false)))"
+        source = changes.selectExpr("*", f"{is_first} AS _cdc_first")
+        source = source.selectExpr(*_version(new), f"explode({roles}) AS _cdc_closes").localCheckpoint(eager=False)
+        keys, on = None, ["s._cdc_closes", "t._cdc_valid_to IS NULL OR t._cdc_valid_to > s._cdc_valid_from"]
+        if count is not None and count <= narrowing.MAX_KEYS:
+            closing = source.where("_cdc_closes")
+            keys = closing.selectExpr(*narrowing.key_columns(new.key), "_cdc_valid_from").toArrow()
+            earliest = pc.min(keys["_cdc_valid_from"]).cast(pa.string()).as_py()
+            on.append(f"t._cdc_valid_to IS NULL OR t._cdc_valid_to > CAST({sql.text(earliest)} AS timestamp_ntz)")
+    names = [*new.table_columns, *HISTORY_COLUMNS]
+    clauses = [
+        "WHEN MATCHED THEN UPDATE SET t._cdc_valid_from = least(t._cdc_valid_from, s._cdc_valid_from), "
+        "t._cdc_valid_to = s._cdc_valid_from, t._cdc_is_current = false",
+        f"WHEN NOT MATCHED AND NOT s._cdc_closes THEN INSERT ({sql.names(names)}) "
+        f"VALUES ({', '.join(f's.{sql.name(name)}' for name in names)})",
+    ]
+    with narrowing.narrowed(lake, stored, new.key, source, keys) as (source, same_key):
+        return writes.merge(lake, stored, source, [*same_key, *on], clauses, commit)
+
+
 def _intervals(log: Log, goal: Progress, keys: DataFrame | None) -> DataFrame:
-    """Return each version with when it was valid. A reload ends those of the generation before it."""
+    """Return each version with when it was valid."""
+    return _timed(log, _counted_once(log, goal), keys).where(f"NOT {ordering.IS_DELETE}").selectExpr(*_version(log))
+
+
+def _timed(log: Log, rows: DataFrame, keys: DataFrame | None) -> DataFrame:
+    """Return the changes, each with when it began to hold and when the next did."""
     timed = [
         name
         for name in (log.table.source.timestamp_column, log.rules.sequence_by)
@@ -98,21 +146,18 @@ def _intervals(log: Log, goal: Progress, keys: DataFrame | None) -> DataFrame:
     flushed = "try_to_timestamp(regexp_extract(_cdc_file, '([0-9]{8}-[0-9]{6})[^/]*$'), 'yyyyMMdd-HHmmss')"
     clocks = ["_cdc_committed_at", *(sql.name(name) for name in timed if name), flushed, "_cdc_ingested_at"]
     moment = f"coalesce({', '.join(f'CAST({clock} AS timestamp_ntz)' for clock in clocks)})"
-    changes = versions.versions(log, _counted_once(log, goal), keys)
+    changes = versions.versions(log, rows, keys)
     # No version starts after its successor, though a full load's time may say so.
     backwards = ordering.by_key(log, backwards=True)
     changes = changes.selectExpr("*", f"min({moment}) OVER ({backwards} ROWS UNBOUNDED PRECEDING) AS _cdc_valid_from")
-    changes = changes.selectExpr("*", f"lead(_cdc_valid_from) OVER ({ordering.by_key(log)}) AS _cdc_next")
+    return changes.selectExpr("*", f"lead(_cdc_valid_from) OVER ({ordering.by_key(log)}) AS _cdc_next")
+
+
+def _version(log: Log) -> list[str]:
+    """Return SQL for the history's columns. A reload ends the versions of the generation before it."""
     ends = "IF(_cdc_replaced_at IS NULL, _cdc_next, greatest(_cdc_valid_from, least(_cdc_next, _cdc_replaced_at)))"
-    return changes.where(f"NOT {ordering.IS_DELETE}").selectExpr(
-        *(
-            f"CAST({sql.name(name)} AS {spark_sql(log.columns[name])}) AS {sql.name(name)}"
-            for name in log.table_columns
-        ),
-        "_cdc_valid_from",
-        f"{ends} AS _cdc_valid_to",
-        f"{ends} IS NULL AS _cdc_is_current",
-    )
+    values = (f"CAST({sql.name(n)} AS {spark_sql(log.columns[n])}) AS {sql.name(n)}" for n in log.table_columns)
+    return [*values, "_cdc_valid_from", f"{ends} AS _cdc_valid_to", f"{ends} IS NULL AS _cdc_is_current"]
 
 
 def _counted_once(log: Log, goal: Progress) -> DataFrame:

@@ -22,12 +22,16 @@ def value_columns(log: Log, keeps_order: bool = False) -> list[str]:
     return [name for name in log.columns if name not in kept]
 
 
+def erased_keys(log: Log) -> DataFrame:
+    """Each erase logs a marker, which sorts as a full load. Statistics tell its file from those of changes."""
+    markers = log.rows().where("_cdc_op = 'E' AND _cdc_load = true AND _cdc_line = 1")
+    return markers.selectExpr(*map(sql.name, log.key))
+
+
 def without_erased(log: Log, rows: DataFrame) -> DataFrame:
     if not log.stored.state.erased:
         return rows
-    # Each erase logs a marker, which sorts as a full load. Statistics tell such files from those of changes.
-    markers = log.rows().where("_cdc_op = 'E' AND _cdc_load = true AND _cdc_line = 1")
-    erased = markers.selectExpr(*map(sql.name, log.key), "true AS _cdc_erased").distinct()
+    erased = erased_keys(log).selectExpr("*", "true AS _cdc_erased").distinct()
     blanked = dict.fromkeys([*value_columns(log), "_cdc_committed_at", "_cdc_raw", "_cdc_fault"], "NULL")
     joined = rows.join(erased.hint("broadcast"), log.key, "left")
     rows = _changed(joined, "_cdc_erased", blanked | {"_cdc_op": "'E'"}).drop("_cdc_erased")

@@ -15,7 +15,7 @@ from lakehouse.pipeline.intake.raw_log import Taken
 from lakehouse.pipeline.schema import migration
 from lakehouse.pipeline.schema.log import Log
 from lakehouse.sources.listing import LandedFile, Landing, file_order, waited_seconds
-from lakehouse.state import Entry
+from lakehouse.state import Batches, Entry
 
 logger = logging.getLogger(__name__)
 MAX_FILES_PER_BATCH = 2000
@@ -46,7 +46,8 @@ def _take(lake: Lake, table: Table, landing: Landing, files: Sequence[LandedFile
     ledger, log = ledgers.repair(lake, table), migration.migrate(lake, table)
     to_read, entries = _sorted_out(log, ledger, landing, ledger.pending(files))
     paths = {file.path for file in to_read}
-    stage = None if ledger.taken_among(paths) else raw_log.stage(log, ledger)
+    was_read = ledger.entries.of_files(paths).in_batches(Batches.between(1, ledger.last_batch))
+    stage = None if was_read or ledger.taken_among(paths) else raw_log.stage(log, ledger)
     batch = reading.read_files(log, landing, to_read, trusted=ledger.landed_among(paths), stage=stage)
     batch = rereading.only_new_rows(log, ledger, batch)
     if quarantine.is_ahead(lake, table, ledger.last_batch):

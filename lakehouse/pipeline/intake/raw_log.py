@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 from lakehouse.column_types import spark_sql
 from lakehouse.config.partitions import Partition
-from lakehouse.iceberg import casts, direct, sql, writes
+from lakehouse.iceberg import casts, direct, narrowing, sql, writes
 from lakehouse.iceberg.retry import remember
 from lakehouse.iceberg.snapshots import Snapshot
 from lakehouse.pipeline.intake import blanking, notices, quarantine
@@ -60,14 +60,18 @@ def entries_for(files: Sequence[LandedFile], batch: Batch) -> list[Entry]:
 def stage(log: Log, ledger: Ledger, is_reload: bool = False) -> Stage | None:
     """Return where readers may write the next batch themselves, or None if its rows must first pass through SQL."""
     place = direct.destination(log.lake, log.stored)
-    if not place or log.definition.privacy.where or log.stored.state.erased or not log.columns:
+    if not place or log.definition.privacy.where or not log.columns:
         return None
-    if log.stored.partitions != [Partition("_cdc_day")]:
+    if log.stored.partitions != [Partition("_cdc_day")] or (is_reload and log.stored.state.erased):
         return None
     number = ledger.last_batch + 1
     stamps = _stamps(number, number if is_reload else ledger.generation)
     day = (stamps["_cdc_day"] - date(1970, 1, 1)).days
-    return Stage(replace(place, schema=with_file_names_once(place.schema)), stamps, (day,))
+    erased = {}
+    if log.stored.state.erased:
+        with narrowing.for_few_rows(log.lake, 0):
+            erased[log.key[0]] = blanking.erased_keys(log).toArrow().column(0).combine_chunks()
+    return Stage(replace(place, schema=with_file_names_once(place.schema)), stamps, (day,), erased)
 
 
 def commit(log: Log, ledger: Ledger, batch: Batch, entries: Sequence[Entry], is_reload: bool = False) -> Taken:

@@ -21,7 +21,7 @@ from lakehouse.aws import clients
 from lakehouse.column_types import spark_sql
 from lakehouse.errors import LakehouseError
 from lakehouse.iceberg import direct, sql
-from lakehouse.iceberg.data_files import Written
+from lakehouse.iceberg.data_files import Output, Written
 from lakehouse.iceberg.spark import package
 from lakehouse.pipeline.intake import exposure, shared_rows
 from lakehouse.pipeline.intake.staging import Stage
@@ -123,7 +123,7 @@ def _staged(
     stage: Stage,
     on_driver: bool,
 ) -> Batch | None:
-    """Read the files into the stage. Returns None if one has moved, must be held, or changes a column."""
+    """Read the files into the stage. Returns None if one has moved, is held, changes a column or has an erased key."""
     reader = _reader(log, shape, on_driver)
     if on_driver:
 
@@ -140,12 +140,14 @@ def _staged(
         numbers = log.lake.spark.range(0, len(groups), 1, len(groups))
         rows, pickled = _run_once(mapped(numbers, reader, partial(stage.run, partial(reader.files, groups))))
     results = list(map(pickle.loads, pickled))
-    staged = [file for result in results if not isinstance(result, Outcome) for file in result]
+    outputs = [result for result in results if isinstance(result, Output)]
+    staged = [file for output in outputs for file in output.files]
     outcomes = _in_file_order(log, [result for result in results if isinstance(result, Outcome)])
     reports = [outcome.report for outcome in outcomes]
     learnt = learn(shape, reports)
     is_held = learnt.held or any(_held_because(r, trusted) for r in reports) or exposure.held_files(log, reports)
-    if is_held or any(outcome.has_moved for outcome in outcomes) or _reads_otherwise(shape, learnt.shape):
+    is_whole = all(output.is_whole for output in outputs) and not any(outcome.has_moved for outcome in outcomes)
+    if is_held or not is_whole or _reads_otherwise(shape, learnt.shape):
         direct.discard(log.stored, staged)
         return None
     bad_rows = rows.where(f"{REPORT} IS NULL").drop(REPORT) if rows and any(r.bad_rows for r in reports) else None

@@ -7,8 +7,9 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
-from lakehouse.iceberg.data_files import Destination, Values, Writer
+from lakehouse.iceberg.data_files import Destination, Output, Values, Writer
 from lakehouse.sources.tasks import FILE_FIELDS, REPORT
 
 Batches = Iterator[pa.RecordBatch]
@@ -22,22 +23,27 @@ class Stage:
     stamps: Mapping[str, Any]
     """The columns that have one value for the whole batch."""
     partition: Values
+    erased: Mapping[str, pa.Array]
+    """For a key column, the values that erased keys have in it. A change to such a key must not reach a file."""
 
     def run(self, read: Callable[[Any], Batches], task_input: Any) -> Batches:
-        """Yield the bad rows and the reports among what `read` gives, and last a row that lists the files written."""
+        """Yield the bad rows and the reports among what `read` gives, and last a row with what was staged."""
         writer, schema = Writer(self.destination), None
         for batch in read(task_input):
             schema = batch.schema
             if batch[REPORT].null_count < len(batch):
                 yield batch
                 continue
+            if any(pc.is_in(batch[name], values).true_count for name, values in self.erased.items()):
+                yield _reporting(Output(writer.abandon(), is_whole=False), schema)
+                return
             if batch["_cdc_fault"].null_count < len(batch):
                 yield batch.filter(batch["_cdc_fault"].is_valid())
                 batch = batch.filter(batch["_cdc_fault"].is_null())
             if len(batch):
                 writer.write(self._as_logged(batch), self.partition)
         if files := writer.close():
-            yield pa.RecordBatch.from_pylist([{REPORT: pickle.dumps(files)}], schema)
+            yield _reporting(Output(files, is_whole=True), schema)
 
     def _as_logged(self, batch: pa.RecordBatch) -> pa.Table:
         columns = []
@@ -51,6 +57,10 @@ class Stage:
             else:
                 columns.append(pa.nulls(len(batch), field.type))
         return pa.table(columns, schema=self.destination.schema)
+
+
+def _reporting(staged: Output, schema: pa.Schema) -> pa.RecordBatch:
+    return pa.RecordBatch.from_pylist([{REPORT: pickle.dumps(staged)}], schema)
 
 
 def with_file_names_once(schema: pa.Schema) -> pa.Schema:

@@ -3,21 +3,15 @@
 import pickle
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from lakehouse.iceberg.data_files import Destination, TooManyPartitionsError, Writer, Written, columns_by_id
+from lakehouse.iceberg.data_files import Destination, Output, TooManyPartitionsError, Writer, columns_by_id
 from lakehouse.sources import storage
 from lakehouse.sources.storage import LandedFile
 
 RESULT = "result"
-
-
-class Copied(NamedTuple):
-    files: list[Written]
-    is_whole: bool
 
 
 @dataclass(frozen=True)
@@ -34,15 +28,15 @@ class Copier:
             for number in batch.column(0).to_pylist():
                 yield pa.record_batch({RESULT: [pickle.dumps(self.copy(groups[number]))]})
 
-    def copy(self, files: Sequence[LandedFile]) -> Copied:
+    def copy(self, files: Sequence[LandedFile]) -> Output:
         writer = Writer(self.destination)
         try:
             for file in files:
                 for rows in self._read(file):
                     writer.write(rows)
         except TooManyPartitionsError:
-            return Copied(writer.abandon(), is_whole=False)
-        return Copied(writer.close(), is_whole=True)
+            return Output(writer.abandon(), is_whole=False)
+        return Output(writer.close(), is_whole=True)
 
     def _read(self, file: LandedFile) -> Iterator[pa.Table]:
         schema = self.destination.schema

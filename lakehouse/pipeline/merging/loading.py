@@ -9,12 +9,12 @@ from functools import partial
 
 from lakehouse.column_types import stored
 from lakehouse.iceberg import ddl, direct
-from lakehouse.iceberg.data_files import Destination
+from lakehouse.iceberg.data_files import Destination, Output
 from lakehouse.iceberg.snapshots import Snapshot
 from lakehouse.iceberg.spark import package
 from lakehouse.iceberg.spark.settings import CORES
 from lakehouse.iceberg.statistics import FileStatistics
-from lakehouse.pipeline.merging.copying import RESULT, Copied, Copier
+from lakehouse.pipeline.merging.copying import RESULT, Copier
 from lakehouse.pipeline.merging.plan import Plan
 from lakehouse.pipeline.order import key_counts
 from lakehouse.pipeline.schema.log import Log
@@ -75,7 +75,7 @@ def _needs_no_conversion(plan: Plan) -> bool:
     )
 
 
-def _copied(log: Log, place: Destination, files: Sequence[FileStatistics]) -> list[Copied]:
+def _copied(log: Log, place: Destination, files: Sequence[FileStatistics]) -> list[Output]:
     schema = log.stored.iceberg.schema()
     sources = {name: name for name in log.table_columns}
     if log.rules.synced_at:

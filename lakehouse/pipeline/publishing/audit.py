@@ -35,7 +35,8 @@ def stage_and_publish(planned: Plan) -> Snapshot:
 
 def violations(planned: Plan, snapshot: Snapshot) -> list[str]:
     log, lake, table = planned.log, planned.log.lake, planned.log.table
-    scanned = integrity.scan(lake, log.key, lake.table(table.name), snapshot)
+    stored = lake.table(table.name)
+    scanned = [] if integrity.is_proven(stored, snapshot) else integrity.scan(lake, log.key, stored, snapshot)
     broken = [finding.description for finding in scanned if not finding.passed]
     if table.audit is None:
         return broken
@@ -56,8 +57,11 @@ def violations(planned: Plan, snapshot: Snapshot) -> list[str]:
     limit = table.audit.max_delete_share
     if limit is not None and planned.base.total("records") and Counts.of(snapshot).deleted:
         before = lake.read(table.name, planned.base.current_id)
-        total = before.count()
-        deleted = before.join(after, log.key, "anti").count() if log.key else total - after.count()
+        total = integrity.row_count(planned.base) or before.count()
+        if snapshot.commit.action == "merge":
+            deleted = Counts.of(snapshot).deleted
+        else:
+            deleted = before.join(after, log.key, "anti").count() if log.key else total - after.count()
         if deleted > limit * total:
             broken.append(f"it deletes {deleted} of {total} rows, over max_delete_share of {limit}")
     return broken

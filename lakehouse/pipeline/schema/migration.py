@@ -27,6 +27,12 @@ FILTERED_COLUMNS = (
     *("_cdc_batch", "_cdc_op", "_cdc_load", "_cdc_unchanged"),
     *("_cdc_position", "_cdc_committed_at", "_cdc_snapshot", "_cdc_blanked"),
 )
+# For tables that small batches are merged into. A row group is the least that a reader can skip to.
+FEW_KEYS_AT_A_TIME = {
+    "write.delete.granularity": "file",
+    "commit.manifest.min-count-to-merge": "16",
+    "write.parquet.row-group-size-bytes": str(4 * 2**20),
+}
 
 
 def migrate(
@@ -150,8 +156,7 @@ def _migrate_table(log: Log) -> None:
     lake, table, definition = log.lake, log.table, log.definition
     if not log.table_types or not set(log.key) <= set(log.columns):  # no file has named them yet
         return
-    properties = {"write.delete.granularity": "file", "commit.manifest.min-count-to-merge": "16"}
-    properties["write.parquet.row-group-size-bytes"] = str(4 * 2**20)  # so that a merge of a few keys reads little
+    properties = dict(FEW_KEYS_AT_A_TIME)
     for command in ("merge", "update", "delete"):
         properties |= {f"write.{command}.mode": table.write_mode, f"write.{command}.isolation-level": table.isolation}
     wanted = ddl.Wanted(

@@ -1,5 +1,8 @@
 """What follows every sync."""
 
+import random
+import time
+
 from lakehouse.aws import optimizer
 from lakehouse.config import Table
 from lakehouse.iceberg.lake import Lake
@@ -10,18 +13,25 @@ from lakehouse.state import Role
 
 
 def keep_up(lake: Lake, table: Table, force: bool = False) -> dict[str, int]:
-    """Do what is due, or with `force` everything. Returns the data files rewritten, by table."""
+    """Do what is due, within the table's budget, or with `force` everything. Returns the files rewritten, by table."""
     rewritten = {}
+    deadline, has_worked = time.monotonic() + table.upkeep.budget_seconds, False
     if table.upkeep.optimizer == "glue":
         optimizer.enable(lake.config, table)
-    for stored in stored_tables(lake, table):
+    # In any order, so that one table that always has work cannot use up every budget.
+    for stored in sorted(stored_tables(lake, table), key=lambda _: 0 if force else random.random()):
         if not stored.current:
             continue
+        if has_worked and not force and time.monotonic() >= deadline:
+            break
         ours = stored.name != table.name or table.upkeep.optimizer == "lakehouse"
-        if ours and (force or file_health(stored, table).needs_rewrite):
-            rewritten[stored.name] = compaction.rewrite(lake, table, stored, force)
+        if ours and force:
+            rewritten[stored.name] = compaction.rewrite_all(lake, stored)
+        elif ours and file_health(stored, table).needs_rewrite:
+            rewritten[stored.name], has_worked = compaction.rewrite_until(deadline, lake, table, stored), True
         if force or expiry.is_due(stored, table):
             expiry.expire(lake, table, stored.name)
+            has_worked = True
     return rewritten
 
 

@@ -11,7 +11,7 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 
-from benchmarks.merges import RUNS, Sample
+from benchmarks.worker import RUNS, Sample
 from lakehouse_tests.support.shop import Shop
 from lakehouse_tests.support.stories import Daemon
 
@@ -37,17 +37,17 @@ def measure(folder: Path, many_files: int) -> Iterator[Sample]:
         for _ in range(RUNS):
             start = time.perf_counter()
             subprocess.run([sys.executable, "-c", LOAD, shop.file, str(tables)], check=True)
-            yield f"definitions-{name}", "lakehouse", time.perf_counter() - start, 0
+            yield Sample(f"definitions-{name}", "lakehouse", time.perf_counter() - start)
         daemon = daemons[name] = Daemon(shop, name="shop")
         daemon.definitions.resolve_sensor_def("shop_sensor")
         sweep = [_timed_tick(daemon)]
         while daemon.skipped != "Nothing is new.":
             sweep.append(_timed_tick(daemon))
         sweep.append(_timed_tick(daemon))  # the first look at the series that the last piece found
-        yield f"sweep-tick-{name}", "lakehouse", max(sweep), 0
-        yield f"sweep-{name}", "lakehouse", sum(sweep), 0
+        yield Sample(f"sweep-tick-{name}", "lakehouse", max(sweep))
+        yield Sample(f"sweep-{name}", "lakehouse", sum(sweep))
     for name, daemon in [*daemons.items()] * IDLE_TICKS:
-        yield f"idle-tick-{name}", "lakehouse", _timed_tick(daemon), 0
+        yield Sample(f"idle-tick-{name}", "lakehouse", _timed_tick(daemon))
 
 
 def _synced(root: Path, tables: int, files: int) -> Shop:
