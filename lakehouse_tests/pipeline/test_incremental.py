@@ -1,0 +1,186 @@
+import random
+from collections import Counter
+from decimal import Decimal
+
+import pytest
+
+from lakehouse.iceberg import row_changes
+from lakehouse.pipeline.derived import feed, incremental, incremental_query, incremental_store
+from lakehouse.pipeline.derived.incremental_syntax import NotIncrementalError
+from lakehouse.pipeline.recovery import timeline
+
+COLUMNS = {
+    "id": "int",
+    "kind": "string",
+    "at": "timestamp",
+    "units": "int",
+    "price": "decimal(9,2)",
+    "wide": "decimal(20,4)",
+    "huge": "decimal(38,6)",
+    "ratio": "double",
+}
+SALES = {"key": ["id"], "columns": COLUMNS, "partition_by": ["bucket(2, id)"]}
+BY_DELTA = {
+    "monthly": """
+        SELECT date_trunc('month', at) AS month, kind, count(*) AS n, count(units) AS known, sum(units) AS units,
+            avg(units) AS mean_units, sum(price * units) AS revenue, avg(price) AS mean_price, avg(wide) AS mean_wide,
+            sum(huge) AS huge, round(sum(price) FILTER (WHERE at IS NOT NULL) / count(*), 1) AS share
+        FROM products WHERE id % 7 != 0L AND (at IS NULL OR at > DATE '2024-02-01' - INTERVAL 1 DAY)
+        GROUP BY month, 2""",
+    "busy": "SELECT upper(p.kind) AS k, count_if(units > 0) AS n FROM products p GROUP BY ALL HAVING sum(units) > 0",
+    "overall": "SELECT count(*) AS n, sum(price) AS total, avg(price) AS mean FROM products WHERE kind = 'rare'",
+    "joined": """
+        SELECT label, sum(price * rate) AS total FROM products LEFT JOIN kinds k ON k.name = kind GROUP BY label""",
+}
+BY_GROUP = {
+    "extremes": """
+        SELECT id % 20 AS part, kind, max(at) AS latest, count(DISTINCT units) AS sizes, sum(ratio) AS ratios
+        FROM products GROUP BY id % 20, kind""",
+}
+
+
+def line(op, key, chance):
+    def sometimes(value):
+        return "" if chance.random() < 0.3 else value
+
+    def decimal(digits, scale):
+        return Decimal(f"{chance.randrange(-(10**digits) + 1, 10**digits)}e-{scale}")
+
+    kind = chance.choice(["a", "A", "b", "it's", "", "rare"])
+    at = sometimes(f"2024-0{chance.randint(1, 3)}-10 02:30:00")
+    numbers = [chance.randint(-2, 3), decimal(9, 2), decimal(20, 4), decimal(36, 6), chance.randint(0, 99) / 4]
+    return ",".join(map(str, [op, key, kind, at, *map(sometimes, numbers)])) + "\n"
+
+
+class Reports:
+    """Refreshes queries as a sync does, and compares each result with Spark's own."""
+
+    def __init__(self, lake, queries):
+        self.lake, self.queries, self.before = lake, queries, {}
+        for name, query in queries.items():
+            lake.spark.sql(f"CREATE TABLE {name} USING iceberg AS SELECT * FROM ({query}) WHERE false")
+
+    def refresh(self, name):
+        query = self.queries[name]
+        after = {table: self.lake.table(table).current_id for table in ("products", "kinds") if table in query}
+        found = incremental.refreshed_rows(self.lake, query, self.lake.table(name), self.before.get(name, after), after)
+        self.before[name] = after
+        assert not isinstance(found, str), (name, found)
+        full = self.lake.spark.sql(query).toArrow()
+        assert found.rows.schema.types == full.schema.types
+        assert sorted(found.rows.to_pylist(), key=repr) == sorted(full.to_pylist(), key=repr), (name, found.how)
+        return found
+
+
+def rows_at(lake, snapshot):
+    return Counter(map(tuple, lake.read("products", snapshot).collect()))
+
+
+def check_feed(lake, before, after):
+    earlier, later = rows_at(lake, before), rows_at(lake, after)
+    assert not isinstance(row_changes.few_changes(lake.table("products"), before, after), str)
+    found = feed.changes(lake, lake.table("products"), ["id"], before, after).collect()
+    went = Counter(tuple(row)[:-1] for row in found if row[-1] in ("delete", "update_preimage"))
+    came = Counter(tuple(row)[:-1] for row in found if row[-1] in ("insert", "update_postimage"))
+    assert (went, came) == (earlier - later, later - earlier)
+    in_both = {row[0] for row in earlier} & {row[0] for row in later}
+    assert all(row[-1].startswith("update") == (row.id in in_both) for row in found)
+
+
+@pytest.mark.parametrize(
+    "seed", [0, *(pytest.param(seed, marks=[pytest.mark.system, pytest.mark.long]) for seed in range(1, 6))]
+)
+def test_incremental_equals_full_and_the_feed_leads_from_one_snapshot_to_another(make_project, seed):
+    chance, project = random.Random(seed), make_project(SALES)
+    lake, header = project.lake, f"op,{','.join(COLUMNS)}\n"
+    project.merge({"LOAD00000001.csv": header + "".join(line("I", key, chance) for key in range(60))})
+    lake.spark.sql("CREATE TABLE kinds USING iceberg AS FROM VALUES ('a', 'x', 2), ('a', 'y', 3) k(name, label, rate)")
+    reports, seen = Reports(lake, BY_DELTA | BY_GROUP), [project.snapshot()]
+    assert all(reports.refresh(name).is_full for name in reports.queries)
+
+    def change(count):
+        lines = [line(chance.choice("UUUID"), chance.randrange(70), chance) for _ in range(count)]
+        project.merge({f"20240612-10{len(seen):02}{chance.randrange(10**5):05}.csv": header + "".join(lines)})
+
+    def compact():
+        change(2)
+        lake.call("rewrite_data_files", "products", options="map('rewrite-all', 'true')").collect()
+        change(2)
+
+    steps = [
+        lambda: change(12),
+        compact,
+        lambda: timeline.rollback(lake, project.table, str(chance.choice(seen[:-1] or seen))),
+        lambda: lake.spark.sql("DELETE FROM products WHERE kind = 'rare'"),
+    ]
+    hows = []
+    for step in [steps[0], *chance.sample(steps[1:] if seed == 0 else steps * 3, 3 if seed == 0 else 12)]:
+        step()
+        seen.append(project.snapshot())
+        for name in BY_DELTA:
+            assert reports.refresh(name).how.startswith("from "), name
+        hows += [reports.refresh(name).how for name in BY_GROUP]
+        check_feed(lake, chance.choice(seen[:-1]), seen[-1])
+    assert any(how.startswith("by recomputing") for how in hows), hows
+    check_feed(lake, seen[-1], seen[0])
+
+
+def test_averages_round_as_sparks_do_and_totals_that_cannot_be_trusted_are_not_used(project):
+    lake = project.lake
+    lake.spark.sql(f"CREATE NAMESPACE {lake.config.namespace}")
+    # Groups of 32 and 160 rows put many averages exactly halfway between two results.
+    values = (
+        "SELECT int(IF(id < 6400, id % 200, 200 + id % 40)) AS g, CAST(hash(id) / 1000 AS decimal(11,2)) AS narrow, "
+        "CAST(xxhash64(id) / 7 AS decimal(25,4)) AS wide, bigint(hash(id)) AS whole FROM range({})"
+    )
+    lake.spark.sql(f"CREATE TABLE products USING iceberg AS {values.format(6000)}")
+    query = "SELECT g, avg(narrow) AS a, avg(wide) AS b, avg(whole) AS c FROM products GROUP BY g"
+    reports = Reports(lake, {"means": query})
+    assert reports.refresh("means").is_full
+    lake.spark.sql(f"INSERT INTO products {values.format('6000, 12800')}")
+    assert reports.refresh("means").how == "from 6,800 added and 0 removed rows"
+
+    reports.before["means"] = {"products": None}
+    assert "other snapshots" in reports.refresh("means").how
+    file = next(project.root.glob(f"**/means/{incremental_store.FILE}"))
+    content = file.read_bytes()
+    file.write_bytes(content[:5000] + bytes([content[5000] ^ 1]) + content[5001:])
+    assert "no totals" in reports.refresh("means").how
+
+    lake.spark.sql(f"INSERT INTO products VALUES (-1, 0, 0, {2**53}), (-1, 0, 0, 1)")
+    assert "too large" in reports.refresh("means").how
+    lake.spark.sql(f"DELETE FROM products WHERE whole = {2**53}")
+    assert reports.refresh("means").how.startswith("by recomputing")
+
+
+@pytest.mark.parametrize(
+    ("query", "reason"),
+    [
+        ("SELECT kind, count(*) FROM t WHERE at > current_date GROUP BY 1", "changes by itself"),
+        ("SELECT count(*) FROM t WHERE at > current_timestamp", "changes by itself"),
+        ("SELECT count(*) FROM t WHERE at > DATE 'today'", "changes by itself"),
+        ("SELECT count(*) FROM t WHERE at > now()", "calls now"),
+        ("SELECT count(*) FROM t WHERE rand() < 0.5", "calls rand"),
+        ("SELECT sum(my_udf(units)) FROM t", "calls my_udf"),
+        ("SELECT sum(`my udf`(units)) FROM t", "calls my udf"),
+        ("SELECT sum(`1udf`(units)) FROM t", "calls 1udf"),
+        ("SELECT sum(mine.abs(units)) FROM t", "calls"),
+        ("SELECT kind, first(units) FROM t GROUP BY 1", "calls first"),
+        ("SELECT kind, sum(count(*)) OVER () FROM t GROUP BY 1", "window"),
+        ("SELECT kind, count(*) FROM t GROUP BY 1 ORDER BY 2 LIMIT 3", "LIMIT"),
+        ("SELECT DISTINCT count(*) FROM t GROUP BY kind", "DISTINCT"),
+        ("SELECT kind, count(*) FROM t GROUP BY kind WITH ROLLUP", "grouping sets"),
+        ("SELECT count(*) FROM t WHERE id IN (SELECT id FROM u)", "subquery"),
+        ("SELECT count(*) FROM t FULL JOIN u USING (id)", "neither inner nor left"),
+        ("SELECT count(*) FROM t LEFT ANTI JOIN u USING (id)", "neither inner nor left"),
+        ("SELECT count(*) FROM t VERSION AS OF 3", "not a plain table"),
+        ("SELECT count(*) FROM t TABLESAMPLE (5 PERCENT)", "TABLESAMPLE"),
+        ("SELECT _file, count(*) FROM t GROUP BY 1", "not a column"),
+        ("SELECT kind COLLATE UTF8_LCASE, count(*) FROM t GROUP BY 1", "COLLATE"),
+        ("SELECT kind, sum(units) AS units FROM t GROUP BY 1 HAVING units > 1", "both a column and a result"),
+        ("SELECT 1 FROM t", "neither groups nor aggregates"),
+    ],
+)
+def test_what_is_not_provably_equal_is_recomputed(query, reason):
+    with pytest.raises(NotIncrementalError, match=reason):
+        incremental_query.parse(query, lambda name: (name, COLUMNS))
