@@ -173,6 +173,8 @@ class Limit(BaseModel, frozen=True):
     waiting: Batches = Batches()
     snapshot: str | None = None
     """The position of the last Debezium snapshot that has wholly arrived."""
+    is_unloaded: bool = False
+    """Whether the table is empty only because its first rows must wait. No cut may show it so."""
 
     def beyond(self, last_batch: int) -> Batches:
         """Return the changes up to that batch that may not be merged."""

@@ -203,7 +203,7 @@ def test_a_snapshot_appears_whole_and_a_bad_row_holds_its_transaction(bank):
     bank.land("transaction", 0, *boundaries(10, 1, a=1))
     found = bank.find()
     assert "the file at offset 0 of bank.public.a+0" in found.finding.description
-    assert found.unloaded == {"bank_public.a"}
+    assert not found.is_reached_by(bank.lake.table("bank_public.a")), "a cut would show it empty"
     bank.land("a", 0, event("a", 1, 1, snapshot="first"))
     assert "the file at offset 1 of" in bank.find().finding.description
     bank.land("a", 1, event("a", 2, 2, snapshot="true"))

@@ -13,7 +13,6 @@ from lakehouse.pipeline.intake import backlog
 from lakehouse.pipeline.merging import checkpoints, progress
 from lakehouse.pipeline.transactions import debezium, dms, topic, waits
 from lakehouse.pipeline.transactions.tails import Tail
-from lakehouse.state import Batches
 from lakehouse.state.progress import Checkpoint
 
 
@@ -22,15 +21,13 @@ class Cutoff:
     value: Checkpoint
     """What `merge` takes as its `cutoff`. Its `transaction` names the last transaction, for people."""
     finding: Finding
-    unloaded: frozenset[str] = frozenset()
-    """The tables that are empty only because their first rows must wait."""
 
     def is_reached_by(self, table: StoredTable) -> bool:
         """Whether the table stands exactly here. One that a racing sync has taken further must not be in this cut."""
         limit, done = self.value.limits.get(table.name), progress.of(table)
         if limit is None:
             return True
-        if table.name in self.unloaded:
+        if limit.is_unloaded:
             return False
         last_batch = max(done.through, limit.through)
         return done.pending(last_batch) == limit.beyond(last_batch)
@@ -65,9 +62,7 @@ def _moved(lake: Lake, database: Database, tables: Sequence[Table], s3: Any, las
         moved, other_wait = debezium.advance(database, landing, moved, with_events)
         wait = wait or other_wait
     limits = {tail.table.name: tail.moved_limit() for tail in tails}
-    empty = {name for name, limit in limits.items() if limit.waiting == Batches.between(1, limit.through)}
-    unloaded = frozenset(tail.table.name for tail in tails if tail.lacks_load and tail.table.name in empty)
-    return Cutoff(moved.model_copy(update={"limits": last.limits | limits}), waits.finding(database, wait), unloaded)
+    return Cutoff(moved.model_copy(update={"limits": last.limits | limits}), waits.finding(database, wait))
 
 
 def _in_format(name: str, tails: Sequence[Tail]) -> list[Tail]:

@@ -57,7 +57,9 @@ class Tail:
         waiting = self.batches & Batches.chosen({b: {p: not passes for p, passes in held[b].items()} for b in held})
         if (reload := self.ledger.generation) and Batches.between(reload, reload) - waiting:
             waiting -= Batches.between(1, reload - 1)
-        return self.limit.model_copy(update={"through": self.ledger.last_batch, "waiting": waiting})
+        through = self.ledger.last_batch
+        is_unloaded = self.lacks_load and waiting == Batches.between(1, through)
+        return self.limit.model_copy(update={"through": through, "waiting": waiting, "is_unloaded": is_unloaded})
 
     @cached_property
     def _unmerged(self) -> Batches:

@@ -3,10 +3,12 @@
 import json
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
-from itertools import chain, repeat
+from itertools import chain, compress, repeat
+from operator import is_not
 from typing import Any
 
 import msgspec
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -88,10 +90,7 @@ class Builder:
             faults={row: change.fault for row, change in enumerate(pending) if change.fault},
             layout=LAYOUT,
             fields={
-                "_cdc_position": pa.array([change.origin.position() for change in pending], pa.string()),
-                "_cdc_committed_at": pa.array(
-                    [change.origin.committed_at() for change in pending], column_types.TIMESTAMP
-                ),
+                **_places(pending),
                 "_cdc_snapshot": pa.array(snapshots, pa.string()),
                 "_cdc_unchanged": _as_json_arrays(unchanged, len(pending)),
                 **_transactions(pending),
@@ -137,11 +136,12 @@ class Builder:
         for layout in distinct:
             self.names.meet(layout)
         last_with: dict[tuple[str, ...], Origin] = {}
-        for layout, change in zip(layouts, pending, strict=True):
+        for layout, change in zip(reversed(layouts), reversed(pending), strict=True):
             if layout and change.op != "D" and not change.is_document:
-                last_with.pop(layout, None)  # so that the last comes last
-                last_with[layout] = change.origin
-        for layout, origin in last_with.items():
+                last_with.setdefault(layout, change.origin)
+                if len(last_with) == len(distinct):
+                    break
+        for layout, origin in reversed(last_with.items()):
             self.layouts.note(tuple(self.names.of(layout)), origin)
         return self.names.of(dict.fromkeys(chain.from_iterable(distinct)))
 
@@ -159,6 +159,17 @@ class Builder:
         column = decoder.read(given, types)
         sighting.clues.update(decoder.clues)
         return column
+
+
+def _places(pending: list[Change]) -> dict[str, pa.Array]:
+    """Return each change's position and time. The rows of a snapshot share one origin, which is read once."""
+    origins = [change.origin for change in pending]
+    starts = [True, *map(is_not, origins[1:], origins)]
+    distinct, runs = list(compress(origins, starts)), pa.array(np.cumsum(starts) - 1)
+    return {
+        "_cdc_position": pa.array(map(Origin.position, distinct), pa.string()).take(runs),
+        "_cdc_committed_at": pa.array(map(Origin.committed_at, distinct), column_types.TIMESTAMP).take(runs),
+    }
 
 
 def _transactions(pending: list[Change]) -> dict[str, pa.Array]:

@@ -92,7 +92,7 @@ class Decoder:
         recorded = encodings.choice(self.column.encoding, "time_unit")
         moments = arrays.timestamps(given, recorded) if recorded else None
         if moments is not None:
-            self.clues.update(filter(None, map(encodings.timestamp_clue, filter(None, given))))
+            self.clues.update(encodings.timestamp_clues(list(filter(None, given))))
         return moments
 
     def _strings_as_array(self, given: list[Any]) -> pa.Array | None:

@@ -91,6 +91,17 @@ def timestamp_clue(count: int) -> Clue | None:
     return ONLY[NANO]
 
 
+def timestamp_clues(counts: list[int]) -> Counter[Clue]:
+    """Count the clues of many values, which mostly all lie in the everyday years of one unit."""
+    if counts:
+        least, greatest = min(counts), max(counts)
+        if least >= 10**11 and greatest < 10**13:
+            return Counter({PLAINLY_MILLI: len(counts)})
+        if least // 10**3 > LAST_SECOND and greatest < 10**16:
+            return Counter({PLAINLY_MICRO: len(counts)})
+    return Counter(filter(None, map(timestamp_clue, counts)))
+
+
 def time_clue(count: int) -> Clue | None:
     """Return what a count since midnight shows of its unit."""
     if count == 0:

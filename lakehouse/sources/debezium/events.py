@@ -14,6 +14,7 @@ Row = dict[str, Any]
 
 NO_FIELDS: Fields = {}
 NO_ORIGIN = Origin()
+NULL = msgspec.Raw(b"null")
 OPS = ("c", "r", "u", "d", "t")
 # What `add.fields` can put beside a flattened row's columns, after `__`. A column may start with `__` too.
 ADDED_FIELDS = {
@@ -41,14 +42,17 @@ class Event(msgspec.Struct, gc=False):
 
 
 class Envelope(msgspec.Struct, gc=False):
-    """The commonest shape, for the parser to skip all else. The schema is most of a line, and seldom changes."""
+    """The commonest shape, for the parser to skip all else. The schema is most of a line, and seldom changes.
+
+    Nor does the source block, within a snapshot.
+    """
 
     op: Any = None
     before: Any = None
     after: Any = None
-    source: Origin | None = None
+    source: msgspec.Raw = NULL
     transaction: Transaction | None = None
-    schema: msgspec.Raw = msgspec.Raw(b"null")
+    schema: msgspec.Raw = NULL
     payload: "Envelope | None" = None
     # With either of these, the names above are those of a flattened row's columns.
     flat_op: Any = msgspec.field(default=None, name="__op")
@@ -56,6 +60,7 @@ class Envelope(msgspec.Struct, gc=False):
 
 
 ENVELOPES = msgspec.json.Decoder(Envelope, float_hook=json_values.Number)
+ORIGINS = msgspec.json.Decoder(Origin, float_hook=json_values.Number)
 
 
 class Memory:
@@ -64,18 +69,22 @@ class Memory:
     def __init__(self) -> None:
         self.fields = lru_cache(maxsize=16)(_fields)
         self.added_fields = lru_cache(maxsize=16)(_added_fields)
+        self.source, self.origin = NULL, NO_ORIGIN
 
 
 def from_json(line: bytes, memory: Memory) -> Event | None:
     """Return a line's event, or None if it has no change: a blank, a tombstone or a message. Raises BadEventError."""
     try:
         outer = ENVELOPES.decode(line)
+        envelope = outer.payload or outer
+        if envelope.source != memory.source:
+            memory.origin, memory.source = ORIGINS.decode(envelope.source), envelope.source
     except (ValueError, RecursionError):
         pass
     else:
-        envelope = outer.payload or outer
-        if envelope.op is not None and envelope.source is not None and envelope.flat_op is envelope.deleted is None:
-            return _from_envelope(envelope, bytes(outer.schema), memory)
+        if envelope.op is not None and memory.origin is not NO_ORIGIN and envelope.flat_op is envelope.deleted is None:
+            fields = NO_FIELDS if outer.schema is NULL else memory.fields(bytes(outer.schema), False)
+            return _from_envelope(envelope, memory.origin, fields)
     if not line.strip():
         return None
     try:
@@ -103,23 +112,23 @@ def from_payload(payload: Any, schema: bytes, memory: Memory) -> Event | None:
     if payload.get("op") is None or payload.keys().isdisjoint(("before", "after", "source")):
         raise BadEventError(_what_else(payload))
     source = payload.get("source")
-    origin = msgspec.convert(source, Origin) if isinstance(source, dict) else None
+    origin = msgspec.convert(source, Origin) if isinstance(source, dict) else NO_ORIGIN
     block = payload.get("transaction")
     transaction = msgspec.convert(block, Transaction) if isinstance(block, dict) else None
-    envelope = Envelope(payload["op"], payload.get("before"), payload.get("after"), origin, transaction)
-    return _from_envelope(envelope, schema, memory)
+    envelope = Envelope(payload["op"], payload.get("before"), payload.get("after"), transaction=transaction)
+    return _from_envelope(envelope, origin, memory.fields(schema, False))
 
 
-def _from_envelope(envelope: Envelope, schema: bytes, memory: Memory) -> Event | None:
+def _from_envelope(envelope: Envelope, origin: Origin, fields: Fields) -> Event | None:
     op = envelope.op if envelope.op in OPS else _op(envelope.op)
     if op is None:
         return None
-    before, after, origin = envelope.before, envelope.after, envelope.source or NO_ORIGIN
+    before, after = envelope.before, envelope.after
     if origin.connector == "mongodb" or type(after) is str or type(before) is str:
         return Event(op, _document(before), _document(after), origin, NO_FIELDS, True, envelope.transaction)
     if (before is not None and type(before) is not dict) or (after is not None and type(after) is not dict):
         raise BadEventError(NOT_AN_EVENT)
-    return Event(op, before, after, origin, memory.fields(schema, False), False, envelope.transaction)
+    return Event(op, before, after, origin, fields, False, envelope.transaction)
 
 
 def _op(given: Any) -> str | None:

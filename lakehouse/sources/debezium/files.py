@@ -49,6 +49,7 @@ def key_columns(stream: IO[bytes], path: str) -> list[str]:
 
 def _changes(records: Iterable[Record], shape: Shape, keys: Keys | None) -> Iterator[Change]:
     table, has_key, memory = shape.settings.table, bool(shape.key), events.Memory()
+    last_origin, last_op, mark = events.NO_ORIGIN, "", None
     for record in records:
         try:
             if record.fault:
@@ -57,7 +58,7 @@ def _changes(records: Iterable[Record], shape: Shape, keys: Keys | None) -> Iter
                 event = events.from_payload(record.payload, record.schema, memory)
             else:
                 event = events.from_json(record.line, memory)
-            if event is None or (table and not event.origin.is_of(table)):
+            if event is None or (table and event.origin is not last_origin and not event.origin.is_of(table)):
                 continue
             if keys and event.op == "d" and not event.before:
                 event.before = keys.at(record.number, event.is_document)
@@ -69,7 +70,8 @@ def _changes(records: Iterable[Record], shape: Shape, keys: Keys | None) -> Iter
         if not has_key and op == "U" and event.before and event.before.keys() >= row.keys():
             yield Change(record, "D", event.before, origin, event.fields, None, event.is_document, event.transaction)
             op = "I"
-        mark = origin.snapshot_mark(event.op)
+        if origin is not last_origin or event.op != last_op:
+            last_origin, last_op, mark = origin, event.op, origin.snapshot_mark(event.op)
         yield Change(record, op, row, origin, event.fields, mark, event.is_document, event.transaction)
 
 

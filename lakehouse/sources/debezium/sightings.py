@@ -103,7 +103,8 @@ def note_values(sighting: Sighting, given: list[Any], types: set[type]) -> None:
         return
     evident = pa.bool_() if types == {bool} else pa.string()
     if types == {int}:
-        largest = max(~value if value < 0 else value for value in given if value is not None)
+        numbers = [value for value in given if value is not None]
+        largest = max(~min(numbers), max(numbers))
         evident = pa.int32() if largest < 2**31 else pa.int64() if largest < 2**63 else pa.string()
     sighting.evident = common(sighting.evident or evident, evident)
 
