@@ -25,6 +25,7 @@ COLUMNS = {"id": "int", "amount": "int"}
 def event(table, key, amount, transaction=None, order=1, second=0, op="u", snapshot=None):
     lsn = 1000 + second * 10 + (0 if snapshot else order)
     source = {"schema": "public", "table": table, "lsn": lsn, "ts_ms": START_MS + second * 1000, "snapshot": snapshot}
+    source["ts_us"] = source["ts_ms"] * 1000 + 123
     block = transaction and {"id": f"{transaction}:{lsn}", "total_order": order}
     return {
         "op": "r" if snapshot else op,

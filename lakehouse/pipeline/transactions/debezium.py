@@ -1,7 +1,7 @@
 """Move the cutoff along Debezium's transaction topic, past each END whose events have all been logged."""
 
 from collections.abc import Sequence
-from datetime import datetime
+from datetime import datetime, timedelta
 
 from lakehouse.config import Database
 from lakehouse.pipeline.databases import is_wanted
@@ -14,6 +14,9 @@ from lakehouse.pipeline.transactions.waits import Wait
 from lakehouse.sources.debezium.transactions import shown_id
 from lakehouse.sources.listing import Landing
 from lakehouse.state.progress import Checkpoint
+
+# An event may give its time in microseconds, and the END gives whole milliseconds or seconds.
+ROUNDING = timedelta(seconds=1)
 
 
 def advance(
@@ -143,7 +146,7 @@ class Walk:
 
     def _had_passed(self, transaction: str, committed_at: datetime | None) -> bool:
         """Whether an earlier move passed it, and it has been delivered again since, or read again by a reload."""
-        if committed_at and self._start.committed_at and committed_at > self._start.committed_at:
+        if committed_at and self._start.committed_at and committed_at > self._start.committed_at + ROUNDING:
             return False
         return self._topic.has_passed(transaction, committed_at)
 
