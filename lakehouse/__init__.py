@@ -4,7 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from lakehouse.api import spark_session, stream_changes, sync
+    from lakehouse.api import changes, spark_session, stream_changes, sync
     from lakehouse.config import load_config
     from lakehouse.definitions import build_definitions
     from lakehouse.defs.component import LakehouseComponent
@@ -16,6 +16,7 @@ __all__ = [
     "LakehouseError",
     "LakehouseSpark",
     "build_definitions",
+    "changes",
     "load_config",
     "spark_session",
     "stream_changes",
@@ -27,6 +28,7 @@ _MODULES = {
     "LakehouseError": "errors",
     "LakehouseSpark": "defs.resources",
     "build_definitions": "definitions",
+    "changes": "api",
     "load_config": "config",
     "spark_session": "api",
     "stream_changes": "api",

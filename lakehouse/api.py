@@ -11,6 +11,8 @@ from lakehouse.iceberg.lake import Lake
 from lakehouse.iceberg.spark.session import open_session
 from lakehouse.pipeline import streaming
 from lakehouse.pipeline import sync as steps
+from lakehouse.pipeline.derived import feed
+from lakehouse.pipeline.recovery import spans
 from lakehouse.pipeline.results import SyncResult
 from lakehouse.pipeline.roster import Roster
 
@@ -31,6 +33,23 @@ def sync(
     """
     names = [tables] if isinstance(tables, str) else tables or ()
     return steps.sync(Roster(Lake(_loaded(config), spark)), names)
+
+
+def changes(
+    table: str,
+    since: str | int,
+    until: str | int | None = None,
+    *,
+    config: str | Path | Config | None = None,
+    spark: SparkSession | None = None,
+) -> DataFrame:
+    """Return the net changes of a table or a report, with `_change_type`, in no order.
+
+    `since` and `until` are each a snapshot id, a tag, a time, `cut:N`, `cut:latest` or `empty`. `until` is now by
+    default. `spark` is a session to work beside. Raises ConfigError for a reference that is unknown or has expired.
+    """
+    roster = Roster(Lake(_loaded(config), spark))
+    return feed.changes(roster.lake, *spans.resolve(roster, table, since, until))
 
 
 def spark_session(config: str | Path | Config | None = None) -> SparkSession:

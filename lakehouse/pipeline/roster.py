@@ -23,7 +23,7 @@ class Roster:
 
     def __init__(self, lake: Lake, s3: Any = None) -> None:
         self.lake = lake
-        self._s3 = s3
+        self.s3 = s3
         self._found: dict[str, dict[str, Found | LakehouseError]] = {}
         self._found_alone: dict[str, Found] = {}
         self._schemas: dict[str, Schema | LakehouseError | None] = {}
@@ -53,7 +53,7 @@ class Roster:
 
     def landing(self, table: Table) -> Landing:
         entry = self._entry(table.name)
-        landing = Landing(self.lake.config, table.source, self._s3, entry.files if isinstance(entry, Found) else None)
+        landing = Landing(self.lake.config, table.source, self.s3, entry.files if isinstance(entry, Found) else None)
         landing.shared = entry.shared if isinstance(entry, Found) else None
         return landing
 
@@ -90,7 +90,7 @@ class Roster:
             if not isinstance(schema, Schema):
                 return schema
             try:
-                if found := databases.find_again(self.lake, database, place, schema, self._s3):
+                if found := databases.find_again(self.lake, database, place, schema, self.s3):
                     self._found_alone[name] = found
             except LakehouseError as error:
                 return error
@@ -101,8 +101,8 @@ class Roster:
         with self._listing:
             if database.name not in self._schemas:
                 try:
-                    is_shared = catalogued.has_shared_files(self.lake, database, self._s3)
-                    schema = None if is_shared else databases.read_schema(self.lake, database, self._s3)
+                    is_shared = catalogued.has_shared_files(self.lake, database, self.s3)
+                    schema = None if is_shared else databases.read_schema(self.lake, database, self.s3)
                     self._schemas[database.name] = schema
                 except LakehouseError as error:
                     self._schemas[database.name] = error
@@ -112,7 +112,7 @@ class Roster:
         with self._listing:
             if name not in self._found:
                 try:
-                    self._found[name] = databases.discover(self.lake, self.lake.config.databases[name], self._s3)
+                    self._found[name] = databases.discover(self.lake, self.lake.config.databases[name], self.s3)
                 except LakehouseError as error:
                     self._found[name] = {name: error}
             return self._found[name]

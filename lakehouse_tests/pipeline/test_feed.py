@@ -1,0 +1,90 @@
+import re
+import sqlite3
+from contextlib import closing
+from pathlib import Path
+
+import dagster as dg
+import pytest
+
+import lakehouse
+from lakehouse.iceberg.retry import remember
+from lakehouse.state import TableState
+from lakehouse_tests.support.project import FIRST, LOAD, NOTES, SECOND, THREE_ROWS, change
+
+MANUAL = Path(__file__).parents[2] / "docs" / "changes.md"
+
+
+def feed(project, *references, table="products"):
+    return sorted(map(tuple, lakehouse.changes(table, *references, config=project.config).collect()), key=repr)
+
+
+def test_the_command_gives_net_changes_between_tags_times_and_snapshots(project):
+    def changes(*options):
+        rows = project.json("changes", "products", *options)
+        return [(row["product_id"], row["quantity_available"], row["_change_type"]) for row in rows]
+
+    project.sync(THREE_ROWS)
+    project.run("tag", "products", "loaded")
+    loaded, reported = project.lake.table("products").current, project.snapshot("inventory_report")
+    project.merge({FIRST: change("U", 1, 99, 1) + change("U", 3, 31, 1, "Food") + change("I", 5, 1)})
+    late = change("U", 1, 666, 2)
+    project.sync({SECOND: change("U", 1, 11, 3) + late + change("U", 3, 30, 4, "Food") + "D,2,,,,\nD,5,,,,\n"})
+
+    assert changes("--since", "loaded") == [
+        *[(1, 10, "update_preimage"), (1, 11, "update_postimage"), (2, 20, "delete")],
+        *[(3, 30, "update_preimage"), (3, 30, "update_postimage")],  # its time has changed
+    ]
+    everything = changes("--since", "empty", "--until", loaded.committed_at.isoformat())
+    assert everything == [(1, 10, "insert"), (2, 20, "insert"), (3, 30, "insert")]
+    nothing = project.run("changes", "products", "--since", project.snapshot(), "--format", "json")
+    assert nothing.stdout == "[]\n" and f"--since {project.snapshot()}" in nothing.stderr
+    assert feed(project, reported, table="inventory_report") == [("Toys", 1, 11, "insert"), ("Toys", 2, 30, "delete")]
+    assert "Only a database's tables" in project.run("changes", "products", "--since", "cut:1", status=2).stderr
+
+    remember(project.lake, project.table.raw_log, TableState(purging=["lakehouse erase products --key 2"]))
+    for name in ("products", "inventory_report"):
+        assert "being removed" in project.run("changes", name, "--since", "empty", status=1).stderr
+
+
+def test_a_reload_and_a_new_type_show_only_the_rows_that_differ(make_project):
+    project = make_project(NOTES | {"columns": {"id": "int", "note": "int"}})
+    project.merge({LOAD: "I,1,10\nI,2,20\nI,3,30\n"})
+    first = project.snapshot()
+    project.land({LOAD: "I,1,10\nI,2,21\nI,4,40\n"})
+    project.run("reload", "products", "--yes")
+    expected = [(2, 20, "update_preimage"), (2, 21, "update_postimage"), (3, 30, "delete"), (4, 40, "insert")]
+    assert feed(project, first) == expected
+    project.edit(columns={"id": "int", "note": "string"})
+    project.sync()
+    assert feed(project, first) == [(key, str(note), kind) for key, note, kind in expected]
+
+
+def test_a_table_without_a_key_has_a_change_for_each_copy(make_project):
+    project = make_project(NOTES | {"key": []})
+    project.merge({LOAD: "I,1,a\nI,1,a\nI,1,a\nI,2,b\n"})
+    first = project.snapshot()
+    project.merge({FIRST: "D,1,a\nD,1,a\nI,2,b\n"})
+    assert feed(project, first) == [(1, "a", "delete"), (1, "a", "delete"), (2, "b", "insert")]
+
+
+def test_the_manual_s_asset_resumes_and_starts_over_after_an_erase(project, monkeypatch):
+    monkeypatch.chdir(project.root)
+    example = {}
+    exec(re.search(r"(?s)```python\n(.*?)```", MANUAL.read_text())[1], example)
+
+    def materialize():
+        result = dg.materialize([example["stock_copy"]], resources=example["defs"].resources)
+        with closing(sqlite3.connect("stock.db")) as db:
+            assert dict(db.execute("SELECT * FROM stock")) == project.quantities()
+        return result.asset_materializations_for_node("stock_copy")[0].metadata["changes"].value
+
+    project.sync(THREE_ROWS)
+    assert materialize() == 3
+    project.sync({FIRST: change("U", 1, 11, 1) + "D,2,,,,\n"})
+    assert materialize() == 2
+    reached = project.snapshot()
+    project.run("erase", "products", "--key", 3, "--yes")
+    with pytest.raises(lakehouse.LakehouseError, match="start over"):
+        feed(project, reached)
+    assert materialize() == 1
+    assert not [file for file in project.root.glob("**/lakehouse-totals.avro") if b"Food" in file.read_bytes()]
