@@ -1,5 +1,6 @@
 """The `catalog:` and `aws:` sections."""
 
+import re
 from typing import Literal, Self
 
 from pydantic import Field, model_validator
@@ -7,13 +8,15 @@ from pydantic import Field, model_validator
 from lakehouse.config.base import Mistake, Name, Section, Text
 from lakehouse.config.secrets import refuse_secrets
 
+TABLE_BUCKET = re.compile(r"arn:aws[\w-]*:s3tables:[\w-]+:\d{12}:bucket/[\w-]+")
+
 
 class Catalog(Section):
     type: Literal["sqlite", "jdbc", "glue", "rest", "hive", "nessie", "s3tables", "custom"] = "sqlite"
     name: Name = "lake"
     uri: str | None = None
     """The address of a jdbc, rest, hive or nessie catalog."""
-    table_bucket: str | None = Field(default=None, pattern=r"^arn:aws[\w-]*:s3tables:[\w-]+:\d{12}:bucket/[\w-]+$")
+    table_bucket: str | None = None
     """The ARN of an s3tables catalog's table bucket."""
     lock_table: str | None = None
     """A DynamoDB table for Glue to lock with, instead of optimistic locking."""
@@ -46,8 +49,10 @@ class Catalog(Section):
             raise Mistake("a custom catalog needs `type` or `catalog-impl` among its properties.", "type")
         if self.lock_table and self.type != "glue":
             raise Mistake("only a glue catalog takes a lock table.", "lock_table")
-        if self.type == "s3tables" and not self.table_bucket:
-            raise Mistake("an s3tables catalog needs `table_bucket`, the bucket's ARN.", "type")
+        if self.type == "s3tables" and not TABLE_BUCKET.fullmatch(self.table_bucket or ""):
+            raise Mistake(
+                "an s3tables catalog needs `table_bucket`: arn:aws:s3tables:REGION:ACCOUNT:bucket/NAME.", "type"
+            )
         if self.table_bucket and self.type != "s3tables":
             raise Mistake("only an s3tables catalog takes a table bucket.", "table_bucket")
         refuse_secrets({"uri": self.uri or ""})

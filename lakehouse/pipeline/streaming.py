@@ -14,12 +14,12 @@ from lakehouse.errors import ConfigError, LakehouseError, UnreadableFileError
 from lakehouse.iceberg import sql
 from lakehouse.iceberg.lake import Lake
 from lakehouse.iceberg.retry import retrying
-from lakehouse.iceberg.spark import session
+from lakehouse.iceberg.spark import jars, session
 from lakehouse.iceberg.spark.settings import session_settings
 from lakehouse.pipeline import sync
 from lakehouse.pipeline.checks import advisories
+from lakehouse.pipeline.intake import kafka, quarantine, raw_log, reading
 from lakehouse.pipeline.intake import ledger as ledgers
-from lakehouse.pipeline.intake import quarantine, raw_log, reading
 from lakehouse.pipeline.intake.raw_log import Taken
 from lakehouse.pipeline.schema import migration
 from lakehouse.pipeline.schema.shapes import shape_of
@@ -43,9 +43,19 @@ def every_trigger(
     return _start(ticks, lambda _rows, _number: act(), checkpoint, trigger_seconds)
 
 
+def add_kafka_connector(spark: SparkSession) -> None:
+    """Give a running session the jars of Spark's Kafka source."""
+    for jar in jars.resolve(jars.KAFKA):
+        if sql.is_remote(spark):
+            spark.addArtifacts(str(jar))
+        else:
+            spark.sql(f'ADD JAR "{jar.as_uri()}"')
+
+
 def stream_changes(
     config: Config, table: Table, changes: DataFrame, checkpoint: str, offset: str | None, trigger_seconds: float
 ) -> StreamingQuery:
+    is_kafka = kafka.are_records(table, changes.columns)
     if offset and offset not in changes.columns:
         raise ConfigError(f"The stream has no column `{offset}`. It has: {', '.join(changes.columns)}.")
 
@@ -53,7 +63,10 @@ def stream_changes(
         spark, lake = rows.sparkSession, Lake(config)
         session.configure(spark, session_settings(config))
         lake.adopt(spark)
-        taken = take_rows(lake, table, rows, f"{_query_id(spark, checkpoint)}/{number}", offset)
+        if is_kafka:
+            taken = kafka.take_records(lake, table, rows)
+        else:
+            taken = take_rows(lake, table, rows, f"{_query_id(spark, checkpoint)}/{number}", offset)
         _merge_and_follow(lake, table, taken)
 
     return _start(changes, on_batch, checkpoint, trigger_seconds)

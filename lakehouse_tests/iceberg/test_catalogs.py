@@ -1,6 +1,10 @@
 """Catalogs as Python reads and writes them, without a JVM."""
 
+import json
+import re
 import shutil
+import threading
+from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
 from pyiceberg.exceptions import CommitFailedException
@@ -8,7 +12,10 @@ from pyiceberg.schema import Schema
 from pyiceberg.table.update import AssertTableUUID, SetPropertiesUpdate
 from pyiceberg.types import LongType, NestedField
 
+from lakehouse.errors import ConfigError
+from lakehouse.iceberg.catalogs.capabilities import capabilities
 from lakehouse.iceberg.catalogs.metadata import Metadata
+from lakehouse.iceberg.catalogs.properties import catalog_properties
 from lakehouse_tests.support.project import Project
 
 SCHEMA = Schema(NestedField(1, "id", LongType()))
@@ -68,3 +75,88 @@ def test_a_warehouse_that_is_made_again_is_noticed(tmp_path):
 )
 def test_only_spark_commits_where_python_might_do_it_differently(tmp_path, settings):
     assert Metadata(Project(tmp_path, **settings).config).writer is None
+
+
+@pytest.fixture
+def logins():
+    """The address of a REST catalog that has no namespaces, and the Authorization header of each request to it."""
+    seen = []
+
+    class Empty(BaseHTTPRequestHandler):
+        def do_GET(self):
+            seen.append(self.headers["Authorization"])
+            self.send_response(200)
+            self.end_headers()
+            self.wfile.write(json.dumps({"defaults": {}, "overrides": {}, "namespaces": []}).encode())
+
+    with HTTPServer(("127.0.0.1", 0), Empty) as server:
+        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
+        yield f"http://127.0.0.1:{server.server_port}", seen
+        server.shutdown()
+
+
+SIGNED = {"rest.auth.type": "sigv4", "rest.signing-name": "glue", "rest.signing-region": "eu-west-1"}
+ROLE = {"client.assume-role.arn": "arn:aws:iam::111122223333:role/lake", "client.assume-role.external-id": "ours"}
+
+
+@pytest.mark.parametrize(
+    ("properties", "login"),
+    [
+        (SIGNED, r"Credential=testing/\d+/eu-west-1/glue/"),
+        ({"rest.sigv4-enabled": "true"}, r"Credential=testing/\d+/us-east-1/execute-api/"),
+        (SIGNED | {"rest.access-key-id": "own", "rest.secret-access-key": "${env:SECRET}"}, "Credential=own/"),
+        (SIGNED | ROLE, "Credential=ASIA"),
+        (
+            {"rest.auth.type": "basic", "rest.auth.basic.username": "a", "rest.auth.basic.password": "${env:SECRET}"},
+            "Basic YTpi",
+        ),
+    ],
+)
+def test_python_logs_in_to_a_rest_catalog_as_spark_does(tmp_path, aws, logins, monkeypatch, properties, login):
+    monkeypatch.setenv("SECRET", "b")
+    catalog = {"type": "rest", "uri": logins[0], "properties": properties}
+    assert Metadata(Project(tmp_path, catalog=catalog, **aws.settings).config).tables_in("") == []
+    assert len(logins[1]) == 2 and all(re.search(login, header) for header in logins[1])
+
+
+def test_glue_is_read_in_the_assumed_role(tmp_path, aws):
+    """To moto, as to AWS, a role of another account sees that account's catalog."""
+    own = Project(tmp_path, catalog={"type": "glue"}, **aws.settings).config
+    create(own, f"{aws.bucket}.t")
+    assumed = Project(tmp_path, catalog={"type": "glue", "properties": ROLE}, **aws.settings).config
+    assert Metadata(own).tables_in(aws.bucket) and not Metadata(assumed).tables_in(aws.bucket)
+    assert catalog_properties(assumed)["client.factory"].endswith("AssumeRoleAwsClientFactory")
+
+
+def test_a_table_bucket_gives_its_regions_endpoint(tmp_path, monkeypatch):
+    monkeypatch.delenv("AWS_ENDPOINT_URL")
+    catalog = {"type": "s3tables", "table_bucket": "arn:aws:s3tables:eu-west-1:111122223333:bucket/lake"}
+    properties = catalog_properties(Project(tmp_path, catalog=catalog).config)
+    assert properties["uri"] == "https://s3tables.eu-west-1.amazonaws.com/iceberg"
+    assert (properties["warehouse"], properties["client.region"]) == (catalog["table_bucket"], "eu-west-1")
+
+
+def test_s3_tables_is_known_when_it_is_set_up_by_hand(tmp_path):
+    catalog = {"type": "rest", "uri": "http://127.0.0.1:1", "properties": {"rest.signing-name": "s3tables"}}
+    assert capabilities(Project(tmp_path, catalog=catalog).config).does_upkeep
+
+
+@pytest.mark.parametrize(
+    ("catalog", "words"),
+    [
+        ({"type": "s3tables"}, "needs `table_bucket`"),
+        ({"type": "s3tables", "table_bucket": "lake"}, "arn:aws:s3tables:REGION"),
+        ({"table_bucket": "arn:aws:s3tables:eu-west-1:111122223333:bucket/lake"}, "only an s3tables catalog"),
+        ({"type": "nessie"}, "needs `uri`"),
+    ],
+)
+def test_a_catalog_that_lacks_its_address_is_refused(tmp_path, catalog, words):
+    with pytest.raises(ConfigError, match=words):
+        _ = Project(tmp_path, catalog=catalog).config
+
+
+def test_a_login_that_python_cannot_make_is_left_to_spark(tmp_path):
+    sasl = {"spark.hadoop.hive.metastore.sasl.enabled": "true"}
+    hive = Project(tmp_path, catalog={"type": "hive", "uri": "thrift://127.0.0.1:1"}, spark=sasl).config
+    oauth = {"type": "nessie", "uri": "http://127.0.0.1:1", "properties": {"authentication.type": "OAUTH2"}}
+    assert not Metadata(hive).is_readable and not Metadata(Project(tmp_path, catalog=oauth).config).is_readable

@@ -1,9 +1,13 @@
 """What each catalog lets us do. The pipeline asks this, and never for a catalog's type."""
 
+import logging
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from lakehouse.config import Config
 from lakehouse.errors import ConfigError
+
+logger = logging.getLogger(__name__)
 
 
 class Capabilities(NamedTuple):
@@ -21,6 +25,14 @@ class Capabilities(NamedTuple):
             raise ConfigError(
                 f"{table}: {self.title} expires no snapshot of a table that has a tag or a branch, "
                 f"so {what} is refused. {cure}"
+            )
+
+    def warn_of_refs(self, table: str, refs: Sequence[str]) -> None:
+        """Name the tags and branches that another engine, or a rollback that was killed, has left on a table."""
+        if refs:
+            logger.warning(
+                "%s: %s expires none of its snapshots until you drop these, with ALTER TABLE … DROP TAG or BRANCH: %s",
+                *(table, self.title, ", ".join(refs)),
             )
 
     def require_purging(self, table: str) -> None:

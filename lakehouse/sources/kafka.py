@@ -1,0 +1,43 @@
+"""What runs in Spark's tasks for Kafka's records: each run of offsets is read as the file that a sink would write."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import groupby
+from operator import itemgetter
+from tempfile import SpooledTemporaryFile
+from typing import Any, NamedTuple
+
+import pyarrow as pa
+
+from lakehouse.sources import formats
+from lakehouse.sources.reports import FileReport
+from lakehouse.sources.tasks import Batches, Outcome, Reader
+
+BYTES_IN_MEMORY = 32 * 2**20
+LINE_ENDS_AS_SPACES = bytes.maketrans(b"\r\n", b"  ")
+
+
+class File(NamedTuple):
+    path: str
+    digest: str
+
+
+def read(reader: Reader, files: Sequence[File], batches: Iterable[pa.RecordBatch]) -> Batches:
+    """Read rows of `file`, `key` and `value`, in the order of their offsets. `file` is an index into `files`."""
+    for number, records in groupby(_records(batches), itemgetter(0)):
+        outcome = Outcome(FileReport(files[number].path), files[number].digest)
+        with SpooledTemporaryFile(BYTES_IN_MEMORY) as values, SpooledTemporaryFile(BYTES_IN_MEMORY) as keys:
+            for _, key, value in records:
+                keys.write(_line(key))
+                values.write(_line(value))
+            changes = formats.read(values, reader.shape, outcome.report, keys if reader.shape.key else None)
+            yield from reader.reported(changes, outcome)
+
+
+def _records(batches: Iterable[pa.RecordBatch]) -> Iterator[tuple[Any, ...]]:
+    for batch in batches:
+        yield from zip(*(batch[name].to_pylist() for name in ("file", "key", "value")), strict=True)
+
+
+def _line(content: bytes | None) -> bytes:
+    """Return a key or a value on one line. To JSON, a line's end is a space."""
+    return b"null\n" if content is None else content.translate(LINE_ENDS_AS_SPACES) + b"\n"
