@@ -22,6 +22,10 @@ run_coordinator:
   config:
     dequeue_interval_seconds: 1
 
+run_launcher:
+  module: lakehouse.defs.launcher
+  class: WaitingProcessLauncher
+
 run_monitoring:
   enabled: true
   max_runtime_seconds: 43200

@@ -6,7 +6,7 @@ import json
 import re
 from collections.abc import Mapping, Sequence
 from fnmatch import fnmatchcase
-from functools import partial
+from functools import lru_cache, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -176,7 +176,18 @@ def source_schema(landing: Landing, database: Database, faults: dict[str, str]) 
             content = Path(place).read_bytes()
     except OSError as error:
         raise ConfigError(f"Cannot read {place}, the schema of {database.name}: {error.strerror}.") from None
-    return schemas.from_dump(content.decode(json.detect_encoding(content), "replace"), place, faults)
+    parsed = _parsed_dump(content, place)
+    faults.update(parsed.faults)
+    return parsed.tables
+
+
+@lru_cache(maxsize=8)
+def _parsed_dump(content: bytes, place: str) -> Schema:
+    """A process that syncs again and again need not parse hundreds of tables each time."""
+    from lakehouse.sources import schemas
+
+    faults: dict[str, str] = {}
+    return Schema(schemas.from_dump(content.decode(json.detect_encoding(content), "replace"), place, faults), faults)
 
 
 def _without_files(lake: Lake, database: Database, listed: Mapping[str, object]) -> dict[str, Place]:

@@ -25,6 +25,8 @@ if TYPE_CHECKING:
 SIDECAR = re.compile(r"(?P<stem>.*)\.(?P<kind>keys|headers)(?P<ending>(\.\w+)?\.(json|avro|parquet)(\.gz)?)")
 # Listings skip folders that start with an underscore, so no landed file can have one of these paths.
 TRANSACTIONS_PREFIX, COMMANDS_PREFIX, STREAMS_PREFIX = "_transactions/", "_commands/", "_streams/"
+LOOK_LASTS_SECONDS = 1
+_last_look = [(0.0, set[str]())]
 
 
 def is_full_load(path: str, patterns: Sequence[str] | None = None) -> bool:
@@ -115,7 +117,7 @@ class Landing:
         if fresh and wait:
             time.sleep(max(0, min(settle, max(file.modified for file in fresh) + settle - time.time())))
             fresh = {file for file in fresh if not storage.is_unchanged(file)}
-        writing = _open_for_writing({file.url for file in local})
+        writing = _open_for_writing(local)
         return [file for file in files if file not in fresh and file.url not in writing]
 
     def open(self, file: LandedFile) -> IO[bytes]:
@@ -129,14 +131,26 @@ class Landing:
         return open_tree(root, lambda: self.s3, self._is_database).files()
 
 
-def _open_for_writing(paths: set[str]) -> set[str]:
-    """Linux can say so. Elsewhere only the settling time protects."""
-    found = set()
+def _open_for_writing(files: Sequence[LandedFile]) -> set[str]:
+    """Return the paths that some process is writing. One look serves all the tables whose files are older than it."""
+    looked_at, paths = _last_look[0]
+    if (
+        not max(file.modified for file in files) + LOOK_LASTS_SECONDS
+        < looked_at
+        <= time.time()
+        < looked_at + LOOK_LASTS_SECONDS
+    ):
+        looked_at, paths = time.time(), set(_written_paths())
+        _last_look[0] = looked_at, paths
+    # A file that was open then may be closed by now.
+    return set(_written_paths()) if any(file.url in paths for file in files) else paths
+
+
+def _written_paths() -> Iterator[str]:
+    """Linux can tell. Elsewhere only the settling time protects."""
     for process in Path("/proc").glob("[0-9]*"):
         with suppress(OSError), os.scandir(process / "fd") as descriptors:
             for descriptor in descriptors:
                 with suppress(OSError):
-                    path = os.readlink(descriptor.path)
-                    if path in paths and descriptor.stat(follow_symlinks=False).st_mode & 0o200:
-                        found.add(path)
-    return found
+                    if descriptor.stat(follow_symlinks=False).st_mode & 0o200:
+                        yield os.readlink(descriptor.path)

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from lakehouse.errors import RetriesExhaustedError
-from lakehouse.iceberg import maintenance, writes
+from lakehouse.iceberg import direct, maintenance, writes
 from lakehouse.iceberg.retry import retrying
 from lakehouse.pipeline.intake import raw_log
 from lakehouse.pipeline.upkeep import compaction
@@ -59,7 +59,7 @@ def test_a_merge_planned_before_a_rival_finished_never_resurrects_a_row(project)
 
 def test_two_first_loads_into_an_empty_table(project):
     project.ingest(THREE_ROWS)
-    with before_first(writes, "replace", lambda: project.merge({FIRST: change("U", 1, 11, 1)})):
+    with before_first(direct, "commit_files", lambda: project.merge({FIRST: change("U", 1, 11, 1)})):
         assert project.merge().retries == 1
     assert project.quantities() == {1: 11, 2: 20, 3: 30}
 

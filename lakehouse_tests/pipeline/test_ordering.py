@@ -12,7 +12,8 @@ from lakehouse_tests.support.source import Source, report_of
 
 @pytest.mark.parametrize("seed", range(6))
 def test_any_arrival_order_and_batching_ends_with_the_source_rows(make_project, seed, monkeypatch):
-    monkeypatch.setattr(narrowing, "WORTH_HASHING_ROWS", 0)
+    monkeypatch.setattr(narrowing, "SMALL_TABLE_ROWS", 0)
+    monkeypatch.setattr(narrowing, "MAX_LISTED", 200 * (seed % 2))
     table = PRODUCTS | {"partition_by": ["category"], "write_mode": "copy-on-write" if seed == 5 else "merge-on-read"}
     project, source = make_project(table | ({"sequence_by": None} if seed % 3 == 2 else {})), Source(seed)
     for _ in range(7):
@@ -61,7 +62,7 @@ def test_counts_say_what_a_merge_did_and_nothing_new_commits_nothing(project):
 
 @pytest.mark.parametrize("mode", ["merge-on-read", "copy-on-write"])
 def test_a_large_table_is_filtered_by_key_without_losing_a_match(make_project, monkeypatch, mode):
-    monkeypatch.setattr(narrowing, "WORTH_HASHING_ROWS", 0)
+    monkeypatch.setattr(narrowing, "SMALL_TABLE_ROWS", 0)
     project = make_project({"key": ["a", "b"], "columns": {"a": "string", "b": "int", "n": "int"}, "write_mode": mode})
     project.merge({LOAD: "".join(f"I,k'{n % 7},{n},0\n" for n in range(3000))})
     spark, plans = project.lake.spark, []

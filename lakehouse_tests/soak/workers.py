@@ -14,9 +14,8 @@ from lakehouse.iceberg.lake import Lake
 from lakehouse.iceberg.spark import server
 from lakehouse.pipeline import sync as steps
 from lakehouse.pipeline.intake import raw_log
-from lakehouse.pipeline.merging import apply
+from lakehouse.pipeline.merging import rivals
 from lakehouse.pipeline.roster import Roster
-from lakehouse.pipeline.schema.columns import in_batches
 
 FAULT_CHANCES = {"kill before": 0.05, "kill after": 0.2, "lost answer": 0.04, "failed write": 0.02}
 # Long enough for a statement in flight, short enough that snapshots expire all the time.
@@ -68,8 +67,9 @@ def inject_faults(root, chance):
 
 def remove_protection(name):
     if name == "position-guard":  # a batch's changes win without being compared with the log's
-        apply._could_win = lambda plan, batch: in_batches(plan.new)
+        rivals.stand_alone = lambda *_: True
     if name == "exactly-once":  # a batch is appended without claiming its number
+        raw_log.stage = lambda *_: None
         raw_log.write_batch = lambda log, ledger, rows, summary: writes.append(log.lake, ledger.log.name, rows, summary)
 
 

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 from lakehouse.column_types import spark_sql
 from lakehouse.config.partitions import Partition
 from lakehouse.iceberg import casts, direct, narrowing, sql, writes
+from lakehouse.iceberg.data_files import Written
 from lakehouse.iceberg.retry import remember
 from lakehouse.iceberg.snapshots import Snapshot
 from lakehouse.pipeline.intake import blanking, notices, quarantine
@@ -105,17 +106,17 @@ def commit(log: Log, ledger: Ledger, batch: Batch, entries: Sequence[Entry], is_
     summary = Commit(action="ingest", batch=number, adjusted=adjusted)
     if len(entries) <= ledgers.MAX_ENTRIES_IN_SUMMARY:
         summary.files = entries
-    if batch.staged or rows is None:
-        snapshot = direct.commit_files(lake, ledger.log, batch.staged, summary)
-    else:
-        snapshot = write_batch(log, ledger, _as_log_rows(log, rows, _stamps(number, generation)), summary)
+    good = batch.staged if batch.staged or rows is None else _as_log_rows(log, rows, _stamps(number, generation))
+    snapshot = write_batch(log, ledger, good, summary)
     if not summary.files or len(ledger.unindexed) >= ledgers.MAX_UNINDEXED:
         ledgers.index(lake, ledger, table, ledgers.numbered(entries, snapshot))
     return replace(taken, rows=snapshot.count("added-records"), quarantined=bad_rows, adjusted=adjusted)
 
 
-def write_batch(log: Log, ledger: Ledger, rows: DataFrame, summary: Commit) -> Snapshot:
+def write_batch(log: Log, ledger: Ledger, rows: DataFrame | Sequence[Written], summary: Commit) -> Snapshot:
     """Replace the rows of the batch, of which there must be none. An append would never be found in conflict."""
+    if isinstance(rows, Sequence):
+        return direct.commit_files(log.lake, ledger.log, rows, summary)
     return writes.replace(log.lake, ledger.log, rows, summary, f"_cdc_batch >= {summary.batch}", options=ONE_PARTITION)
 
 

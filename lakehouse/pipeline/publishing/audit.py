@@ -1,10 +1,13 @@
 """Audit before publishing: merge on a branch, and move main there only if the batch passes."""
 
+from __future__ import annotations
+
 from dataclasses import replace
+from typing import TYPE_CHECKING
 
 from lakehouse.config import Table
 from lakehouse.errors import AuditError, ConfigError, LakehouseError
-from lakehouse.iceberg import failures, sql, writes
+from lakehouse.iceberg import failures, narrowing, row_changes, sql, writes
 from lakehouse.iceberg.lake import Lake
 from lakehouse.iceberg.retry import retrying
 from lakehouse.iceberg.snapshots import Snapshot, StoredTable
@@ -13,6 +16,9 @@ from lakehouse.pipeline.merging.apply import apply
 from lakehouse.pipeline.merging.counts import Counts
 from lakehouse.pipeline.merging.plan import Plan, plan
 from lakehouse.pipeline.order import versions
+
+if TYPE_CHECKING:
+    from pyspark.sql import DataFrame
 
 # Where a batch that failed waits to be looked at.
 BRANCH = "audit"
@@ -42,7 +48,7 @@ def violations(planned: Plan, snapshot: Snapshot) -> list[str]:
         return broken
     after = written = lake.read(table.name, snapshot.id)
     if snapshot.commit.action == "merge":
-        written = after.join(versions.keys_changed_by(log, planned.new), log.key, "semi")
+        written = _merged_rows(planned, stored, snapshot)
     elif snapshot.commit.action == "append":
         written = versions.table_rows(log, log.rows(planned.new))
     for name, rule in table.audit.rules.items():
@@ -51,7 +57,8 @@ def violations(planned: Plan, snapshot: Snapshot) -> list[str]:
             offenders = written.where(f"NOT ({rule})").selectExpr("count(*)", example)
         except Exception as error:
             raise ConfigError(f"{table.name}: correct the audit rule `{name}`: {failures.brief(error)}") from error
-        count, shown = offenders.collect()[0]
+        with narrowing.for_few_rows(lake, snapshot.count("added-records")):
+            count, shown = offenders.collect()[0]
         if count:
             broken.append(f"{count} rows break the rule `{name}` ({rule}), such as {shown}")
     limit = table.audit.max_delete_share
@@ -65,6 +72,13 @@ def violations(planned: Plan, snapshot: Snapshot) -> list[str]:
         if deleted > limit * total:
             broken.append(f"it deletes {deleted} of {total} rows, over max_delete_share of {limit}")
     return broken
+
+
+def _merged_rows(planned: Plan, stored: StoredTable, snapshot: Snapshot) -> DataFrame:
+    log, added = planned.log, row_changes.added_rows(planned.log.lake, stored, snapshot)
+    if not snapshot.count("deleted-data-files"):
+        return added
+    return added.join(versions.keys_changed_by(log, planned.new), log.key, "semi")  # copy-on-write also copies others
 
 
 def waiting(stored: StoredTable) -> Snapshot | None:

@@ -28,6 +28,7 @@ def is_due(stored: StoredTable, table: Table) -> bool:
 def expire(lake: Lake, table: Table, name: str) -> None:
     logger.info("%s: expiring snapshots and removing orphans", name)
     now = datetime.now(UTC)
+    lake.forget()
     # What the expiring snapshots record is kept elsewhere first.
     progress.remember(lake, lake.table(name))
     progress.remember_tagged(lake, lake.table(name))

@@ -1,0 +1,67 @@
+"""Files that Arrow writes must be to Iceberg what Spark's own would be."""
+
+import pytest
+
+from lakehouse.iceberg import data_files, direct
+from lakehouse.pipeline.intake import reading
+from lakehouse.pipeline.merging import loading
+from lakehouse_tests.support.project import FIRST, LOAD, Project
+
+COLUMNS = {
+    **{"id": "bigint", "name": "string", "day": "date", "at": "timestamp", "zoned": "timestamptz", "ok": "boolean"},
+    **{"price": "decimal(9,2)", "total": "decimal(30,4)", "weight": "double", "bytes": "binary", "tags": "array<int>"},
+}
+LONG = "z" * 5000
+ROWS = (
+    "I,1,Zoë,1969-12-31,1969-12-31 23:59:59.5,2024-06-12 10:00:00+02,true,-1.50,-123456789012345678901.5,NaN,00ff,[1]\n"
+    f"I,-7,{LONG},2024-02-29,2024-06-12 10:00:00,1950-01-01 00:00:00Z,false,2.25,3,1.5,ab,[]\n"
+    "I,3,,,,,,,,,,\n"
+)
+BOUNDED = ["id", "day", "at", "zoned", "ok", "price", "total", "bytes"]
+
+
+def described(project):
+    """Return each file's partition and statistics, as Spark reads them."""
+    metrics = (f"readable_metrics.{c}.{m}" for c in BOUNDED for m in ("null_value_count", "lower_bound", "upper_bound"))
+    return sorted(
+        project.sql(f"SELECT partition, record_count, {', '.join(metrics)} FROM lakehouse.products.files"), key=repr
+    )
+
+
+@pytest.mark.parametrize(
+    "partitions",
+    [
+        ["bucket(16, id)", "bucket(7, name)", "truncate(2, name)", "month(day)", "hour(at)", "day(zoned)", "ok"],
+        ["day", "at", "zoned", "price", "truncate(10, id)", "bucket(5, total)", "truncate(100, total)", "bytes"],
+    ],
+)
+def test_partitions_and_statistics_equal_sparks(jvm, tmp_path, monkeypatch, partitions):
+    table = {"key": ["id"], "columns": COLUMNS, "partition_by": partitions}
+    ours, sparks = Project(tmp_path / "ours", table), Project(tmp_path / "sparks", table)
+    assert "app-id" not in ours.merge({LOAD: ROWS}).snapshot.summary
+    monkeypatch.setattr(direct, "destination", lambda *_: None)
+    assert "app-id" in sparks.merge({LOAD: ROWS}).snapshot.summary
+    assert described(ours) == described(sparks)
+    assert repr(ours.rows()) == repr(sparks.rows())
+    assert ours.sql(f"SELECT id FROM products WHERE name = '{LONG}'") == [(-7,)]
+    assert ours.sql("SELECT id FROM products WHERE weight > 2") == [(1,)]
+
+
+def test_tasks_write_a_load_and_a_text_too_long_for_statistics_is_still_found(make_project, monkeypatch):
+    monkeypatch.setattr(reading, "BYTES_ON_DRIVER", 0)
+    monkeypatch.setattr(loading, "ROWS_ON_DRIVER", 0)
+    project = make_project({"key": ["id"], "columns": {"id": "int", "note": "string"}})
+    rows = "".join(f"I,{number},a\n" for number in range(2 * data_files.ROW_GROUP_ROWS + 100_000))
+    merged = project.merge({LOAD: rows + f"I,-1,{LONG}\nI,x,bad\n"})
+    assert "app-id" not in merged.snapshot.summary and len(project.quarantine()) == 1
+    assert project.sql("SELECT id FROM products WHERE note > 'b'") == [(-1,)]
+    project.merge({FIRST: "U,5,b\nD,-1,\n"})
+    assert project.sql("SELECT count(*), max(note) FROM products") == [(rows.count("\n"), "b")]
+
+
+def test_a_load_into_too_many_partitions_is_left_to_spark(make_project, monkeypatch):
+    monkeypatch.setattr(data_files, "MAX_PARTITIONS", 2)
+    project = make_project({"key": ["id"], "columns": {"id": "int"}, "partition_by": ["id"]})
+    assert "app-id" in project.merge({LOAD: "I,1\nI,2\nI,3\n"}).snapshot.summary
+    assert project.rows() == [(1,), (2,), (3,)]
+    assert len(list((project.root / "warehouse" / "lakehouse" / "products").rglob("*.parquet"))) == 3

@@ -1,0 +1,111 @@
+"""What a small and an idle sync cost, counted and not timed."""
+
+from collections import Counter
+from contextlib import contextmanager
+from datetime import date, timedelta
+from unittest import mock
+
+import pytest
+
+from lakehouse import sync
+from lakehouse.iceberg.catalogs.metadata import Metadata
+from lakehouse.pipeline.merging import rivals
+from lakehouse.pipeline.upkeep import compaction, routine
+from lakehouse_tests.support.project import FIRST, LOAD, NOTES, PRODUCTS, SECOND, THIRD, THREE_ROWS, Project, change
+
+CATEGORIES = PRODUCTS | {"partition_by": ["category"]}
+
+
+@contextmanager
+def counted(jvm, warehouse):
+    costs, scheduler = Counter(), jvm.sparkContext._jsc.sc().dagScheduler()
+    jobs, versions = scheduler.numTotalJobs(), set(warehouse.rglob("*.metadata.json"))
+    with mock.patch.object(Metadata, "load", autospec=True, side_effect=Metadata.load) as loads:
+        yield costs
+    costs["jobs"], costs["loads"] = scheduler.numTotalJobs() - jobs, loads.call_count
+    costs["commits"] = len(set(warehouse.rglob("*.metadata.json")) - versions)
+
+
+def test_a_small_sync_and_an_idle_one(jvm, make_project):
+    project = make_project(CATEGORIES, reports={})
+    project.sync(THREE_ROWS)
+    project.land({FIRST: change("U", 1, 11, 1) + change("U", 1, 12, 2) + "D,2,,,,\n"})
+    with counted(jvm, project.root) as small:
+        assert sync(project.config).succeeded
+    with counted(jvm, project.root) as idle:
+        assert sync(project.config).succeeded
+    assert project.quantities() == {1: 12, 3: 30}
+    assert small <= Counter(jobs=3, commits=4, loads=20), small
+    assert idle <= Counter(jobs=0, commits=0, loads=5), idle
+
+
+def test_an_idle_table_of_a_database_is_not_loaded_until_it_has_work(jvm, tmp_path):
+    names = ["a", "b", "c"]
+    (tmp_path / "schema.sql").write_text("".join(f"CREATE TABLE {name} (id int PRIMARY KEY);" for name in names))
+    database = {"path": "landing", "schema": "schema.sql", "defaults": {"source": {"settle_seconds": 0}}}
+    project = Project(tmp_path, NOTES | {"source": {"path": "other"}}, databases={"shop": database})
+
+    def synced(files):
+        for name, text in files.items():
+            (tmp_path / "landing" / name).parent.mkdir(parents=True, exist_ok=True)
+            (tmp_path / "landing" / name).write_text(text)
+        with mock.patch.object(Metadata, "load", autospec=True, side_effect=Metadata.load) as loads:
+            result = sync(project.config, "shop")
+        return result, {call.args[2].partition("_")[0] for call in loads.call_args_list} & set(names)
+
+    synced({f"{name}/{LOAD}": "I,1\n" for name in names})
+    looked, loaded = synced({})
+    skipped, loaded_again = synced({})
+    assert (loaded, loaded_again) == (set(names), set())
+    assert skipped.tables == looked.tables
+    assert synced({f"a/{FIRST}": "I,2\n"})[1] == {"a"} and project.rows("shop.a") == [(1,), (2,)]
+    project.sql("INSERT INTO shop.b VALUES (1)")
+    assert not synced({})[0].tables["shop.b"].succeeded
+    (tmp_path / "landing" / "c" / LOAD).write_text("I,7\n")
+    assert list(synced({})[0].tables["shop.c"].held) == [LOAD]
+
+
+def test_later_files_of_a_load_are_appended_unless_a_key_comes_again(make_project):
+    project = make_project(CATEGORIES)
+    actions = [
+        project.merge({f"LOAD0000000{number}.csv": text}).snapshot.commit.action
+        for number, text in enumerate([change("I", 5, 1), change("I", 2, 1) + "I,x,,,,\n", change("I", 5, 2)], 1)
+    ]
+    assert actions == ["load", "extend", "merge"]
+    assert project.quantities() == {2: 1, 5: 2}
+    assert "key_fits_load" in project.failed_checks()
+
+
+@pytest.mark.parametrize("late", [False, True])
+def test_only_a_late_batch_is_compared_with_the_log(make_project, late):
+    project = make_project(CATEGORIES | {"history": True, "keep_when_null": ["product_name"]})
+    project.sync(THREE_ROWS | {SECOND: change("U", 1, 11, 5) + "D,2,,,,\n"})
+    text = change("U", 1, 12, 4 if late else 5).replace("Item 1", "") + change("I", 2, 21, 4 if late else 6)
+    with mock.patch.object(rivals, "could_win", wraps=rivals.could_win) as compared:
+        project.sync({FIRST if late else THIRD: text})
+    assert compared.called == late
+    assert project.quantities() == ({1: 11, 3: 30} if late else {1: 12, 2: 21, 3: 30})
+    assert project.sql("SELECT product_name FROM products WHERE product_id = 1") == [("Item 1",)]
+
+
+def test_history_that_was_extended_equals_one_that_is_built_afresh(make_project):
+    project = make_project(CATEGORIES | {"history": True})
+    project.sync({LOAD: change("I", 1, 10, 50) + change("I", 2, 20) + change("I", 3, 30)})
+    project.sync({FIRST: change("U", 1, 11, 1) + change("U", 1, 12, 2) + change("D", 2, 0, 3) + change("I", 4, 40, 3)})
+    project.sync({SECOND: change("I", 2, 21, 4) + change("D", 4, 0, 4) + change("I", 4, 41, 5) + "D,3,,,,\n"})
+    extended = project.rows("products_history")
+    project.sql("DROP TABLE products_history")
+    project.sync()
+    assert len(extended) == 8 and extended == project.rows("products_history")
+
+
+def test_upkeep_stops_at_its_budget_and_goes_on_next_time(make_project, monkeypatch):
+    monkeypatch.setattr(compaction, "PARTITIONS_PER_SLICE", 2)
+    upkeep = {"budget_seconds": 0, "max_new_files": 5}
+    project = make_project(PRODUCTS | {"partition_by": ["day(last_update_time)"], "upkeep": upkeep})
+    days = [date(2024, 1, 1) + timedelta(day) for day in range(6)]
+    for name, first in ((LOAD, 0), (FIRST, 10)):
+        project.merge({name: "".join(change("I", first + n, 1, day=day) for n, day in enumerate(days))})
+    rounds = [routine.keep_up(project.lake, project.table).get("products", 0) for _ in range(4)]
+    assert 0 < rounds[0] < sum(rounds) == 12 and rounds[-1] == 0
+    assert project.lake.table("products").total("data-files") == 6 and len(project.rows()) == 12
