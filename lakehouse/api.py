@@ -52,9 +52,15 @@ def changes(
     return feed.changes(roster.lake, *spans.resolve(roster, table, since, until))
 
 
-def spark_session(config: str | Path | Config | None = None) -> SparkSession:
-    """Return a session on the project's catalog, in which tables go by their plain names."""
-    return open_session(_loaded(config), is_tuned=False)
+def spark_session(config: str | Path | Config | None = None, *, kafka: bool = False) -> SparkSession:
+    """Return a session on the project's catalog, in which tables go by their plain names.
+
+    With `kafka` it has Spark's Kafka connector, which is downloaded once.
+    """
+    session = open_session(_loaded(config), is_tuned=False)
+    if kafka:
+        streaming.add_kafka_connector(session)
+    return session
 
 
 def stream_changes(
@@ -68,8 +74,9 @@ def stream_changes(
 ) -> StreamingQuery:
     """Merge a streaming DataFrame into a table, and keep its reports fresh.
 
-    `changes` has the table's columns and, unless every row is an upsert, an `op` column. `offset` names a column that
-    rises with each change to a key, such as Kafka's offset. With it, losing the checkpoint repeats nothing.
+    `changes` is either Kafka's records of Debezium events, as Spark's source gives them, or it has the table's columns
+    and, unless every row is an upsert, an `op` column. For the latter, `offset` names a column that rises with each
+    change to a key. With Kafka's records or with `offset`, losing the checkpoint repeats nothing.
     """
     loaded = _loaded(config)
     return streaming.stream_changes(loaded, loaded.table(table), changes, checkpoint, offset, trigger_seconds)

@@ -154,6 +154,6 @@ def standard_properties(lake: Lake, role: Role) -> dict[str, str]:
         "commit.retry.min-wait-ms": str(retry.min_wait_ms),
         "commit.retry.max-wait-ms": str(retry.max_wait_ms),
         "commit.retry.total-timeout-ms": str(retry.total_timeout_ms),
-        "write.metadata.delete-after-commit.enabled": "true",
+        "write.metadata.delete-after-commit.enabled": "false" if lake.can.shares_files else "true",
         "write.metadata.previous-versions-max": str(KEPT_METADATA_FILES),
     }

@@ -16,6 +16,7 @@ from pyiceberg.table.update import AssertTableUUID, SetPropertiesUpdate, TableRe
 from lakehouse.config import Config
 from lakehouse.errors import ConflictError, LakehouseError
 from lakehouse.iceberg import failures, sql
+from lakehouse.iceberg.catalogs.capabilities import capabilities
 from lakehouse.iceberg.catalogs.metadata import Metadata
 from lakehouse.iceberg.snapshots import Snapshot, StoredTable
 from lakehouse.iceberg.spark.session import open_session
@@ -36,6 +37,7 @@ class Lake:
         """`spark` says where to run. It is left as it is: the work is done in sessions of our own beside it."""
         self.config = config
         self.metadata = Metadata(config)
+        self.can = capabilities(config)
         self.file_indexes: dict[str, tuple[int, pa.Table]] = {}
         """Each index of landed files as of a snapshot, since a sync consults it several times."""
         self._parent = spark

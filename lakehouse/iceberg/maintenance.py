@@ -41,6 +41,8 @@ def remove_orphans(lake: Lake, table: str, before: datetime) -> None:
 
 
 def _call(lake: Lake, procedure: str, table: str, **arguments: object) -> list[Any]:
+    if lake.can.does_upkeep:
+        return []
     policy = lake.config.retry.maintenance
     return retrying(lake, table, lambda: lake.call(procedure, table, **arguments).collect(), policy)[0]
 

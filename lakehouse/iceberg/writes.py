@@ -7,6 +7,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
+import pyarrow as pa
+
 from lakehouse.errors import ConflictError
 from lakehouse.iceberg import ddl, failures, sql
 from lakehouse.iceberg.lake import Lake
@@ -48,7 +50,9 @@ def define(
     writer = rows.writeTo(lake.id(table)).using("iceberg").tableProperty("format-version", "2")
     for key, value in (ddl.standard_properties(lake, role) | state.written()).items():
         writer = writer.tableProperty(key, value)
-    if exists:
+    if not exists and not lake.can.stages_creation:
+        ddl.ensure(lake, ddl.Wanted(table, role, {"placeholder": pa.int32()}))
+    if exists or not lake.can.stages_creation:
         return lake.commit(table, commit, writer.replace)
     ddl.create_namespace(lake, table)
     try:
@@ -143,6 +147,7 @@ def publish(lake: Lake, table: str, branch: str) -> None:
 
 
 def set_ref(lake: Lake, table: str, kind: str, name: str, snapshot_id: int) -> None:
+    lake.can.require_refs(table, f"the {kind} `{name}`", "Note the snapshot's id, and raise its maxSnapshotAgeHours.")
     lake.spark.sql(
         f"ALTER TABLE {lake.id(table)} CREATE OR REPLACE {kind} {sql.name(name)} AS OF VERSION {snapshot_id}"
     )

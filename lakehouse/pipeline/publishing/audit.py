@@ -26,6 +26,7 @@ BRANCH = "audit"
 
 def stage_and_publish(planned: Plan) -> Snapshot:
     lake, name = planned.log.lake, planned.base.name
+    lake.can.require_refs(name, "`audit`, which keeps a failed batch on a branch,", "Remove it from the table.")
     with writes.scratch_branch(lake, name, planned.base.current_id) as branch:
         snapshot = apply(planned, branch)
         if broken := violations(planned, snapshot):

@@ -25,7 +25,9 @@ def keep_up(lake: Lake, table: Table, force: bool = False) -> dict[str, int]:
         if has_worked and not force and time.monotonic() >= deadline:
             break
         ours = stored.name != table.name or table.upkeep.optimizer == "lakehouse"
-        if ours and force:
+        if lake.can.does_upkeep:
+            lake.can.warn_of_refs(stored.name, [*stored.refs("tag"), *stored.refs("branch")])
+        elif ours and force:
             rewritten[stored.name] = compaction.rewrite_all(lake, stored)
         elif ours and file_health(stored, table).needs_rewrite:
             rewritten[stored.name], has_worked = compaction.rewrite_until(deadline, lake, table, stored), True
