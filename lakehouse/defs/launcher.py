@@ -50,7 +50,7 @@ class WaitingProcessLauncher(DefaultRunLauncher):
     def terminate(self, run_id: str) -> bool:
         run = self._instance.get_run_by_id(run_id)
         if not run or run.is_finished or PID_TAG not in run.tags:
-            return bool(super().terminate(run_id))
+            return bool(super().terminate(run_id))  # type: ignore[no-untyped-call]
         self._instance.report_run_canceling(run)
         with suppress(ProcessLookupError):
             os.kill(int(run.tags[PID_TAG]), signal.SIGINT)

@@ -18,7 +18,6 @@ from pyiceberg.manifest import (
     write_manifest,
     write_manifest_list,
 )
-from pyiceberg.table.refs import SnapshotRefType
 from pyiceberg.table.snapshots import Operation, SnapshotSummaryCollector, Summary, update_snapshot_summaries
 from pyiceberg.table.snapshots import Snapshot as IcebergSnapshot
 from pyiceberg.table.update import AddSnapshotUpdate, AssertRefSnapshotId, SetSnapshotRefUpdate
@@ -107,14 +106,15 @@ def commit_files(
             raise ConflictError(f"{base.name} changed while its files were written")
         parent = now.iceberg.snapshot_by_name(branch or "main")
         snapshot = _snapshot(base, now, parent, footers.described(base, files), summary, replaces)
-        ref = now.iceberg.metadata.refs.get(branch or "main")
-        moved = SetSnapshotRefUpdate(
-            snapshot_id=snapshot.snapshot_id,
-            ref_name=branch or "main",
-            type=SnapshotRefType.BRANCH,
-            **(ref.model_dump(include=RETENTION) if ref else {}),
+        name = branch or "main"
+        ref = now.iceberg.metadata.refs.get(name)
+        retention = ref.model_dump(include=RETENTION) if ref else {}
+        moved = SetSnapshotRefUpdate.model_validate(
+            {"ref-name": name, "type": "branch", "snapshot-id": snapshot.snapshot_id, **retention}
         )
-        unmoved = AssertRefSnapshotId(ref=branch or "main", snapshot_id=parent.snapshot_id if parent else None)
+        unmoved = AssertRefSnapshotId.model_validate(
+            {"ref": name, "snapshot-id": parent.snapshot_id if parent else None}
+        )
         lake.update(now, [AddSnapshotUpdate(snapshot=snapshot), moved], [unmoved])
 
     return lake.commit_with(base.name, commit, write)
@@ -171,13 +171,15 @@ def _snapshot(
         lister.add_manifests([*manifests, *([] if replaces else inherited)])
     # An overwrite, as the same commit by Spark is, so that no incremental reader gets some of them and not the rest.
     summary = Summary(Operation.OVERWRITE, **totals.build(), **properties)
-    return IcebergSnapshot(
-        snapshot_id=snapshot_id,
-        parent_snapshot_id=parent_id,
-        sequence_number=sequence_number,
-        manifest_list=listing,
-        summary=update_snapshot_summaries(summary, parent.summary if parent else None),
-        schema_id=metadata.current_schema_id,
+    return IcebergSnapshot.model_validate(
+        {
+            "snapshot-id": snapshot_id,
+            "parent-snapshot-id": parent_id,
+            "sequence-number": sequence_number,
+            "manifest-list": listing,
+            "summary": update_snapshot_summaries(summary, parent.summary if parent else None),
+            "schema-id": metadata.current_schema_id,
+        }
     )
 
 

@@ -40,19 +40,19 @@ class Conflicts(logging.Handler):
 
 
 def inject_faults(root, chance):
-    commit = Lake.commit
+    commit = Lake.commit_with
 
     def faulty_commit(lake, table, summary, write):
         fault = chance.choices([*FAULT_CHANCES, None], [*FAULT_CHANCES.values(), 1 - sum(FAULT_CHANCES.values())])[0]
 
-        def faulty_write():
+        def faulty_write(properties):
             if fault == "failed write":
                 note(root, f"fault: {fault}")
                 lake.read(table).union(
                     lake.spark.range(1).selectExpr(*["raise_error('injected')"] * len(lake.table(table).columns))
                 ).writeTo(lake.id(table)).append()
             if fault != "kill before":
-                write()
+                write(properties)
             if fault == "lost answer":
                 note(root, f"fault: {fault}")
                 raise RuntimeError("CommitStateUnknownException: injected")
@@ -62,7 +62,7 @@ def inject_faults(root, chance):
 
         return commit(lake, table, summary, faulty_write)
 
-    Lake.commit = faulty_commit
+    Lake.commit_with = faulty_commit
 
 
 def remove_protection(name):
