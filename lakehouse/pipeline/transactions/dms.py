@@ -30,6 +30,8 @@ def advance(
     if not logged:
         return checkpoint, None
     unmarked = [(_name(e.file), tail.table.name, e) for tail, e in logged if _lacks_boundaries(database, tail, e)]
+    until: str | None  # the name of the first shared file that must wait; empty if the loads must too
+    wait: Wait | None
     if unmarked:
         _, table, entry = max(unmarked, key=lambda found: found[:2])
         until, wait = "", waits.for_boundaries("dms", table, entry.file, _written_at(entry.file, entry.modified))

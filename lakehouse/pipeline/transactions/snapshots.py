@@ -2,7 +2,7 @@
 
 from lakehouse.config import Database
 from lakehouse.pipeline.transactions import waits
-from lakehouse.pipeline.transactions.pieces import Loose, Pieces
+from lakehouse.pipeline.transactions.pieces import Loose, Piece, Pieces
 from lakehouse.pipeline.transactions.topic import place_of
 from lakehouse.pipeline.transactions.waits import Wait
 
@@ -20,7 +20,7 @@ def missing(database: Database, pieces: Pieces) -> Wait | None:
         snapshot = []
     if all(tail.is_merged(one.batch, one.file) for one in snapshot):
         snapshot = []
-    rows = snapshot or [*pieces.loose, *pieces.of_transactions]
+    rows: list[Loose | Piece] = [*snapshot] or [*pieces.loose, *pieces.of_transactions]
     if not rows or not (snapshot or tail.is_new):
         return None
     committed_at = min((one.committed_at for one in rows if one.committed_at), default=None)
