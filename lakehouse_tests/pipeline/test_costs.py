@@ -101,7 +101,7 @@ def test_history_that_was_extended_equals_one_that_is_built_afresh(make_project)
 
 def test_upkeep_stops_at_its_budget_and_goes_on_next_time(make_project, monkeypatch):
     monkeypatch.setattr(compaction, "PARTITIONS_PER_SLICE", 2)
-    upkeep = {"budget_seconds": 0, "max_new_files": 5}
+    upkeep = {"budget_seconds": 0, "max_new_files": 1}
     project = make_project(PRODUCTS | {"partition_by": ["day(last_update_time)"], "upkeep": upkeep})
     days = [date(2024, 1, 1) + timedelta(day) for day in range(6)]
     for name, first in ((LOAD, 0), (FIRST, 10)):

@@ -3,8 +3,11 @@
 import pickle
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import chain, pairwise
+from typing import Any, NamedTuple
 
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from lakehouse.iceberg.data_files import Destination, Output, TooManyPartitionsError, Writer, columns_by_id
@@ -14,11 +17,19 @@ from lakehouse.sources.storage import LandedFile
 RESULT = "result"
 
 
+class Copied(NamedTuple):
+    output: Output
+    keys: tuple[Any, Any] | None
+    """The first and the last key, if each was above the one before, as a source usually writes them."""
+
+
 @dataclass(frozen=True)
 class Copier:
     destination: Destination
     field_ids: Mapping[str, int]
     """For each of the table's columns that the log has, its id there."""
+    key: str | None
+    """The key, if it is one column of integers or text."""
 
     def task(
         self, groups: Sequence[Sequence[LandedFile]], numbers: Iterable[pa.RecordBatch]
@@ -28,15 +39,15 @@ class Copier:
             for number in batch.column(0).to_pylist():
                 yield pa.record_batch({RESULT: [pickle.dumps(self.copy(groups[number]))]})
 
-    def copy(self, files: Sequence[LandedFile]) -> Output:
-        writer = Writer(self.destination)
+    def copy(self, files: Sequence[LandedFile]) -> Copied:
+        writer, ends = Writer(self.destination), list[tuple[Any, Any] | None]()
         try:
-            for file in files:
-                for rows in self._read(file):
-                    writer.write(rows)
+            for rows in filter(len, chain.from_iterable(map(self._read, files))):
+                writer.write(rows)
+                ends.append(_rising(rows[self.key]) if self.key else None)
         except TooManyPartitionsError:
-            return Output(writer.abandon(), is_whole=False)
-        return Output(writer.close(), is_whole=True)
+            return Copied(Output(writer.abandon(), is_whole=False), None)
+        return Copied(Output(writer.close(), is_whole=True), joined(ends))
 
     def _read(self, file: LandedFile) -> Iterator[pa.Table]:
         schema = self.destination.schema
@@ -55,3 +66,16 @@ class Copier:
                     for field in schema
                 ]
                 yield pa.table(columns, schema=schema)
+
+
+def joined(ranges: Sequence[tuple[Any, Any] | None]) -> tuple[Any, Any] | None:
+    """Return the range that these make up, if all are known and each lies above the one before."""
+    known = [one for one in ranges if one]
+    is_rising = len(known) == len(ranges) and all(one[1] < following[0] for one, following in pairwise(known))
+    return (known[0][0], known[-1][1]) if known and is_rising else None
+
+
+def _rising(keys: pa.ChunkedArray) -> tuple[Any, Any] | None:
+    if keys.null_count or pc.any(pc.greater_equal(keys[:-1], keys[1:])).as_py():
+        return None
+    return keys[0].as_py(), keys[-1].as_py()

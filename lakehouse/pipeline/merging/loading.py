@@ -7,14 +7,16 @@ import pickle
 from collections.abc import Sequence
 from functools import partial
 
+import pyarrow as pa
+
 from lakehouse.column_types import stored
 from lakehouse.iceberg import ddl, direct
-from lakehouse.iceberg.data_files import Destination, Output
+from lakehouse.iceberg.data_files import Destination
 from lakehouse.iceberg.snapshots import Snapshot
 from lakehouse.iceberg.spark import package
 from lakehouse.iceberg.spark.settings import CORES
 from lakehouse.iceberg.statistics import FileStatistics
-from lakehouse.pipeline.merging.copying import RESULT, Copier
+from lakehouse.pipeline.merging.copying import RESULT, Copied, Copier, joined
 from lakehouse.pipeline.merging.plan import Plan
 from lakehouse.pipeline.order import key_counts
 from lakehouse.pipeline.schema.log import Log
@@ -35,15 +37,24 @@ def copy(plan: Plan, branch: str | None) -> Snapshot | None:
     if not (place and _has_only_the_load(plan) and _needs_no_conversion(plan)):
         return None
     rows = sum(file.rows for file in files)
-    if log.count_from_statistics(plan.new) != rows or not key_counts.are_distinct(log, plan.goal.live, files):
+    if log.count_from_statistics(plan.new) != rows:
         return None
     copied = _copied(log, place, files)
-    written = [file for part in copied for file in part.files]
-    if not all(part.is_whole for part in copied):
+    written = [file for part in copied for file in part.output.files]
+    if not (all(part.output.is_whole for part in copied) and _are_distinct(plan, files, copied)):
         direct.discard(base, written)
         return None
     commit = plan.commit("extend" if plan.done.live else "load", upserts=rows)
     return direct.commit_files(log.lake, base, written, commit, branch)
+
+
+def _are_distinct(plan: Plan, files: Sequence[FileStatistics], copied: Sequence[Copied]) -> bool:
+    """Keys that rise, in a range that no earlier file reaches into, are. Of any others, Spark counts them."""
+    log, rising = plan.log, joined([part.keys for part in copied])
+    earlier = [file.bounds(log.key[0]) for file in log.files_of(plan.done.live)]
+    if rising and all(bounds and (bounds[1] < rising[0] or rising[1] < bounds[0]) for bounds in earlier):
+        return True
+    return key_counts.are_distinct(log, plan.goal.live, files)
 
 
 def _is_loaded(file: FileStatistics) -> bool:
@@ -75,18 +86,20 @@ def _needs_no_conversion(plan: Plan) -> bool:
     )
 
 
-def _copied(log: Log, place: Destination, files: Sequence[FileStatistics]) -> list[Output]:
+def _copied(log: Log, place: Destination, files: Sequence[FileStatistics]) -> list[Copied]:
     schema = log.stored.iceberg.schema()
     sources = {name: name for name in log.table_columns}
     if log.rules.synced_at:
         sources[log.rules.synced_at] = "_cdc_ingested_at"
     ids = {field.name: field.field_id for field in schema.fields}
     field_ids = {column: ids[source] for column, source in sources.items()}
+    key = log.key[0] if len(log.key) == 1 and log.columns[log.key[0]] in (pa.int32(), pa.int64(), pa.string()) else None
+    groups = _grouped(log, files)
     if sum(file.rows for file in files) <= ROWS_ON_DRIVER:
-        return [Copier(place, field_ids).copy([_as_input(file) for file in files])]
-    groups, spark = _grouped(log, files), log.lake.spark
+        return [Copier(place, field_ids, key).copy([file for group in groups for file in group])]
+    spark = log.lake.spark
     package.ship(spark)
-    task = partial(Copier(direct.for_tasks(place), field_ids).task, groups)
+    task = partial(Copier(direct.for_tasks(place), field_ids, key).task, groups)
     results = spark.range(0, len(groups), 1, len(groups)).mapInArrow(task, f"{RESULT} binary").collect()
     return [pickle.loads(result) for (result,) in results]
 
