@@ -68,6 +68,10 @@ class Destination:
     def client(self) -> Any:
         return self.s3.client() if self.s3 else None
 
+    def __getstate__(self) -> dict[str, Any]:
+        """Leave out the client that the driver may have made, which cannot travel to a task."""
+        return {name: value for name, value in vars(self).items() if name != "client"}
+
 
 class Writer:
     """Takes rows in any order, and keeps at most `BUFFER_BYTES` of them in memory."""

@@ -122,6 +122,10 @@ class Reader:
     def _reporting(self, outcome: Outcome) -> pa.RecordBatch:
         return pa.RecordBatch.from_pylist([{REPORT: pickle.dumps(outcome)}], self.schema)
 
+    def __getstate__(self) -> dict[str, Any]:
+        """Leave out the client that the driver may have made, which cannot travel to a task."""
+        return {name: value for name, value in vars(self).items() if name != "_s3_client"}
+
     @cached_property
     def _s3_client(self) -> Callable[[], Any]:
         return cache(self.s3.client) if self.s3 else lambda: None
