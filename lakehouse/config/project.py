@@ -1,19 +1,24 @@
 """The top level of lakehouse.yaml."""
 
+from collections.abc import Iterable, Sequence
 from datetime import date
+from graphlib import CycleError, TopologicalSorter
 from pathlib import Path
 from typing import Self
 
-from pydantic import Field, PrivateAttr, model_validator
+from pydantic import Field, PrivateAttr, ValidationInfo, model_validator
 
 from lakehouse.config.base import Location, Mistake, Name, Section, Text, require_among, suggest
 from lakehouse.config.catalog import Aws, Catalog
 from lakehouse.config.database import Database
 from lakehouse.config.report import Report
+from lakehouse.config.runner import Runner, check_runner
 from lakehouse.config.secrets import refuse_plain_key, refuse_secrets
 from lakehouse.config.share import LakeFormation, Share
 from lakehouse.config.table import Table
 from lakehouse.errors import ConfigError
+
+STATE_FOLDER = ".lakehouse"
 
 
 class Backoff(Section):
@@ -70,24 +75,31 @@ class Config(Section):
     reports: dict[Name, Report] = Field(default_factory=dict)
     shares: dict[Name, Share] = Field(default_factory=dict)
     lake_formation: LakeFormation | None = None
+    runner: Runner | None = None
 
     _file: Path = PrivateAttr(Path("lakehouse.yaml"))
+    _url: str | None = PrivateAttr(None)
 
     @property
     def file(self) -> Path:
         return self._file
 
     @property
+    def location(self) -> str:
+        """Where the file was read from. For one on S3, `file` is its namesake in the working folder."""
+        return self._url or str(self._file)
+
+    @property
     def state_folder(self) -> Path:
         """Logs, checkpoints and Dagster's storage: nothing that the tables depend on."""
-        return self.file.parent / ".lakehouse"
+        return self.file.parent / STATE_FOLDER
 
     @property
     def uses_aws(self) -> bool:
         sources = [table.source for table in self.tables.values()]
         places = [self.warehouse, *(path or "" for s in sources for path in (s.path, s.transactions_path))]
         places += [database.path for database in self.databases.values()]
-        return self.catalog.type == "glue" or any(place.startswith("s3://") for place in places)
+        return self.catalog.uses_aws or any(place.startswith("s3://") for place in places)
 
     @property
     def spark_is_local(self) -> bool:
@@ -99,7 +111,42 @@ class Config(Section):
         return self.tables[name]
 
     def reports_on(self, table: Table) -> list[Report]:
-        return [report for report in self.reports.values() if report.table == table.name]
+        """Return the table's own reports: those whose one input is the table, or another of them."""
+        return [report for report in self.reports.values() if self.table_of(report) == table.name]
+
+    def table_of(self, report: Report) -> str | None:
+        """Return the table that the report belongs to, or None for a joined report, which belongs to none."""
+        if len(report.inputs) != 1:
+            return None
+        (name,) = report.inputs
+        if name in self.reports:
+            return self.table_of(self.reports[name])
+        return name if name in self.tables or self.databases_of(name) else None
+
+    @property
+    def joined_reports(self) -> list[Report]:
+        return [report for report in self.reports.values() if not self.table_of(report)]
+
+    def reports_from(self, names: Iterable[str]) -> list[Report]:
+        """Return every report that reads any of these tables or reports, however indirectly."""
+        reached, found = set(names), []
+        for report in self.reports.values():
+            if reached.intersection(report.inputs):
+                reached.add(report.name)
+                found.append(report)
+        return found
+
+    def databases_of(self, table: str) -> list[Database]:
+        """Return the databases that a table of this name can belong to, the likeliest first."""
+        namespace = table.rpartition(".")[0]
+        names = [name for name in self.databases if namespace == name or namespace.startswith(f"{name}_")]
+        return [self.databases[name] for name in sorted(names, key=len, reverse=True)]
+
+    def plain_name(self, parts: Sequence[str]) -> str:
+        """Return the name in commands of a table that SQL names with these parts."""
+        if len(parts) > 2 and parts[0] == self.catalog.name.lower():
+            parts = parts[1:]
+        return ".".join(parts[1:] if len(parts) == 2 and parts[0] == self.namespace else parts)
 
     @model_validator(mode="after")
     def _check_names(self) -> Self:
@@ -124,10 +171,36 @@ class Config(Section):
                 raise Mistake("the warehouse lies inside this folder. Move one.", "databases", name, "path")
         for name, report in self.reports.items():
             report._name = name
-            if not ("." in report.table and report.table.startswith(tuple(self.databases))):
-                require_among(report.table, self.tables, "a table", "reports", name, "table")
             if name in taken:
                 raise Mistake(f"`{name}` belongs to the table `{taken[name]}`. Rename the report.", "reports", name)
+        return self
+
+    @model_validator(mode="after")
+    def _check_reports(self, info: ValidationInfo) -> Self:
+        """Find each report's inputs, and put `reports` in an order in which each comes after those that it reads."""
+        root = (info.context or {}).get("root")
+        known = [*(name for table in self.tables.values() for name in table.iceberg_tables), *self.reports]
+        for name, report in self.reports.items():
+            declared = self.tables.get(report.table or "")
+            try:
+                report.compile(declared.columns if declared else (), Path(root, STATE_FOLDER) if root else None)
+            except Mistake as mistake:
+                raise Mistake(str(mistake), "reports", name, *mistake.keys) from None
+            if report.table and not self.databases_of(report.table):
+                require_among(report.table, [*self.tables, *self.reports], "a table", "reports", name, "table")
+            for reference in report.query.references if report.sql else ():
+                if len(reference.parts) == 1 and (table := reference.parts[0]) not in known:
+                    cure = "Any other table is written with its namespace."
+                    problem = f"`{table}` is not a table or a report. {suggest(table, known)} {cure}"
+                    raise Mistake(problem, "reports", name, "sql")
+            report._inputs = sorted({self.plain_name(reference.parts) for reference in report.query.references})
+        try:
+            order = list(TopologicalSorter({n: r.inputs for n, r in self.reports.items()}).static_order())
+        except CycleError as error:
+            cycle = error.args[1][::-1]
+            problem = f"reports cannot read each other in a circle: {' reads '.join(cycle)}. Remove one of these."
+            raise Mistake(problem, "reports", cycle[0]) from None
+        self.reports = {name: self.reports[name] for name in order if name in self.reports}
         return self
 
     @model_validator(mode="after")
@@ -144,9 +217,12 @@ class Config(Section):
         if self.shares and not (self.lake_formation and self.catalog.type == "glue"):
             raise Mistake("sharing needs a glue catalog and `lake_formation.pipeline_role`.", "shares")
         shareable = {name: list(table.columns) for name, table in self.tables.items()}
-        shareable |= {name: [*report.group_by, *report.measures] for name, report in self.reports.items()}
+        shareable |= {name: report.columns for name, report in self.reports.items()}
         for name, share in self.shares.items():
-            require_among(share.table, shareable, "a table or a report", "shares", name, "table")
-            for index, column in enumerate(share.columns or []):
-                require_among(column, shareable[share.table], "one of its columns", "shares", name, "columns", index)
+            share.check_names(name, shareable, self.databases)
+        return self
+
+    @model_validator(mode="after")
+    def _check_runner(self) -> Self:
+        check_runner(self)
         return self

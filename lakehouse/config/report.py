@@ -1,10 +1,18 @@
 """One entry of `reports:`."""
 
+import re
+from collections.abc import Collection
+from pathlib import Path
 from typing import NamedTuple, Self
 
-from pydantic import Field, PrivateAttr, model_validator
+from pydantic import Field, PrivateAttr, ValidationInfo, field_validator, model_validator
 
 from lakehouse.config.base import Mistake, Section, Text, require_among
+from lakehouse.config.query import Query, Reference, parse
+
+NAMED_EXPRESSION = re.compile(r"(?P<expression>.+?)\s+AS\s+(?:(?P<bare>\w+)|`(?P<quoted>[^`]+)`)\s*", re.I | re.S)
+SUBQUERY = re.compile(r"\bselect\b|\(\s*(table|from)\b", re.I)
+SQL_FILE = re.compile(r"(?!\s*(select|with|from)\s)[^\n]+\.sql", re.I)
 
 
 class Aggregate(NamedTuple):
@@ -28,10 +36,13 @@ def simple_aggregate(measure: str) -> Aggregate | None:
 
 
 class Report(Section):
-    table: str
+    sql: str | None = None
+    """A SELECT over any tables and reports, or a .sql file that holds one."""
+    table: str | None = None
+    """In place of `sql`, the short form: one table, `group_by`, `measures` and `where`."""
     group_by: list[str] = Field(default_factory=list)
-    """Columns of the table."""
-    measures: dict[str, str] = Field(min_length=1)
+    """Columns of the table, or `expression AS name`."""
+    measures: dict[str, str] = Field(default_factory=dict)
     """Column name: SQL aggregate."""
     where: str | None = None
     opening_balances: list[dict[str, Text | None]] = Field(default_factory=list)
@@ -39,10 +50,44 @@ class Report(Section):
     description: str | None = None
 
     _name: str = PrivateAttr("")
+    _groups: dict[str, str] = PrivateAttr()
+    _query: Query = PrivateAttr()
+    _inputs: list[str] = PrivateAttr()
 
     @property
     def name(self) -> str:
         return self._name
+
+    @property
+    def groups(self) -> dict[str, str]:
+        """The SQL of each of the short form's groups, by its column's name."""
+        return self._groups
+
+    @property
+    def query(self) -> Query:
+        """Its SELECT, in either form."""
+        return self._query
+
+    @property
+    def inputs(self) -> list[str]:
+        """The tables and reports that it reads, by their names in commands."""
+        return self._inputs
+
+    @property
+    def columns(self) -> list[str]:
+        """Its columns, as far as its text tells them."""
+        if self.table:
+            return [*self.groups, *self.measures]
+        return [name for name in self.query.columns if name != "*"]
+
+    @property
+    def weights(self) -> dict[str, str]:
+        """For each average that is combined with an opening balance, the query's column that counts its values."""
+        return {name: f"_cdc_weight_{index}" for index, name in enumerate(self._averaged())}
+
+    def _averaged(self) -> dict[str, str]:
+        found = {name: simple_aggregate(measure) for name, measure in self.measures.items() if self.opening_balances}
+        return {name: one.argument for name, one in found.items() if one and one.function == "avg"}
 
     def weight_of(self, average: str) -> str | None:
         """The count measure that says how many values stand behind an opening average."""
@@ -51,20 +96,88 @@ class Report(Section):
         arguments = [averaged.argument if averaged else "", "*", "1"]
         return next((name for arg in arguments if (name := aggregates.get(Aggregate("count", arg)))), None)
 
+    def compile(self, table_columns: Collection[str], state_folder: Path | None) -> None:
+        """Work out `groups` and `query`. `table_columns` are those that the short form's table declares."""
+        self._groups = dict(_group(entry, index, table_columns) for index, entry in enumerate(self.group_by))
+        if len(self.groups) < len(self.group_by):
+            raise Mistake("two groups have the same name. Rename one.", "group_by")
+        self._check_balances()
+        try:
+            self._query = parse(self.sql, state_folder) if self.sql else self._short_form(state_folder)
+        except ValueError as error:
+            raise Mistake(str(error), *(["sql"] if self.sql else [])) from None
+        names = [name.lower() for name in self.columns]
+        if "" in names:
+            raise Mistake(f"column {self.query.columns.index('') + 1} has no name. Add `AS name` to it.", "sql")
+        if self.sql and (twice := [name for name in names if names.count(name) > 1]):
+            raise Mistake(f"two columns are called `{twice[0]}`. Rename one with AS.", "sql")
+
+    def _short_form(self, state_folder: Path | None) -> Query:
+        assert self.table
+        weights = {self.weights[name]: f"count({argument})" for name, argument in self._averaged().items()}
+        columns = self.groups | self.measures | weights
+        listed = ", ".join(
+            sql if sql == _quoted(name) else f"{sql} AS {_quoted(name)}" for name, sql in columns.items()
+        )
+        head, table = f"SELECT {listed} FROM ", ".".join(map(_quoted, self.table.split(".")))
+        where = f" WHERE ({self.where})" if self.where else ""
+        group_by = f" GROUP BY {', '.join(self.groups.values())}" if self.groups else ""
+        text = head + table + where + group_by
+        if SUBQUERY.search(" ".join([*columns.values(), where])):
+            return parse(text, state_folder)
+        only = Reference(start=len(head), end=len(head + table), parts=tuple(self.table.split(".")))
+        return Query(text=text, references=(only,))
+
+    @field_validator("sql")
+    @classmethod
+    def _read_file(cls, sql: str | None, info: ValidationInfo) -> str | None:
+        if not (sql and SQL_FILE.fullmatch(sql)):
+            return sql
+        file = Path((info.context or {}).get("root", "."), Path(sql).expanduser())
+        try:
+            return file.read_text("utf-8-sig")
+        except OSError as error:
+            raise ValueError(f"cannot read {file}: {error.strerror}. Its path starts at this file's folder.") from None
+        except UnicodeDecodeError:
+            raise ValueError(f"{file} is not text. Save it as UTF-8.") from None
+
     @model_validator(mode="after")
-    def _check_balances(self) -> Self:
+    def _check_form(self) -> Self:
+        short = [key for key in ("table", "group_by", "measures", "where", "opening_balances") if getattr(self, key)]
+        if self.sql and short:
+            raise Mistake("this belongs to the short form. Remove it, or remove `sql`.", short[0])
+        if not (self.sql or self.table):
+            raise Mistake("a report needs a query. Add `sql`, or `table` and `measures`.")
+        if self.table and not self.measures:
+            raise Mistake("give at least one measure, such as `rows: count(*)`.", "measures")
+        return self
+
+    def _check_balances(self) -> None:
         for name in self.measures:
-            if name in self.group_by:
+            if name in self.groups:
                 raise Mistake(f"`{name}` is also in group_by. Give the measure another name.", "measures", name)
             if self.opening_balances and not simple_aggregate(self.measures[name]):
                 raise Mistake("with opening balances, a measure is one count, sum, avg, min or max.", "measures", name)
         for index, balance in enumerate(self.opening_balances):
             place = ("opening_balances", index)
-            if missing := [column for column in self.group_by if column not in balance]:
+            if missing := [column for column in self.groups if column not in balance]:
                 raise Mistake(f"say which `{missing[0]}` this balance belongs to.", *place)
             for name in balance:
-                require_among(name, [*self.group_by, *self.measures], "a column of the report", *place, name)
+                require_among(name, [*self.groups, *self.measures], "a column of the report", *place, name)
                 aggregate = simple_aggregate(self.measures[name]) if name in self.measures else None
                 if aggregate and aggregate.function == "avg" and balance.get(self.weight_of(name) or "") is None:
                     raise Mistake("an average needs a weight. Add a count(*) measure and its balance.", *place, name)
-        return self
+
+
+def _group(entry: str, index: int, table_columns: Collection[str]) -> tuple[str, str]:
+    """Return the name and the SQL of one entry of `group_by`."""
+    if entry not in table_columns:
+        if named := NAMED_EXPRESSION.fullmatch(entry):
+            return named["bare"] or named["quoted"], named["expression"]
+        if re.search(r"\w\(", entry):
+            raise Mistake("an expression needs a name. Add `AS name` to it.", "group_by", index)
+    return entry, _quoted(entry)
+
+
+def _quoted(name: str) -> str:
+    return "`" + name.replace("`", "``") + "`"
