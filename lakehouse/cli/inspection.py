@@ -33,12 +33,15 @@ ATHENA_LITERALS = ("boolean", "tinyint", "smallint", "integer", "bigint", "float
 @click.option(
     "--verbatim", is_flag=True, help="In CSV, put no ' before text that a spreadsheet would run as a formula."
 )
-def sql(query: str, style: str, engine: str, workgroup: str | None, verbatim: bool) -> None:
+@click.option("--cut", metavar="latest|N|TIME", help="Read each database's tables as they are in that cut.")
+def sql(query: str, style: str, engine: str, workgroup: str | None, verbatim: bool, cut: str | None) -> None:
     """Run SQL. Tables go by their plain names, and times are UTC.
 
     Example: lakehouse sql "SELECT * FROM products TIMESTAMP AS OF '2024-06-12 10:00'"
     """
     if engine == "athena":
+        if cut:
+            raise ConfigError("--cut needs Spark. For Athena, look the snapshots up in the database's `cuts` table.")
         from lakehouse.aws import athena
 
         _print_answer(athena.run(load(), query, workgroup), style, verbatim)
@@ -46,7 +49,20 @@ def sql(query: str, style: str, engine: str, workgroup: str | None, verbatim: bo
         from lakehouse.iceberg.spark.session import open_session
 
         config = load()
-        output.print_frame(open_session(config, is_tuned=False).sql(_with_namespace(config, query)), style, verbatim)
+        query = _with_namespace(config, query)
+        if cut:
+            query = _at_cut(config, query, cut)
+        output.print_frame(open_session(config, is_tuned=False).sql(query), style, verbatim)
+
+
+def _at_cut(config: Config, query: str, reference: str) -> str:
+    from lakehouse.iceberg.lake import Lake
+    from lakehouse.pipeline.cuts import pinning
+
+    pinned, others = pinning.at_cut(Lake(config), query, reference)
+    if others:
+        click.echo(output.printable(f"In no cut, so read as they are now: {', '.join(others)}"), err=True)
+    return pinned
 
 
 @click.command()
@@ -69,6 +85,10 @@ def status(tables: tuple[str, ...], style: str, as_json: bool) -> None:
             found[name] = status.summary(roster.lake, table, roster.landing(table))
         except LakehouseError as error:
             found[name], errors[name] = {"table": name, "error": str(error)}, error
+
+    for database, members in databases.items():
+        cut = status.of_cut(roster, roster.lake.config.databases[database])
+        found |= {name: {**found[name], **cut} for name in members}
 
     summed_up = {name for members in databases.values() for name in members}
     if as_json or style == "json":
@@ -115,7 +135,7 @@ def _print_statuses(found: Sequence[overview.Status]) -> None:
 @key_option
 @format_option
 def history(table: str, key: tuple[str, ...], style: str) -> None:
-    """List a table's snapshots and the files each took, or every version of one row.
+    """List a table's snapshots and the files each took, every version of one row, or a database's cuts.
 
     Example: lakehouse history products --key 102
     """
@@ -123,7 +143,9 @@ def history(table: str, key: tuple[str, ...], style: str) -> None:
     from lakehouse.pipeline.recovery import timeline
 
     roster = open_roster()
-    if key:
+    if not key and table in roster.lake.config.databases and table not in roster.lake.config.tables:
+        output.print_frame(timeline.cuts_of(roster.lake, table), style)
+    elif key:
         output.print_frame(history.row_versions(roster.lake, roster.table(table), key), style)
     else:
         output.print_records(timeline.snapshots(roster.lake, roster.table(table)), style)

@@ -48,15 +48,24 @@ def of_status(database: str, tables: Sequence[Status]) -> Iterator[str]:
     waiting = [table for table in read if table["pending_files"] or table["behind"]]
     waiting.sort(key=lambda table: table["lag_seconds"], reverse=True)
     counts = {"failed": len(failed), "to look at": len(doubtful), "waiting for a sync": len(waiting)}
-    yield _headline(database, len(tables), counts)
+    held_back = tables[0].get("cut_held_back") if tables else None
+    yield _headline(database, len(tables), counts | {"cut held back": int(bool(held_back))})
+    if held_back:
+        yield f"! {shorten(held_back, MAX_NOTE_CHARACTERS, placeholder=' …')}"
     yield from _troubles(database, failed | doubtful)
     for table in waiting[:SHOWN_TABLES]:
         pending = f"{table['pending_files']} files pending, the oldest for {table['lag_seconds']:.0f} s"
-        yield f"  {table['table']}: {pending if table['pending_files'] else 'behind its raw log'}"
+        yield f"  {table['table']}: {pending if table['pending_files'] else _behind(table)}"
     if len(waiting) > SHOWN_TABLES:
         yield f"  and {len(waiting) - SHOWN_TABLES} more tables are waiting"
     if read:
         yield f"  Last merge: {max((table['merged_at'] for table in read if table['merged_at']), default='never')}"
+    if tables and tables[0].get("cut"):
+        yield f"  Latest cut: {tables[0]['cut']}"
+
+
+def _behind(table: Status) -> str:
+    return "behind its raw log" if table["table"] in table["behind"] else f"ahead of {', '.join(table['behind'])}"
 
 
 def notes_on(table: Status, with_behind: bool = True) -> list[str]:

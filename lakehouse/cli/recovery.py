@@ -1,43 +1,65 @@
 """Commands that undo and redo: rollback, tag, audit, replay, reload and dismiss."""
 
+from __future__ import annotations
+
 import sys
 from collections.abc import Collection
+from typing import TYPE_CHECKING
 
 import click
 
-from lakehouse.cli import output
+from lakehouse.cli import output, overview
 from lakehouse.cli.common import DONE, INPUT_SET_ASIDE, confirm, open_roster, tables_argument, yes_option
 from lakehouse.cli.reporting import report, sync_and_report
 from lakehouse.errors import ConfigError
 from lakehouse.sources.capabilities import FORMATS
 
+if TYPE_CHECKING:
+    from lakehouse.pipeline.roster import Roster
+
 
 @click.command()
-@click.argument("table")
-@click.option("--to", "reference", required=True, metavar="SNAPSHOT|TIME|TAG", help="Times are UTC.")
+@click.argument("table", metavar="TABLE|DATABASE")
+@click.option("--to", "reference", required=True, metavar="SNAPSHOT|TIME|TAG|CUT", help="Times are UTC.")
 @yes_option
 def rollback(table: str, reference: str, yes: bool) -> None:
-    """Restore a table and its reports. What is undone stays undone until `replay --undone`.
+    """Restore a table, or a database to a cut. Reports follow. What is undone stays undone until `replay --undone`.
 
     Example: lakehouse rollback products --to 2024-06-12T10:00
     """
     from lakehouse.pipeline.recovery import timeline
 
     roster = open_roster()
+    if table in overview.whole_databases(roster, [table]):
+        sys.exit(_roll_back_database(roster, table, reference, yes))
     lake, declared = roster.lake, roster.table(table)
     stored = lake.table(table)
     target = timeline.resolve(stored, reference)
     undone = {s.id for s in stored.lineage() if not s.keeps_rows} - {s.id for s in stored.lineage(target.id)}
-    confirm(
-        [
-            f"This restores {table} to snapshot {target.id} of {target.committed_at:%F %T} UTC, "
-            f"and undoes {len(undone)} commits."
-        ],
-        yes,
-    )
+    lines = [
+        f"This restores {table} to snapshot {target.id} of {target.committed_at:%F %T} UTC, "
+        f"and undoes {len(undone)} commits."
+    ]
+    if declared.origin and lake.config.databases[database := declared.origin.database].consistent:
+        lines.append(f"Its transactions stay in the other tables. To undo them whole, roll back {database}.")
+    confirm(lines, yes)
     followed = timeline.rollback(lake, declared, str(target.id))[1]
     click.echo(f"{table}: rolled back to snapshot {target.id}")
     sys.exit(report(lake, [followed]))
+
+
+def _roll_back_database(roster: Roster, database: str, reference: str, yes: bool) -> int:
+    from lakehouse.pipeline.recovery import database_rollback
+
+    planned = database_rollback.plan(roster, database, reference)
+    cut = planned.cut
+    lines = [f"This restores {len(planned.targets)} tables to cut {cut.number} of {cut.recorded_at:%F %T} UTC."]
+    if planned.newer:
+        lines.append(f"These are not in that cut, and stay as they are: {', '.join(planned.newer)}.")
+    confirm(lines, yes)
+    followed = database_rollback.rollback(roster.lake, planned)
+    click.echo(f"{database}: rolled back to cut {cut.number}")
+    return report(roster.lake, followed)
 
 
 @click.command()

@@ -33,10 +33,11 @@ def sync_and_report(roster: Roster, names: Sequence[str] = ()) -> int:
     """Sync, say what happened, and return the exit status."""
     from lakehouse.pipeline import sync
 
-    tables, databases = roster.names(names), overview.whole_databases(roster, names)
+    tables, databases = sync.table_names(roster, names), overview.whole_databases(roster, names)
     finishing = sync.each_result(roster, names)
     with _without_progress_lines({table for members in databases.values() for table in members}):
-        finished = list(with_progress(finishing, len(tables), "Syncing") if databases else finishing)
+        total = len(tables) + len(databases) + len(roster.lake.config.joined_reports)
+        finished = list(with_progress(finishing, total, "Syncing") if databases else finishing)
     order = {name: place for place, name in enumerate(tables)}
     return report(roster.lake, sorted(finished, key=lambda result: order.get(result.name, len(order))), databases)
 
@@ -51,6 +52,10 @@ def report(lake: Lake, results: Sequence[TableResult], databases: Mapping[str, C
     for result in results:
         if result.name not in summed_up and (line := _summary(result)):
             click.echo(line)
+        for name, how in result.refreshed_how.items():
+            click.echo(printable(f"{name}: refreshed {how}"))
+        if result.cut:
+            click.echo(f"{next(step for step in result.done if step.endswith('.cuts'))}: cut {result.cut} recorded")
     for result in results:
         for name, findings in result.checked.items():
             for finding in findings:

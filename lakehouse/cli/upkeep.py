@@ -5,7 +5,7 @@ from datetime import datetime
 
 import click
 
-from lakehouse.cli import output
+from lakehouse.cli import output, overview
 from lakehouse.cli.common import DONE, FAILED, confirm, format_option, open_roster, tables_argument, yes_option
 from lakehouse.cli.reporting import report
 from lakehouse.errors import ConfigError
@@ -54,7 +54,7 @@ def verify(tables: tuple[str, ...], against: str | None, repair: bool, style: st
     for table in roster.select(wrong):
         verify.repair(lake, table, against)
         click.echo(f"{table.name}: repaired", err=True)
-    sys.exit(report(lake, [sync.follow(lake, table) for table in roster.select(wrong)]))
+    sys.exit(report(lake, sync.follow_all(lake, roster.select(wrong))))
 
 
 @click.command()
@@ -65,6 +65,7 @@ def compact(tables: tuple[str, ...], day: datetime | None) -> None:
 
     Example: lakehouse compact products
     """
+    from lakehouse.pipeline import cutting
     from lakehouse.pipeline.upkeep import compaction, routine
 
     roster = open_roster()
@@ -75,6 +76,8 @@ def compact(tables: tuple[str, ...], day: datetime | None) -> None:
         else:
             done = routine.keep_up(lake, table, force=True)
         click.echo(f"{table.name}: {sum(done.values())} files rewritten")
+    for database in () if day else overview.whole_databases(roster, tables):
+        cutting.keep_up(lake, lake.config.databases[database], force=True)
 
 
 COMMANDS = [verify, compact]

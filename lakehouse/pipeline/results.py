@@ -1,6 +1,7 @@
 """What a sync did."""
 
 from dataclasses import dataclass, field
+from typing import Literal
 
 from lakehouse.iceberg.snapshots import Snapshot
 from lakehouse.pipeline.checks.finding import Finding
@@ -10,7 +11,10 @@ from lakehouse.pipeline.publishing.merge import Merged
 
 @dataclass
 class TableResult:
-    """What happened to one table. Steps go by the name of what they write."""
+    """What happened to one table. Steps go by the name of what they write.
+
+    A joined report and a database's table of cuts belong to no other table, so each has a result of its own.
+    """
 
     name: str
     taken: Taken | None = None
@@ -26,6 +30,30 @@ class TableResult:
     done: list[str] = field(default_factory=list)
     """The steps that finished with no blocking check failed."""
     failed: dict[str, Exception] = field(default_factory=dict)
+    kind: Literal["table", "report", "cuts"] = "table"
+    snapshot_id: int | None = None
+    """The table's snapshot that its checks were about."""
+    refreshed_how: dict[str, str] = field(default_factory=dict)
+    """For each report that was refreshed: "from 12 changed rows", or "in full, because ..."."""
+    cut: int | None = None
+    """The number of the cut that this sync recorded, if this is a table of cuts and it recorded one."""
+
+    def stopped_at(self, step: str) -> bool:
+        """Whether the step failed, or a blocking check of it did."""
+        return step in self.failed or any(finding.blocks for finding in self.checked.get(step, ()))
+
+    def part(self, step: str) -> "TableResult":
+        """Return what this says of one joined report or table of cuts, as a result of its own."""
+        part = TableResult(step, kind="cuts" if "." in step else "report")
+        part.add(self, only=step)
+        return part
+
+    def add(self, other: "TableResult", only: str | None = None) -> None:
+        """Take in what another result says of its steps, or of `only` one."""
+        for name in ("refreshed", "refreshed_how", "checked", "failed"):
+            getattr(self, name).update({k: v for k, v in getattr(other, name).items() if only in (None, k)})
+        self.done += [step for step in other.done if only in (None, step)]
+        self.cut = other.cut or self.cut
 
     @property
     def findings(self) -> list[Finding]:
@@ -49,11 +77,13 @@ class TableResult:
 @dataclass
 class SyncResult:
     tables: dict[str, TableResult] = field(default_factory=dict)
+    others: dict[str, TableResult] = field(default_factory=dict)
+    """Those of the joined reports, and of each database's table of cuts."""
 
     @property
     def succeeded(self) -> bool:
-        return all(table.succeeded for table in self.tables.values())
+        return all(result.succeeded for result in (self.tables | self.others).values())
 
     @property
     def needs_attention(self) -> bool:
-        return any(table.needs_attention for table in self.tables.values())
+        return any(result.needs_attention for result in (self.tables | self.others).values())

@@ -3,16 +3,21 @@
 import hashlib
 import time
 
-from lakehouse.config import Table
+from lakehouse.config import Database, Table
+from lakehouse.errors import LakehouseError
 from lakehouse.iceberg.lake import Lake
+from lakehouse.iceberg.snapshots import StoredTable
+from lakehouse.pipeline import cuts, cutting
 from lakehouse.pipeline.checks import advisories
 from lakehouse.pipeline.checks.file_health import file_health
-from lakehouse.pipeline.derived import history, reports
+from lakehouse.pipeline.cuts import reading, recording
+from lakehouse.pipeline.derived import history, report_inputs
 from lakehouse.pipeline.intake import backlog, notices, quarantine
 from lakehouse.pipeline.intake import ledger as ledgers
-from lakehouse.pipeline.merging import progress
+from lakehouse.pipeline.merging import checkpoints, progress
 from lakehouse.pipeline.merging.plan import is_redefined
 from lakehouse.pipeline.publishing import audit
+from lakehouse.pipeline.roster import Roster
 from lakehouse.pipeline.schema import log as logs
 from lakehouse.sources.listing import Landing, waited_seconds
 
@@ -27,15 +32,29 @@ def behind(lake: Lake, table: Table) -> list[str]:
         return [table.name] if backlog.is_set_up(lake, table) and table.key else []
     ledger, log, done = ledgers.load(lake, table), logs.load(lake, table), progress.of(stored)
     failed = audit.waiting(stored)
-    audited = failed.commit.progress.through if failed and failed.commit.progress else 0
+    reached = [done, *([failed.commit.progress] if failed and failed.commit.progress else [])]
+    limit = checkpoints.limit_of(lake, table, ledger.log)
     reloaded = notices.current(log, "source_reloaded", ledger.generation)
     is_reload_due = log.stored.state.snapshot_due or (reloaded and reloaded.due_at and reloaded.due_at <= time.time())
-    is_unmerged = not ledger.is_complete or ledger.last_batch > max(done.through, audited)
+    goal = done.caught_up(ledger.last_batch, ledger.generation, limit)
+    is_merged = any(one.through >= goal.through and not one.waiting - goal.waiting for one in reached)
+    is_unmerged = not (ledger.is_complete and is_merged) or bool(limit and limit.through < ledger.last_batch)
     return [
         *([table.name] if is_unmerged or is_reload_due or is_redefined(log, stored, done) else []),
         *([table.history_table] if table.history and not history.is_fresh(lake, table) else []),
-        *(r.name for r in lake.config.reports_on(table) if not reports.is_fresh(r, lake.find(r.name), stored)),
+        *_cuts_behind(lake, table, stored),
+        *(report.name for report in report_inputs.stale(lake, lake.config.reports_on(table))),
     ]
+
+
+def _cuts_behind(lake: Lake, table: Table, stored: StoredTable) -> list[str]:
+    """Return the table of cuts, if the latest cut lacks the table's rows. Its reports are then behind too."""
+    if not table.origin or stored.current is None:
+        return []
+    cut = cuts.latest(lake, table.origin.database)
+    if cut and stored.has_rows_of(cut.snapshots.get(table.name)):
+        return []
+    return [cuts.table_name(lake.config, table.origin.database)]
 
 
 def waiting_work(lake: Lake, table: Table, landing: Landing) -> str | None:
@@ -56,11 +75,26 @@ def waiting_work(lake: Lake, table: Table, landing: Landing) -> str | None:
     return hashlib.sha256(repr((work, tables)).encode()).hexdigest()[:16] if work or tables else None
 
 
+def of_cut(roster: Roster, database: Database) -> dict[str, object]:
+    """Return the number of the database's latest cut, and what keeps it from advancing, if anything does."""
+    try:
+        stored = reading.find_table(roster.lake, database.name)
+        cut, trouble = reading.latest_in(stored, database.name), None
+        if stored and stored.state.rolling_back:
+            trouble = recording.unfinished_rollback(database.name, stored.state.rolling_back)
+        elif database.consistent and not (finding := cutting.look(roster, database)).passed:
+            trouble = finding.description
+    except LakehouseError as error:
+        cut, trouble = None, str(error)
+    return {"cut": cut.number if cut else None, "cut_held_back": trouble}
+
+
 def summary(lake: Lake, table: Table, landing: Landing) -> dict[str, object]:
     waiting, is_set_up = backlog.of(lake, table, landing), backlog.is_set_up(lake, table)
     stored = lake.find(table.name) if is_set_up else None
     merged = (progress.recorded_in(stored) or stored.current) if stored else None
     findings = [*advisories.check_log(lake, table, waiting), *advisories.check_merges(lake, table)] if is_set_up else []
+    joined = [report for report in lake.config.reports_from(table.iceberg_tables) if not lake.config.table_of(report)]
     return {
         "table": table.name,
         "snapshot_id": stored.current_id if stored else None,
@@ -71,7 +105,7 @@ def summary(lake: Lake, table: Table, landing: Landing) -> dict[str, object]:
         "quarantined_rows": quarantine.count(lake, table) if is_set_up else 0,
         "landing_emptied": waiting.is_emptied,
         "failed_checks": {f.check: f.description for f in findings if not f.passed and f.check not in SUMMARISED},
-        "behind": behind(lake, table),
+        "behind": [*behind(lake, table), *(report.name for report in report_inputs.stale(lake, joined))],
         "audit_waiting": bool(stored and audit.waiting(stored)),
         "file_health": file_health(stored, table)._asdict() if stored else None,
     }

@@ -1,21 +1,31 @@
 """The sync: its steps, their order, and what stops what. Assets, commands and streams all go through these."""
 
-from collections.abc import Callable, Collection, Iterator, Sequence
+import logging
+from collections.abc import Callable, Collection, Generator, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from functools import partial
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
-from lakehouse.config import Config, Report, Table
+from lakehouse.config import Config, Database, Report, Table
+from lakehouse.errors import LakehouseError
 from lakehouse.iceberg.lake import Lake
+from lakehouse.pipeline import cuts, cutting
 from lakehouse.pipeline.checks import advisories, athena_limits, integrity
-from lakehouse.pipeline.derived import history, reports
+from lakehouse.pipeline.derived import history, report_inputs, reports
+from lakehouse.pipeline.idle import IdleTables
 from lakehouse.pipeline.intake import backlog, ingest
 from lakehouse.pipeline.publishing.merge import merge
 from lakehouse.pipeline.results import SyncResult, TableResult
 from lakehouse.pipeline.roster import Roster
-from lakehouse.pipeline.upkeep import routine
+from lakehouse.pipeline.transactions import cutoff as cutoffs
+from lakehouse.pipeline.transactions.cutoff import Cutoff
+from lakehouse.pipeline.upkeep import expiry, routine
 from lakehouse.sources.listing import Landing
+
+logger = logging.getLogger(__name__)
+T, R = TypeVar("T"), TypeVar("R")
 
 
 @dataclass(frozen=True)
@@ -28,6 +38,7 @@ class Run:
     result: TableResult
     only_checks: bool = False
     """Write nothing, and check in full: scan the table, and compute each report again."""
+    cutoff: Cutoff | None = None
 
 
 class Step(NamedTuple):
@@ -39,13 +50,13 @@ class Step(NamedTuple):
 
 
 def steps(config: Config, table: Table) -> list[Step]:
-    """Return the table's steps, in order."""
+    """Return the table's steps, in order. The reports of a database's table wait for the cut, and so come last."""
     if table.origin and not table.origin.knows_key:
         return [Step(table.raw_log, None, _log), Step(table.upkeep_step, table.raw_log, _keep_up)]
     return [
         Step(table.raw_log, None, _log),
         Step(table.name, table.raw_log, _merge),
-        *(Step(report.name, table.name, partial(_report, report)) for report in config.reports_on(table)),
+        *(Step(report.name, report.inputs[0], partial(_report, report)) for report in config.reports_on(table)),
         *([Step(table.history_table, table.name, _history)] if table.history else []),
         Step(table.upkeep_step, table.name, _keep_up),  # last, so that no report waits for it
     ]
@@ -64,7 +75,8 @@ def _log(run: Run) -> None:
 def _merge(run: Run) -> None:
     lake, table, result = run.lake, run.table, run.result
     if not run.only_checks:
-        result.merged = merge(lake, table)
+        result.merged = merge(lake, table, cutoff=run.cutoff.value if run.cutoff else None)
+    result.snapshot_id = lake.table(table.name).current_id
     result.checked[table.name] = [
         *integrity.check(lake, table, full=run.only_checks),
         *advisories.check_merges(lake, table),
@@ -74,11 +86,19 @@ def _merge(run: Run) -> None:
 
 
 def _report(report: Report, run: Run) -> None:
-    if not run.only_checks:
-        run.result.refreshed[report.name] = reports.refresh(run.lake, report)
-    is_small = run.lake.table(report.table).total("records") <= integrity.ALWAYS_SCANNED_ROWS
-    recompute = run.only_checks or (is_small and run.result.refreshed[report.name] is not None)
-    run.result.checked[report.name] = [reports.check(run.lake, report, recompute)]
+    _refresh(run.lake, report, run.result, run.only_checks)
+
+
+def _refresh(lake: Lake, report: Report, result: TableResult, only_checks: bool) -> None:
+    recompute = only_checks
+    if not only_checks:
+        made = reports.refresh(lake, report)
+        result.refreshed[report.name] = made.snapshot if made else None
+        if made:
+            result.refreshed_how[report.name] = made.how
+        if made and made.is_incremental:
+            recompute = sum(lake.table(n).total("records") for n in report.inputs) <= integrity.ALWAYS_SCANNED_ROWS
+    result.checked[report.name] = [reports.check(lake, report, recompute)]
 
 
 def _history(run: Run) -> None:
@@ -91,56 +111,299 @@ def _keep_up(run: Run) -> None:
         run.result.files_rewritten = sum(routine.keep_up(run.lake, run.table).values())
 
 
+def _advance(run: Run, is_wanted: Callable[[Step], bool]) -> Run:
+    """Run the wanted steps that no earlier one stops. A step that is left out stops no other."""
+    stopped = set[str | None]()
+    with run.lake.remembering():
+        for step in steps(run.lake.config, run.table):
+            if step.after not in stopped and is_wanted(step):
+                _attempt(run.result, step.name, partial(step.run, run))
+            if step.after in stopped or run.result.stopped_at(step.name):
+                stopped.add(step.name)
+    return run
+
+
+def _attempt(result: TableResult, step: str, work: Callable[[], None]) -> None:
+    try:
+        work()
+    except Exception as error:
+        result.failed[step] = error
+    if not result.stopped_at(step):
+        result.done.append(step)
+
+
 def sync_table(
     lake: Lake, table: Table, landing: Landing, only: Collection[str] | None = None, only_checks: bool = False
 ) -> TableResult:
-    """Run the table's steps, or `only` those named. A step that is left out stops no other."""
-    result, stopped = TableResult(table.name), set[str | None]()
-    for step in steps(lake.config, table):
-        if step.after in stopped:
-            stopped.add(step.name)
-        elif only is None or step.name in only:
-            try:
-                step.run(Run(lake, table, landing, result, only_checks))
-            except Exception as error:
-                result.failed[step.name] = error
-            if step.name in result.failed or any(finding.blocks for finding in result.checked.get(step.name, ())):
-                stopped.add(step.name)
-            else:
-                result.done.append(step.name)
+    """Run a declared table's steps, or `only` those named, and then the joined reports that read it."""
+    run = Run(lake, table, landing, TableResult(table.name), only_checks)
+    result = _advance(run, lambda step: only is None or step.name in only).result
+    for joined in _joined_reports(lake, [run], lake.config.reports_from(table.iceberg_tables), only_checks):
+        result.add(joined)
     return result
 
 
 def follow(lake: Lake, table: Table) -> TableResult:
-    """Let the reports and the history follow the table, without taking or merging anything."""
-    derived = [step.name for step in steps(lake.config, table) if step.after == table.name]
-    return sync_table(lake, table, Landing(lake.config, table.source), set(derived) - {table.upkeep_step})
+    """Let the cut, the history and the reports follow the table, without taking or merging anything."""
+    result, *others = follow_all(lake, [table])
+    for other in others:
+        result.add(other)
+    return result
+
+
+def follow_all(lake: Lake, tables: Sequence[Table], ends_rollback: Database | None = None) -> list[TableResult]:
+    """Do the same for several tables at once, with one cut for each database. The tables' results come first."""
+    config = lake.config
+    changed: dict[str, list[str]] = {ends_rollback.name: []} if ends_rollback else {}
+    for table in tables:
+        if table.origin:
+            changed.setdefault(table.origin.database, []).append(table.name)
+    recorded = [
+        cutting.after_command(lake, config.databases[name], names, bool(ends_rollback))
+        for name, names in changed.items()
+    ]
+
+    def derive(table: Table) -> Run:
+        run = Run(lake, table, Landing(config, table.source), TableResult(table.name))
+        return _advance(run, lambda step: step.name not in (table.raw_log, table.name, table.upkeep_step))
+
+    runs = list(_in_threads(config, derive, tables))
+    downstream = config.reports_from(name for table in tables for name in table.iceberg_tables)
+    return [*(run.result for run in runs), *recorded, *_joined_reports(lake, runs, downstream)]
 
 
 def sync(roster: Roster, names: Sequence[str] = ()) -> SyncResult:
-    """Sync the named tables and databases, or all."""
+    """Sync the named tables, databases and reports, or all."""
     results = {result.name: result for result in each_result(roster, names)}
-    return SyncResult({name: results[name] for name in roster.names(names)})
+    tables = {name: results[name] for name in table_names(roster, names)}
+    tables |= {name: result for name, result in results.items() if result.kind == "table"}
+    return SyncResult(tables, {name: result for name, result in results.items() if name not in tables})
+
+
+def is_derived(config: Config, name: str) -> bool:
+    """Whether this names a report or a table of cuts, which a sync takes besides tables and databases."""
+    is_table = name in config.tables or name in config.databases
+    return not is_table and (name in config.reports or name in (cuts.table_name(config, d) for d in config.databases))
+
+
+def table_names(roster: Roster, names: Sequence[str]) -> list[str]:
+    """Return the tables that these names stand for."""
+    chosen = [name for name in names if not is_derived(roster.lake.config, name)]
+    return roster.names(chosen) if chosen or not names else []
 
 
 def each_result(
     roster: Roster, names: Sequence[str] = (), only: Collection[str] | None = None, only_checks: bool = False
 ) -> Iterator[TableResult]:
-    """Sync several tables at a time, and yield each one's result as it finishes. One's trouble stops no other."""
+    """Sync several tables at a time, and yield each result once it is complete. One's trouble stops no other.
 
-    def one(name: str) -> TableResult:
+    The tables' results come first, then those of the databases' cuts, then those of the joined reports.
+    """
+    return _Sync(roster, names, only, only_checks).results()
+
+
+class _Sync:
+    """One sync: each table's own steps, each database's cut, and then the reports that read the cuts."""
+
+    def __init__(self, roster: Roster, names: Sequence[str], only: Collection[str] | None, only_checks: bool) -> None:
+        self.roster, self.lake, self.config = roster, roster.lake, roster.lake.config
+        self.names, self.only, self.only_checks = names, only, only_checks
+        self.runs: dict[str, Run] = {}
+        self.unreadable: dict[str, TableResult] = {}
+        self.idle: dict[str, IdleTables] = {}
+        self.skipped: set[str] = set()
+
+    def results(self) -> Iterator[TableResult]:
+        config, chosen = self.config, table_names(self.roster, self.names)
+        databases = [database for database in config.databases.values() if self._is_cut(database, chosen)]
+        if not self.only_checks:
+            self.idle = {database.name: IdleTables(self.lake, database) for database in databases}
+        # A transaction may span any of a consistent database's tables, so none is merged before all are logged.
+        together = {} if self.only_checks else {d.name: self.roster.names([d.name]) for d in databases if d.consistent}
+        logged_first = {name for names in together.values() for name in names}
+
+        def begin(name: str) -> TableResult:
+            if not (run := self._open(name)):
+                return self.unreadable[name]
+            own = [step.name for step in steps(config, run.table) if not self._reads_cut(run, step)]
+            if (name in logged_first or all(map(self._is_wanted, own))) and self._skip_if_idle(run):
+                return run.result
+            if name in logged_first:
+                return _advance(run, lambda step: step.after is None).result
+            return self._note(_advance(run, lambda step: step.name in own and self._is_wanted(step.name)))
+
+        for result in _in_threads(config, begin, list(dict.fromkeys([*chosen, *sorted(logged_first)]))):
+            if result.name in self.unreadable or not (result.name in logged_first or self._awaits_cut(result.name)):
+                yield result
+        recorded = []
+        for database in databases:
+            cutoff = None
+            if database.name in together:
+                cutoff = yield from self._merge_together(database, together[database.name])
+            recorded.append(self._cut(database, cutoff))
+        for idle in self.idle.values():
+            idle.save()
+
+        def derive(run: Run) -> TableResult:
+            return _advance(run, lambda step: self._is_wanted(step.name) and self._reads_cut(run, step)).result
+
+        yield from _in_threads(config, derive, [run for name, run in self.runs.items() if self._awaits_cut(name)])
+        for database, result in zip(databases, recorded, strict=True):
+            if result.cut:
+                _attempt(result, f"{result.name}_upkeep", partial(_keep_up_cuts, self.lake, database, result))
+            yield result
+        yield from _joined_reports(self.lake, list(self.runs.values()), self._reports(), self.only_checks)
+
+    def _open(self, name: str) -> Run | None:
         try:
-            table = roster.table(name)
+            table = self.roster.table(name)
         except Exception as error:
-            return TableResult(name, failed={name: error})
-        return sync_table(roster.lake, table, roster.landing(table), only, only_checks)
+            self.unreadable[name] = TableResult(name, failed={name: error})
+            return None
+        self.runs[name] = Run(self.lake, table, self.roster.landing(table), TableResult(name), self.only_checks)
+        return self.runs[name]
 
-    chosen = roster.names(names)
-    if len(chosen) <= 1:
-        yield from map(one, chosen)
+    def _skip_if_idle(self, run: Run) -> bool:
+        """Give the run the result of its steps without running them, if it is known that they have nothing to do."""
+        idle = self.idle.get(_database_of(run) or "")
+        if not (known := idle.result(run.table, run.landing) if idle else None):
+            return False
+        result, run.result.snapshot_id = known
+        run.result.taken, run.result.merged = result.taken, result.merged
+        run.result.add(result)
+        self.skipped.add(run.table.name)
+        return True
+
+    def _note(self, run: Run) -> TableResult:
+        if idle := self.idle.get(_database_of(run) or ""):
+            with suppress(LakehouseError):  # the note only saves work
+                idle.note(run.table, run.landing, run.result)
+        return run.result
+
+    def _merge_together(
+        self, database: Database, names: Sequence[str]
+    ) -> Generator[TableResult, None, Cutoff | Exception | None]:
+        """Merge each table up to the last whole transaction, and return that. If any log failed, merge none."""
+        runs = [self.runs[name] for name in names if name in self.runs]
+        cutoff: Cutoff | Exception | None = None
+        if len(runs) == len(names) and all(run.result.succeeded for run in runs):
+            try:
+                cutoff = cutoffs.find(self.lake, database, [run.table for run in runs], self.roster.s3)
+            except Exception as error:
+                cutoff = error
+
+        def finish(run: Run) -> TableResult:
+            if run.table.name in self.skipped or not isinstance(cutoff, Cutoff):
+                return run.result
+            run = replace(run, cutoff=cutoff)
+            return self._note(_advance(run, lambda step: bool(step.after) and not self._reads_cut(run, step)))
+
+        yield from (result for result in _in_threads(self.config, finish, runs) if not self._awaits_cut(result.name))
+        return cutoff
+
+    def _cut(self, database: Database, cutoff: Cutoff | Exception | None) -> TableResult:
+        result = cutting.new_result(self.lake, database)
+        if isinstance(cutoff, Exception):
+            result.failed[result.name] = cutoff
+        elif not self.only_checks:
+            results = [run.result for run in self.runs.values() if _database_of(run) == database.name]
+            results += [one for name, one in self.unreadable.items() if self._is_of(database, name)]
+            return cutting.after_sync(self.lake, database, results, cutoff)
+        elif database.consistent:
+
+            def look() -> None:
+                result.checked[result.name] = [cutting.look(self.roster, database)]
+
+            _attempt(result, result.name, look)
+        return result
+
+    def _reports(self) -> list[Report]:
+        """Return the reports that were asked for, or that read what was synced."""
+        read = [*self.names, *(name for run in self.runs.values() for name in run.table.iceberg_tables)]
+        names = {*self.names, *(report.name for report in self.config.reports_from(read))}
+        stopped = {report.name for report in self.config.reports_from(self.unreadable)}
+        return [
+            report
+            for name, report in self.config.reports.items()
+            if (name in names or not self.names) and name not in stopped and self._is_wanted(name)
+        ]
+
+    def _is_cut(self, database: Database, chosen: Sequence[str]) -> bool:
+        """Whether this sync may merge any of the database's tables, or was asked for its cut."""
+        is_asked = cuts.table_name(self.config, database.name) in self.names
+        return is_asked or any(self._is_of(database, name) and self._is_wanted(name) for name in chosen)
+
+    def _is_of(self, database: Database, name: str) -> bool:
+        candidates = self.config.databases_of(name)
+        if len(candidates) > 1:  # `shop_eu.orders` may be of `shop` or of `shop_eu`
+            with suppress(LakehouseError):
+                origin = self.roster.table(name).origin
+                return bool(origin and origin.database == database.name)
+        return database in candidates[:1] or (name == database.name and name not in self.config.tables)
+
+    def _is_wanted(self, step: str) -> bool:
+        return self.only is None or step in self.only
+
+    def _reads_cut(self, run: Run, step: Step) -> bool:
+        return bool(run.table.origin) and step.name in self.config.reports
+
+    def _awaits_cut(self, name: str) -> bool:
+        table = self.runs[name].table
+        return bool(table.origin and self.config.reports_on(table))
+
+
+def _database_of(run: Run) -> str | None:
+    return run.table.origin.database if run.table.origin else None
+
+
+def _keep_up_cuts(lake: Lake, database: Database, result: TableResult) -> None:
+    result.files_rewritten = cutting.keep_up(lake, database)
+
+
+def _keep_up_report(lake: Lake, report: Report) -> None:
+    """Expire a joined report's old snapshots. It belongs to no table, so it has a table's default settings."""
+    defaults = Table.model_construct(source=None, key=[], columns={})
+    if not lake.can.does_upkeep and expiry.is_due(lake.table(report.name), defaults):
+        expiry.expire(lake, defaults, report.name)
+
+
+def _joined_reports(
+    lake: Lake, runs: Sequence[Run], wanted: Sequence[Report], only_checks: bool = False
+) -> Iterator[TableResult]:
+    """Refresh the wanted reports that are no step of these tables, each after those that it reads."""
+    config, synced = lake.config, {run.table.name for run in runs}
+    stopped = {
+        name for run in runs for name in (*run.result.failed, *run.result.checked) if run.result.stopped_at(name)
+    }
+    stopped |= {run.table.name for run in runs if run.table.raw_log in stopped}
+
+    def work(report: Report, result: TableResult) -> None:
+        if not only_checks:
+            report_inputs.require_sound(lake, report, besides=synced)
+        _refresh(lake, report, result, only_checks)
+        if result.refreshed.get(report.name) and not config.table_of(report):
+            _keep_up_report(lake, report)
+
+    for report in wanted:
+        if config.table_of(report) in synced or report in config.reports_from(stopped):
+            continue
+        result = TableResult(report.name, kind="report")
+        _attempt(result, report.name, partial(work, report, result))
+        if not result.succeeded:
+            stopped.add(report.name)
+        if isinstance(error := result.failed.get(report.name), report_inputs.NotSyncedError):
+            logger.warning("%s", error)
+        else:
+            yield result
+
+
+def _in_threads(config: Config, work: Callable[[T], R], items: Sequence[T]) -> Iterator[R]:
+    """Yield the result for each item as it finishes."""
+    if len(items) <= 1:
+        yield from map(work, items)
         return
-    pool = ThreadPoolExecutor(roster.lake.config.threads, thread_name_prefix="lakehouse")
+    pool = ThreadPoolExecutor(config.threads, thread_name_prefix="lakehouse")
     try:
-        yield from (future.result() for future in as_completed([pool.submit(one, name) for name in chosen]))
+        yield from (future.result() for future in as_completed([pool.submit(work, item) for item in items]))
     finally:
         pool.shutdown(cancel_futures=True)

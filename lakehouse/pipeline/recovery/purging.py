@@ -3,12 +3,14 @@
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from lakehouse.config import Table
+from lakehouse.config import Database, Table
 from lakehouse.errors import LakehouseError
 from lakehouse.iceberg import purge, sql
 from lakehouse.iceberg.lake import Lake
 from lakehouse.iceberg.retry import remember, retrying
-from lakehouse.pipeline import sync
+from lakehouse.iceberg.snapshots import StoredTable
+from lakehouse.pipeline import cutting, sync
+from lakehouse.pipeline.cuts import reading, recording
 from lakehouse.pipeline.intake import ledger as ledgers
 from lakehouse.pipeline.intake import reloads
 from lakehouse.pipeline.merging import progress
@@ -27,7 +29,8 @@ class Losses(NamedTuple):
 
 
 def losses(lake: Lake, table: Table) -> Losses:
-    stored = stored_tables(lake, table)
+    lake.can.require_purging(table.name)
+    stored = [*_own_tables(lake, table), *_reports(lake, table)]
     return Losses(
         {one.name: len(one.snapshots) for one in stored if one.snapshots and one.role != "files"},
         [f"{kind} {ref} of {one.name}" for one in stored for kind in ("tag", "branch") for ref in one.refs(kind)],
@@ -36,7 +39,10 @@ def losses(lake: Lake, table: Table) -> Losses:
 
 def begin(lake: Lake, table: Table, command: str) -> None:
     """Record the command, so that a check fails until it has finished."""
-    for stored in stored_tables(lake, table):
+    lake.can.require_purging(table.name)
+    if table.origin:
+        _require_a_next_cut(lake, lake.config.databases[table.origin.database])
+    for stored in [*_own_tables(lake, table), *_reports(lake, table)]:
         if not stored.allows_expiry:
             raise LakehouseError(
                 f"{stored.name} has gc.enabled=false, so its old files cannot be removed, and nothing was changed. "
@@ -54,17 +60,45 @@ def finish(lake: Lake, table: Table, command: str, holds_values: Callable[[Any],
         f"WHERE held_because NOT IN ({sql.texts([reloads.CHANGED, REASON_REMOVED])})"
     )
     retrying(lake, table.file_index, lambda: lake.spark.sql(blank_reasons))
-    for stored in stored_tables(lake, table):
-        if stored.role != "report":
-            progress.remember(lake, stored)
-            purge.purge(lake, stored.name, holds_values)
+    for stored in _own_tables(lake, table):
+        progress.remember(lake, stored)
+        purge.purge(lake, stored.name, holds_values)
     # After the table, since a report reads one of its snapshots. One that cannot be computed must not keep old rows.
     result = sync.follow(lake, table)
-    for stored in stored_tables(lake, table):
-        if stored.role == "report":
-            if stored.name not in result.done:
-                retrying(lake, stored.name, lambda: lake.spark.sql(f"DELETE FROM {lake.id(stored.name)}"))  # noqa: B023
-            purge.purge(lake, stored.name, holds_values)
+    for stored in _reports(lake, table):
+        if stored.name not in result.done:
+            retrying(lake, stored.name, lambda: lake.spark.sql(f"DELETE FROM {lake.id(stored.name)}"))  # noqa: B023
+        purge.purge(lake, stored.name, holds_values)
     unfinished = [other for other in lake.table(table.raw_log).state.purging if other != command]
     remember(lake, table.raw_log, TableState(purging=unfinished))
     return result
+
+
+def _own_tables(lake: Lake, table: Table) -> list[StoredTable]:
+    return [stored for stored in stored_tables(lake, table) if stored.role != "report"]
+
+
+def _reports(lake: Lake, table: Table) -> list[StoredTable]:
+    """Return each report that reads the table, however indirectly, or that did so in a snapshot which it still has."""
+    read = {}
+    for name, report in lake.config.reports.items():
+        if stored := lake.find(name, "report"):
+            earlier = (snapshot.commit.inputs or () for snapshot in stored.snapshots.values())
+            read[name] = stored, set(report.inputs).union(*earlier)
+    reached = {*table.iceberg_tables, table.history_table}
+    reached |= {report.name for report in lake.config.reports_from(reached)}
+    while more := {name for name, (_, inputs) in read.items() if inputs & reached} - reached:
+        reached |= more
+    return [stored for name, (stored, _) in read.items() if name in reached]
+
+
+def _require_a_next_cut(lake: Lake, database: Database) -> None:
+    """A purge takes the table's snapshot out of every cut so far, so it must be able to record another."""
+    stored = reading.find_table(lake, database.name)
+    if stored and stored.state.rolling_back:
+        raise LakehouseError(recording.unfinished_rollback(database.name, stored.state.rolling_back))
+    if stored and database.consistent and (astray := cutting.off_the_cutoff(lake, database)):
+        raise LakehouseError(
+            f"{astray[0]} holds back the cut of {database.name}, so this would leave no cut to read, and nothing was "
+            f"changed. Run `lakehouse sync {database.name}`, mend what it names, and try again."
+        )

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import replace
 from datetime import UTC, datetime
+from typing import TYPE_CHECKING
 
 from lakehouse.column_types import widens
 from lakehouse.config import Table
@@ -12,7 +13,7 @@ from lakehouse.iceberg import writes
 from lakehouse.iceberg.lake import Lake
 from lakehouse.iceberg.retry import retrying
 from lakehouse.iceberg.snapshots import Snapshot, StoredTable
-from lakehouse.pipeline import sync
+from lakehouse.pipeline import cuts, sync
 from lakehouse.pipeline.intake import ledger as ledgers
 from lakehouse.pipeline.merging import progress
 from lakehouse.pipeline.merging.apply import apply
@@ -20,6 +21,9 @@ from lakehouse.pipeline.merging.counts import Counts
 from lakehouse.pipeline.merging.plan import Plan, is_redefined, plan
 from lakehouse.pipeline.results import TableResult
 from lakehouse.state import Batches, Commit, Progress
+
+if TYPE_CHECKING:
+    from pyspark.sql import DataFrame
 
 
 def snapshots(lake: Lake, table: Table) -> list[dict[str, object]]:
@@ -32,7 +36,7 @@ def snapshots(lake: Lake, table: Table) -> list[dict[str, object]]:
         commit = snapshot.commit
         action = commit.action or ("compaction" if snapshot.keeps_rows else f"outside {snapshot.operation}")
         new = (commit.progress or Progress()).live - (commit.previous or Progress()).live
-        merged = entries.in_batches(new if action in ("merge", "load", "append") else Batches())
+        merged = entries.in_batches(new if action in ("merge", "load", "extend", "append") else Batches())
         counts = Counts.of(snapshot)._asdict() if commit.action else dict.fromkeys(Counts._fields)
         return {
             "snapshot_id": snapshot.id,
@@ -45,6 +49,15 @@ def snapshots(lake: Lake, table: Table) -> list[dict[str, object]]:
         }
 
     return list(map(describe, stored.snapshots.values()))
+
+
+def cuts_of(lake: Lake, database: str) -> DataFrame:
+    """Return one row for each of the database's cuts, oldest first."""
+    cuts.resolve(lake, database, "latest")  # it says what to do if there is none
+    return lake.spark.sql(
+        f"SELECT cut, recorded_at, count(*) AS tables, last_transaction "
+        f"FROM {lake.id(cuts.table_name(lake.config, database))} GROUP BY ALL ORDER BY cut"
+    )
 
 
 def resolve(stored: StoredTable, reference: str) -> Snapshot:
@@ -74,12 +87,22 @@ def rollback(lake: Lake, table: Table, reference: str) -> tuple[Snapshot, TableR
 
     No data file is written, unless the table's definition has been corrected since.
     """
-    target = resolve(lake.table(table.name, "table"), reference)
+    snapshot = restore(lake, table, resolve(lake.table(table.name, "table"), reference))
+    return snapshot, sync.follow(lake, table)
+
+
+def restore(lake: Lake, table: Table, target: Snapshot | None) -> Snapshot:
+    """Roll the table alone back. None stands for the time before its first snapshot."""
 
     def attempt() -> Snapshot:
         planned = plan(lake, table)
+        if target is None:
+            nothing = Progress().passing_over(planned.done).but(rules=planned.log.fingerprint)
+            if planned.done.live:
+                return apply(replace(planned, goal=nothing))
+            return writes.replace(lake, planned.base, lake.read(table.name).limit(0), Commit(action="repair"))
         then = progress.at(planned.base, target) or _estimated(lake, table, target)
-        goal = then.but(through=planned.done.through, rules=planned.log.fingerprint)
+        goal = then.passing_over(planned.done).but(rules=planned.log.fingerprint)
         if planned.is_redefined or not _is_usable(planned, target, then):
             return apply(replace(planned, goal=goal, restores=target))
         commit = Commit(action="rollback", progress=goal, previous=planned.done)
@@ -91,7 +114,7 @@ def rollback(lake: Lake, table: Table, reference: str) -> tuple[Snapshot, TableR
 
     snapshot = retrying(lake, table.name, attempt)[0]
     progress.remember(lake, lake.table(table.name))
-    return snapshot, sync.follow(lake, table)
+    return snapshot
 
 
 def _is_usable(planned: Plan, target: Snapshot, then: Progress) -> bool:

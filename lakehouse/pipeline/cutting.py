@@ -1,0 +1,128 @@
+"""Record a database's cut after a sync, or after a command has changed a table."""
+
+from collections.abc import Collection, Sequence
+
+from lakehouse.config import Database
+from lakehouse.config.table import Upkeep
+from lakehouse.errors import LakehouseError
+from lakehouse.iceberg.lake import Lake
+from lakehouse.pipeline import catalogued, cuts
+from lakehouse.pipeline.checks.finding import Finding
+from lakehouse.pipeline.cuts import choosing, recording
+from lakehouse.pipeline.cuts.reading import Snapshots
+from lakehouse.pipeline.merging import checkpoints
+from lakehouse.pipeline.results import TableResult
+from lakehouse.pipeline.roster import Roster
+from lakehouse.pipeline.transactions import cutoff as cutoffs
+from lakehouse.pipeline.transactions.cutoff import Cutoff
+
+CHECK = "cut_advances"
+
+
+def new_result(lake: Lake, database: Database) -> TableResult:
+    return TableResult(cuts.table_name(lake.config, database.name), kind="cuts")
+
+
+def after_sync(lake: Lake, database: Database, results: Sequence[TableResult], cutoff: Cutoff | None) -> TableResult:
+    """Record the cut. A table that failed stays as it was in the last one, or holds a consistent database's back."""
+    checked = {result.name: result.snapshot_id for result in results if result.name in result.done}
+    if not database.consistent:
+        return _record(lake, database, checked)
+    failed = sorted(result.name for result in results if _is_stopped(result))
+    if failed or not cutoff:
+        return _held_back(lake, database, f"failed: {_listed(failed)}. Mend that, then sync")
+    result = _record(lake, database, checked, cutoff)
+    result.checked[result.name] = [cutoff.finding]
+    return result
+
+
+def after_command(lake: Lake, database: Database, tables: Collection[str], ends_rollback: bool = False) -> TableResult:
+    """Record the cut once a rollback, a repair, an erase or a scrub has changed these tables."""
+    if not database.consistent:
+        result = _record(lake, database, _current(lake, tables), None, ends_rollback)
+    elif astray := off_the_cutoff(lake, database):
+        result = _held_back(lake, database, f"are not at its last transaction: {_listed(astray)}. Run `lakehouse sync`")
+    else:
+        everything = _current(lake, {*_tables_of(lake, database), *tables})
+        result = _record(lake, database, everything, _last_cutoff(lake, database), ends_rollback)
+    if ends_rollback:
+        recording.mark_rollback(lake, database.name, None)
+    return result
+
+
+def off_the_cutoff(lake: Lake, database: Database) -> list[str]:
+    """Return the tables of a consistent database that keep a cut from being recorded now."""
+    cutoff = _last_cutoff(lake, database)
+    stored = filter(None, (lake.find(name, "table") for name in _tables_of(lake, database)))
+    return [one.name for one in stored if not cutoff.is_reached_by(one) or one.state.checked == "failed"]
+
+
+def look(roster: Roster, database: Database) -> Finding:
+    """Return whether a consistent database's cut can advance, and change nothing."""
+    tables = []
+    for name in roster.names([database.name]):
+        try:
+            tables.append(roster.table(name))
+        except LakehouseError:
+            return Finding(CHECK, False, f"No cut of {database.name} is recorded, as {name} cannot be read.")
+    return cutoffs.look(roster.lake, database, tables, roster.s3).finding
+
+
+def keep_up(lake: Lake, database: Database, force: bool = False) -> int:
+    """Look after the table of cuts, which keeps them for as long as any table keeps its snapshots."""
+    return recording.keep_up(lake, database.name, _snapshot_days(database), force)
+
+
+def _snapshot_days(database: Database) -> float:
+    settings = [database.defaults, *map(database.settings_of, database.tables)]
+    return max(Upkeep.model_validate(one.get("upkeep", {})).snapshot_days for one in settings)
+
+
+def _record(
+    lake: Lake, database: Database, checked: Snapshots, cutoff: Cutoff | None = None, ends_rollback: bool = False
+) -> TableResult:
+    def choose(last: cuts.Cut | None) -> Snapshots | None:
+        if cutoff and any(limit.is_unloaded for name, limit in cutoff.value.limits.items() if name in checked):
+            return None
+        if cutoff:
+            return choosing.whole(lake, last, checked, cutoff.is_reached_by)
+        return choosing.newest(lake, last, checked, lambda: catalogued.names(lake, database))
+
+    result = new_result(lake, database)
+    try:
+        cut = recording.record(lake, database.name, choose, cutoff.value.transaction if cutoff else None, ends_rollback)
+        result.cut = cut.number if cut else None
+        result.done.append(result.name)
+    except Exception as error:
+        result.failed[result.name] = error
+    return result
+
+
+def _held_back(lake: Lake, database: Database, why: str) -> TableResult:
+    result = new_result(lake, database)
+    result.checked[result.name] = [Finding(CHECK, False, f"No cut of {database.name} is recorded, as tables {why}.")]
+    return result
+
+
+def _is_stopped(result: TableResult) -> bool:
+    """Whether the table's log or merge failed. Its history and its upkeep are no part of a cut."""
+    return not result.succeeded and result.name not in result.done
+
+
+def _last_cutoff(lake: Lake, database: Database) -> Cutoff:
+    return Cutoff(checkpoints.load(lake, database), Finding.unless(CHECK, None))
+
+
+def _tables_of(lake: Lake, database: Database) -> list[str]:
+    if names := catalogued.names(lake, database):
+        return names
+    last = cuts.latest(lake, database.name)
+    return sorted(last.snapshots) if last else []
+
+
+def _current(lake: Lake, tables: Collection[str]) -> Snapshots:
+    return {name: stored.current_id for name in tables if (stored := lake.find(name, "table"))}
+
+
+def _listed(names: Sequence[str]) -> str:
+    return ", ".join(names[:5]) + (f" and {len(names) - 5} more" if len(names) > 5 else "")
