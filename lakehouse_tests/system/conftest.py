@@ -1,14 +1,13 @@
 """Real servers on loopback. `weed`, `mvn`, `chromium` and the programs of PostgreSQL and MySQL must be on PATH."""
 
 import os
-import subprocess
-from pathlib import Path
 
 import pytest
 
 from lakehouse_tests.databases.servers import POSTGRES_PASSWORD, POSTGRES_USER, postgres_server
 from lakehouse_tests.support.environment import free_port, running
 from lakehouse_tests.support.moto_server import Account
+from lakehouse_tests.system.servers import rest_catalog
 
 
 def pytest_collection_modifyitems(items):
@@ -44,13 +43,8 @@ def account(seaweed):
 @pytest.fixture(scope="session")
 def rest(seaweed, tmp_path_factory):
     """A `catalog:` section. SeaweedFS 4.18 has a REST catalog too, but it loses racing commits."""
-    source, folder, port = Path(__file__).with_name("rest_catalog"), tmp_path_factory.mktemp("rest"), free_port()
-    goal = ["dependency:build-classpath", f"-Dmdep.outputFile={folder}/classpath"]
-    subprocess.run(["mvn", "--quiet", "--batch-mode", "--file", source, *goal], check=True)
-    account = Account(f"http://127.0.0.1:{seaweed['s3.port']}")
-    arguments = [port, folder / "catalog.db", account.warehouse["warehouse"], account.url]
-    with running(["java", "-cp", (folder / "classpath").read_text(), source / "Server.java", *arguments], port):
-        yield {"type": "rest", "uri": f"http://127.0.0.1:{port}"}
+    with rest_catalog(tmp_path_factory.mktemp("rest"), Account(f"http://127.0.0.1:{seaweed['s3.port']}")) as uri:
+        yield {"type": "rest", "uri": uri}
 
 
 @pytest.fixture(scope="session")
