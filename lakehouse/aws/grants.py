@@ -1,6 +1,6 @@
 """The pieces of Lake Formation's state that sharing deals in, and which of them a configuration asks for."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Literal, NamedTuple
 
 from lakehouse.aws.clients import account_of
@@ -14,7 +14,7 @@ class Piece(NamedTuple):
     kind: Literal["location", "tag", "tagging", "grant"]
     on: Literal["location", "database", "table", "tag"]
     name: str
-    """The location's ARN, or the name of the database, table or tag."""
+    """The location's ARN, or the name of the database, table or tag. A table's is as in commands."""
     columns: tuple[str, ...] = ()
     """None of them means all, present and future."""
     to: str = ""
@@ -29,24 +29,34 @@ class Piece(NamedTuple):
         return f"tag {self.to} on {what}" if self.kind == "tagging" else what
 
 
+def locate(config: Config, table: str) -> tuple[str, str]:
+    """Return the table's Glue database, and its name there."""
+    database, _, name = table.rpartition(".")
+    return database or config.namespace, name
+
+
 def foundation(config: Config, locations: Mapping[str, str]) -> list[Piece]:
     """What the pipeline needs in order to go on writing the shared tables. It is never taken back."""
     assert config.lake_formation
-    role = config.lake_formation.pipeline_role
+    roles = [role for role in (config.lake_formation.pipeline_role, config.lake_formation.job_role) if role]
     pieces = []
     for table, location in locations.items():
-        arn = f"arn:{role.split(':')[1]}:s3:::{location.removeprefix('s3://')}"
-        pieces += [
-            Piece("location", "location", arn),
-            Piece("grant", "location", arn, to=role, permission="DATA_LOCATION_ACCESS"),
-            Piece("grant", "database", config.namespace, to=role, permission="ALL"),
-            Piece("grant", "table", table, to=role, permission="ALL"),
-        ]
+        arn = f"arn:{roles[0].split(':')[1]}:s3:::{location.removeprefix('s3://')}"
+        pieces.append(Piece("location", "location", arn))
+        for role in roles:
+            pieces += [
+                Piece("grant", "location", arn, to=role, permission="DATA_LOCATION_ACCESS"),
+                Piece("grant", "database", locate(config, table)[0], to=role, permission="ALL"),
+                Piece("grant", "table", table, to=role, permission="ALL"),
+            ]
     return list(dict.fromkeys(pieces))
 
 
-def shared(config: Config) -> list[Piece]:
-    """What the shares ask for. The database is never tagged: its raw logs would inherit the tag."""
+def shared(config: Config, tables: Mapping[str, Sequence[str]]) -> list[Piece]:
+    """Return what the shares ask for, given each one's tables.
+
+    No database is tagged, and none is granted by a wildcard: that would include whatever else is put into it.
+    """
     assert config.lake_formation
     own_account = account_of(config.lake_formation.pipeline_role)
     pieces: list[Piece] = []
@@ -55,17 +65,20 @@ def shared(config: Config) -> list[Piece]:
         tag = f"lakehouse_{config.namespace}_{name}"
         if share.method == "tags":
             tagged: list[tuple[str, ...]] = [(column,) for column in share.columns or ()] or [()]
-            pieces += [Piece("tag", "tag", tag), *(Piece("tagging", "table", share.table, c, tag) for c in tagged)]
+            pieces += [Piece("tag", "tag", tag)]
+            pieces += [Piece("tagging", "table", table, columns, tag) for table in tables[name] for columns in tagged]
         for to in share.principals:
             # Another account's administrator passes a grant on to that account's users.
             grantable = to != own_account and ":iam:" not in to
-            pieces.append(Piece("grant", "database", config.namespace, (), to, "DESCRIBE", grantable))
+            databases = [locate(config, table)[0] for table in tables[name]]
+            pieces += [Piece("grant", "database", database, (), to, "DESCRIBE", grantable) for database in databases]
             if share.method == "tags":
                 pieces += [
                     Piece("grant", "tag", tag, (), to, permission, grantable) for permission in _reading(share.columns)
                 ]
             else:
-                readable.setdefault((share.table, to, grantable), []).append(share.columns)
+                for table in tables[name]:
+                    readable.setdefault((table, to, grantable), []).append(share.columns)
     for (table, to, grantable), lists in readable.items():
         columns = [] if None in lists else sorted({column for listed in lists for column in listed or ()})
         pieces += [
@@ -85,7 +98,8 @@ def overlapping(piece: Piece, state: set[Piece]) -> list[Piece]:
     return [
         found
         for found in state
-        if found._replace(columns=piece.columns, grantable=piece.grantable) == piece
+        if found.name == piece.name
+        and found._replace(columns=piece.columns, grantable=piece.grantable) == piece
         and (set(found.columns) & set(piece.columns) or not (found.columns or piece.columns))
     ]
 

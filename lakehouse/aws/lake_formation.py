@@ -7,7 +7,7 @@ from typing import Any
 
 from lakehouse.aws.clients import client, paged
 from lakehouse.aws.errors import AwsError
-from lakehouse.aws.grants import TAG_VALUE, Piece
+from lakehouse.aws.grants import TAG_VALUE, Piece, locate
 from lakehouse.config import Config
 
 # Lake Formation does not say who made a grant, so ours are listed in a parameter of the Glue database.
@@ -23,17 +23,17 @@ class LakeFormation:
         self._glue = client(config, "glue")
 
     def location_of(self, table: str) -> str:
-        return str(
-            self._glue.get_table(DatabaseName=self._database, Name=table)["Table"]["StorageDescriptor"]["Location"]
-        )
+        return str(self._glue.get_table(**self._table(table))["Table"]["StorageDescriptor"]["Location"])
 
     def owned(self) -> list[Piece]:
-        parameters = self._glue.get_database(Name=self._database)["Database"].get("Parameters") or {}
+        parameters = (self._own_database() or {}).get("Parameters") or {}
         pieces = (Piece(*fields) for fields in json.loads(parameters.get(OWNED, "[]")))
         return [piece._replace(columns=tuple(piece.columns)) for piece in pieces]
 
     def record_owned(self, pieces: Iterable[Piece]) -> None:
-        database = self._glue.get_database(Name=self._database)["Database"]
+        if not (database := self._own_database()):  # a project of databases alone has no table in it
+            database = {"Name": self._database}
+            self._glue.create_database(DatabaseInput=database)
         kept = {field: database[field] for field in DATABASE_FIELDS if database.get(field) is not None}
         kept["Parameters"] = kept.get("Parameters", {}) | {OWNED: json.dumps(list(dict.fromkeys(pieces)))}
         self._glue.update_database(Name=self._database, DatabaseInput=kept)
@@ -74,6 +74,16 @@ class LakeFormation:
                 case "grant":
                     self._api.revoke_permissions(**self._grant(piece, permissions))
 
+    def _own_database(self) -> Any:
+        try:
+            return self._glue.get_database(Name=self._database)["Database"]
+        except self._glue.exceptions.EntityNotFoundException:
+            return None
+
+    def _table(self, table: str) -> dict[str, Any]:
+        database, name = locate(self._config, table)
+        return {"DatabaseName": database, "Name": name}
+
     def _tag(self, call: Any, piece: Piece) -> None:
         answer = call(Resource=self._resource(piece), LFTags=[{"TagKey": piece.to, "TagValues": [TAG_VALUE]}])
         if answer.get("Failures"):  # these calls succeed even when they did nothing
@@ -88,7 +98,7 @@ class LakeFormation:
         }
 
     def _resource(self, piece: Piece) -> dict[str, Any]:
-        table = {"DatabaseName": self._database, "Name": piece.name}
+        table = self._table(piece.name)
         match piece.on:
             case "location":
                 return {"DataLocation": {"ResourceArn": piece.name}}
@@ -107,12 +117,13 @@ class LakeFormation:
         resource = entry["Resource"]
         table = resource.get("TableWithColumns") or resource.get("Table") or {}
         expression = resource.get("LFTagPolicy", {}).get("Expression", [])
-        if table.get("DatabaseName") == self._database:
+        if database := table.get("DatabaseName"):
             # A SELECT on the whole table is listed as one on a wildcard of columns.
             name = "*" if "TableWildcard" in table else table["Name"]
+            name = name if database == self._database else f"{database}.{name}"
             piece = Piece("grant", "table", name, tuple(sorted(table.get("ColumnNames") or ())))
-        elif resource.get("Database", {}).get("Name") == self._database:
-            piece = Piece("grant", "database", self._database)
+        elif "Database" in resource:
+            piece = Piece("grant", "database", resource["Database"]["Name"])
         elif "DataLocation" in resource:
             piece = Piece("grant", "location", resource["DataLocation"]["ResourceArn"])
         elif len(expression) == 1 and resource["LFTagPolicy"]["ResourceType"] == "TABLE":

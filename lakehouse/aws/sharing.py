@@ -1,13 +1,14 @@
 """The producer's side of sharing: the difference between `shares:` and Lake Formation, and making it so."""
 
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from lakehouse.aws import grants
+from lakehouse.aws import cross_account, grants
 from lakehouse.aws.errors import aws_errors
 from lakehouse.aws.grants import EVERYONE, Piece
 from lakehouse.aws.lake_formation import LakeFormation
 from lakehouse.config import Config
-from lakehouse.errors import ConfigError
+from lakehouse.errors import ConfigError, LakehouseError
 
 
 @dataclass(frozen=True)
@@ -21,6 +22,8 @@ class Plan:
     """What we will have made, once this is applied."""
     wider: list[Piece]
     """Grants that we did not make, and that let a principal read more than its share. They are left alone."""
+    needs: list[str]
+    """What must be done in AWS first. Until then, nothing is applied."""
 
     @property
     def changes(self) -> list[str]:
@@ -28,14 +31,15 @@ class Plan:
         return [f"{sign} {piece}" for sign, pieces in steps for piece in pieces]
 
 
-def plan(config: Config) -> Plan:
+def plan(config: Config, tables: Mapping[str, Sequence[str]]) -> Plan:
+    """Compare Lake Formation with the shares, given each one's tables."""
     if not config.lake_formation:
         raise ConfigError("Sharing needs `lake_formation.pipeline_role` and a glue catalog in lakehouse.yaml.")
     with aws_errors("Reading the shared tables (have they been synced?) and Lake Formation"):
         api = LakeFormation(config)
-        locations = {share.table: api.location_of(share.table) for share in config.shares.values()}
-        wanted, owned = grants.shared(config), api.owned()
-        state = api.state(owned)
+        locations = {table: api.location_of(table) for listed in tables.values() for table in listed}
+        wanted, owned = grants.shared(config, tables), api.owned()
+        state, needs = api.state(owned), cross_account.needs(config)
 
     # A location is covered by any registered prefix of it.
     registered = tuple(f"{piece.name.rstrip('/')}/" for piece in state if piece.kind == "location")
@@ -44,13 +48,13 @@ def plan(config: Config) -> Plan:
         for piece in grants.foundation(config, locations)
         if not (f"{piece.name}/".startswith(registered) if piece.kind == "location" else grants.is_met(piece, state))
     ]
-    guarded = {("table", table) for table in locations} | ({("database", config.namespace)} if locations else set())
+    guarded = {("table", table) for table in locations}
+    guarded |= {("database", grants.locate(config, table)[0]) for table in locations}
     open_to_all = sorted(piece for piece in state if piece.to == EVERYONE and (piece.on, piece.name) in guarded)
     stale = [piece for piece in reversed(owned) if piece not in wanted and grants.overlapping(piece, state)]
     left = state - {found for piece in stale for found in grants.overlapping(piece, state)}
     add = [piece for piece in wanted if not grants.is_met(piece, left)]
     readers = {to for share in config.shares.values() for to in share.principals}
-    private = {"*", *(name for table in config.tables.values() for name in table.iceberg_tables[1:])}
     wider = [
         piece
         for piece in sorted(left)
@@ -58,12 +62,14 @@ def plan(config: Config) -> Plan:
         and piece.on == "table"
         and piece.to in readers
         and piece.permission in ("SELECT", "ALL")
-        and (piece.name in private or any(_exceeds(piece, share) for share in wanted))
+        and (_is_private(config, piece.name) or any(_exceeds(piece, share) for share in wanted))
     ]
-    return Plan(prepare, [*open_to_all, *stale], add, [p for p in wanted if p in owned or p in add], wider)
+    return Plan(prepare, [*open_to_all, *stale], add, [p for p in wanted if p in owned or p in add], wider, needs)
 
 
 def apply(config: Config, plan: Plan) -> None:
+    if plan.needs:  # a grant that fails after the revoking would leave its readers with nothing
+        raise LakehouseError(" ".join([*plan.needs, "Nothing was changed."]))
     with aws_errors("Changing Lake Formation"):
         api = LakeFormation(config)
         owned = api.owned()
@@ -74,6 +80,15 @@ def apply(config: Config, plan: Plan) -> None:
         api.add(plan.add)
         if plan.add or owned != plan.owned:
             api.record_owned(plan.owned)
+
+
+def _is_private(config: Config, table: str) -> bool:
+    """Whether this is one of our bookkeeping tables, or a wildcard that covers some."""
+    database, name = grants.locate(config, table)
+    if database == config.namespace:
+        return name == "*" or any(name in declared.iceberg_tables[1:] for declared in config.tables.values())
+    bookkeeping = [f"{config.namespace}_{source}" for source in config.databases]
+    return any(database == one or database.startswith(f"{one}_") for one in bookkeeping)
 
 
 def _exceeds(grant: Piece, share: Piece) -> bool:

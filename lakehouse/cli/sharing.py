@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import sys
 from typing import TYPE_CHECKING
 
 import click
 
-from lakehouse.cli.common import confirm, load, yes_option
+from lakehouse.cli.common import FAILED, confirm, load, open_roster, yes_option
 
 if TYPE_CHECKING:
     from lakehouse.aws.sharing import Plan
@@ -22,13 +23,16 @@ def share() -> None:
 
 @share.command()
 def plan() -> None:
-    """Show how Lake Formation differs from `shares:`.
+    """Show how Lake Formation differs from `shares:`. Exits 1 if AWS must be prepared first.
 
     Example: lakehouse share plan
     """
-    from lakehouse.aws import sharing
+    from lakehouse.pipeline import shares
 
-    click.echo("\n".join(_lines(sharing.plan(load()))))
+    planned = shares.plan(open_roster().lake)
+    click.echo("\n".join([*_lines(planned), *(f"! {need}" for need in planned.needs)]))
+    if planned.needs:
+        sys.exit(FAILED)
 
 
 @share.command()
@@ -39,11 +43,13 @@ def apply(yes: bool) -> None:
     Example: lakehouse share apply --yes
     """
     from lakehouse.aws import sharing
+    from lakehouse.pipeline import shares
 
-    config = load()
-    planned = sharing.plan(config)
-    confirm(_lines(planned), yes or not planned.changes)
-    sharing.apply(config, planned)
+    lake = open_roster().lake
+    planned = shares.plan(lake)
+    if not planned.needs:
+        confirm(_lines(planned), yes or not planned.changes)
+    sharing.apply(lake.config, planned)
     click.echo(f"{len(planned.changes)} changes made")
 
 

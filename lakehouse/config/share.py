@@ -54,5 +54,7 @@ class Share(Section):
 class LakeFormation(Section):
     pipeline_role: str
     """The ARN of the role that runs the pipeline. It is granted access before anyone else's is revoked."""
+    job_role: str | None = None
+    """The ARN of the Glue or EMR job's role, if it is another. It is granted the same."""
     location_role: str | None = None
     """The role with which Lake Formation reads the warehouse. By default, its service-linked role."""

@@ -1,7 +1,13 @@
+import json
+
 import pytest
 from dagster import AssetKey
+from pyiceberg.catalog.glue import GlueCatalog
+from pyiceberg.schema import Schema
+from pyiceberg.types import LongType, NestedField
 
-from lakehouse.aws import sharing
+from lakehouse.pipeline import shares
+from lakehouse.state import FORMAT, TableState
 from lakehouse_tests.support.project import PRODUCTS, Project
 from lakehouse_tests.support.stories import Daemon
 
@@ -23,11 +29,15 @@ class Producer:
         glue.create_table(DatabaseName=self.database, TableInput={"Name": "products", "StorageDescriptor": storage})
         self.table = {"Table": {"DatabaseName": self.database, "Name": "products"}}
         self.grant("IAM_ALLOWED_PRINCIPALS", "ALL")
+        self.set_version(4)
         self.foundation = {
             (ROLE, "DataLocation", "DATA_LOCATION_ACCESS"),
             (ROLE, "Database", "ALL"),
             (ROLE, "Table", "ALL"),
         }
+
+    def set_version(self, version):
+        self.api.put_data_lake_settings(DataLakeSettings={"Parameters": {"CROSS_ACCOUNT_VERSION": str(version)}})
 
     def grant(self, principal, permission):
         principal = {"DataLakePrincipalIdentifier": principal}
@@ -63,7 +73,9 @@ class Producer:
 
 @pytest.fixture
 def producer(tmp_path, aws):
-    return Producer(tmp_path, aws)
+    producer = Producer(tmp_path, aws)
+    yield producer
+    producer.set_version(1)
 
 
 def test_exact_grants_after_adding_narrowing_and_removing_a_share(producer, aws):
@@ -118,7 +130,7 @@ def test_the_asset_applies_and_its_check_reports_drift(producer):
         (check,) = job.execute_in_process(asset_selection=[AssetKey("lakehouse_shares")]).get_asset_check_evaluations()
         return check
 
-    assert run().passed and not sharing.plan(producer.project.config).changes
+    assert run().passed and not shares.plan(producer.project.lake).changes
     producer.grant(PARTNER, "SELECT")
     assert f"Someone else granted SELECT on table products for {PARTNER}" in run().description and not run().passed
 
@@ -126,3 +138,79 @@ def test_the_asset_applies_and_its_check_reports_drift(producer):
 def test_the_raw_log_cannot_be_shared(producer):
     producer.declare(table="products_raw_cdc")
     assert "is not a table or a report" in producer.project.run("share", "plan", status=2).output
+
+
+def test_an_old_cross_account_version_stops_tags_before_anything_is_revoked(producer, aws):
+    producer.apply(method="named")
+    producer.set_version(2)
+    before = producer.grants()
+    producer.declare(method="tags")
+    need = f"on cross-account version 2, `method: tags` needs a Glue resource policy that allows account {PARTNER}"
+    assert need in producer.project.run("share", "plan", status=1).output
+    assert need in producer.project.run("share", "apply", "--yes", status=1).output and producer.grants() == before
+    producer.declare(principals=[f"arn:aws:iam::{PARTNER}:role/reader"])
+    assert "or name its account instead" in producer.project.run("share", "plan", status=1).output
+
+    statement = {"Effect": "Allow", "Action": ["glue:*"], "Principal": {"AWS": [PARTNER]}, "Resource": "*"}
+    statement["Condition"] = {"Bool": {"glue:EvaluatedByLakeFormationTags": True}}
+    glue = aws.client("glue")
+    glue.put_resource_policy(PolicyInJson=json.dumps({"Version": "2012-10-17", "Statement": [statement]}))
+    try:
+        assert (PARTNER, "LFTagPolicy", "SELECT") in producer.apply(method="tags")
+    finally:
+        glue.delete_resource_policy()
+
+
+@pytest.mark.parametrize("method", ["named", "tags"])
+def test_a_database_s_share_has_its_published_tables_and_nothing_else(producer, aws, method):
+    name, project = f"shop{aws.bucket}", producer.project
+    public, bookkeeping = f"{name}_public", f"{aws.bucket}_{name}_public"
+    endpoints = {"glue.endpoint": aws.url, "s3.endpoint": aws.url}
+    catalog = GlueCatalog("lake", warehouse=aws.warehouse["warehouse"], **endpoints)
+
+    def create(table, role):
+        catalog.create_namespace_if_not_exists(table.partition(".")[0])
+        state = TableState(format=FORMAT, role=role).written() if role else {}
+        catalog.create_table(table, Schema(NestedField(1, "id", LongType())), properties=state)
+
+    def publish(table, role="table"):
+        create(f"{public}.{table}", role)
+        create(f"{bookkeeping}.{table}_raw_cdc", "raw_log")
+
+    def readable(**database):
+        project.document["databases"] = {name: {"path": f"s3://{aws.bucket}/shop", **database}}
+        project.document["shares"] = {"all": {"database": name, "principals": [PARTNER], "method": method}}
+        project.edit()
+        project.run("share", "apply", "--yes")
+        assert project.run("share", "plan").output == "No changes.\n"
+        entries = producer.api.list_permissions()["PrincipalResourcePermissions"]
+        granted = [
+            entry["Resource"] for entry in entries if PARTNER in str(entry["Principal"]) and entry["Permissions"]
+        ]
+        assert {"Database": {"Name": public}} in [
+            {k: {"Name": v.get("Name")}} for one in granted for k, v in one.items()
+        ]
+        found = set()
+        for database_name, table in [*catalog.list_tables(public), *catalog.list_tables(bookkeeping)]:
+            resource = {"DatabaseName": database_name, "Name": table}
+            tags = producer.api.get_resource_lf_tags(Resource={"Table": resource}).get("LFTagsOnTable")
+            if tags or any(resource.items() <= one.get("Table", {}).items() for one in granted):
+                found.add(table)
+        return found
+
+    publish("orders")
+    publish("namesake", role=None)
+    create(f"{public}.theirs", None)
+    assert readable() == {"orders"}
+    publish("refunds")
+    assert f"{public}.refunds" in shares.drift(shares.plan(project.lake)).description
+    assert readable() == {"orders", "refunds"}
+    assert readable(exclude=["public.orders"]) == {"refunds"}
+
+    log = {"DatabaseName": bookkeeping, "Name": "refunds_raw_cdc"}
+    principal = {"DataLakePrincipalIdentifier": PARTNER}
+    producer.api.grant_permissions(Principal=principal, Resource={"Table": log}, Permissions=["SELECT"])
+    assert f"wider than its share: SELECT on table {bookkeeping}.refunds_raw_cdc" in project.run("share", "plan").output
+    project.document["shares"] = {"one": {"table": f"{public}.theirs", "principals": [PARTNER]}}
+    project.edit()
+    assert "is not a published table" in project.run("share", "plan", status=2).output
