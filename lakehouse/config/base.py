@@ -2,6 +2,7 @@
 
 import difflib
 import os
+import posixpath
 import re
 from collections.abc import Iterable
 from pathlib import Path
@@ -75,6 +76,8 @@ def locate(path: str, info: ValidationInfo) -> str:
         if scheme[1] not in ("s3", "s3a"):
             raise ValueError(f"`{scheme[0]}` is not supported. Use a local folder or s3://bucket/prefix.")
         return "s3://" + path[scheme.end() :].rstrip("/")
+    if (folder := (info.context or {}).get("s3_root")) and not path.startswith(("/", "~")):
+        return "s3://" + posixpath.normpath(posixpath.join(folder.removeprefix("s3://"), path))
     return str(Path((info.context or {}).get("root", "."), Path(path).expanduser()).resolve())
 
 

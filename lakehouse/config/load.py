@@ -38,32 +38,60 @@ for _tag in ("bool", "int", "float", "timestamp"):
 
 
 def load_config(path: str | Path | None = None) -> Config:
-    """Read `path`, or else the file that LAKEHOUSE_CONFIG names, or else ./lakehouse.yaml."""
-    file = Path(path or os.environ.get("LAKEHOUSE_CONFIG") or "lakehouse.yaml").absolute()
+    """Read `path`, or else the file that LAKEHOUSE_CONFIG names, or else ./lakehouse.yaml. It may be an s3:// URL."""
+    given = str(path or os.environ.get("LAKEHOUSE_CONFIG") or "lakehouse.yaml")
+    return _load_from_s3(given) if given.startswith("s3://") else _load_file(Path(given).absolute())
+
+
+def _load_file(file: Path) -> Config:
     if file.is_dir():
         file /= "lakehouse.yaml"
     try:
         content = file.read_bytes()
-        document = yaml.load(content, _Loader)
     except OSError as error:
         raise ConfigError(
             f"Cannot read {file}: {error.strerror}. Pass --config FILE, or write one with `lakehouse init`."
         ) from None
+    config = _parse(str(file), content, {"root": file.parent})
+    config._file = file
+    return config
+
+
+def _load_from_s3(url: str) -> Config:
+    """Read a file whose relative paths lie beside it on S3. Only the environment can say how to reach it."""
+    import boto3  # slow to import, and a local project never needs it
+    from botocore.exceptions import BotoCoreError, ClientError
+
+    url += "lakehouse.yaml" if url.endswith("/") else ""
+    bucket, _, key = url.removeprefix("s3://").partition("/")
+    try:
+        content = boto3.Session().client("s3").get_object(Bucket=bucket, Key=key)["Body"].read()
+    except (BotoCoreError, ClientError) as error:
+        raise ConfigError(f"Cannot read {url}: {error}. Check the address, and the role's permissions.") from None
+    folder, _, name = url.rpartition("/")
+    config = _parse(url, content, {"root": Path.cwd(), "s3_root": folder})
+    if config.catalog.type == "sqlite" and config.warehouse.startswith("s3://"):
+        raise ConfigError(f"{url}: a sqlite catalog would be lost with this machine. Set `catalog: {{type: glue}}`.")
+    config._file, config._url = Path.cwd() / name, url
+    return config
+
+
+def _parse(file: str, content: bytes, context: dict[str, Any]) -> Config:
+    try:
+        document = yaml.load(content, _Loader)
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
         raise ConfigError(f"{file}, line {line}: this is not valid YAML: {error.problem}.") from None
     except yaml.YAMLError:
         raise ConfigError(f"{file} is not text. Save it as UTF-8.") from None
     try:
-        config = Config.model_validate({} if document is None else document, context={"root": file.parent})
+        return Config.model_validate({} if document is None else document, context=context)
     except ValidationError as error:
         tree = yaml.compose(content, _Loader)
         raise ConfigError("\n".join(_explain(file, tree, details) for details in error.errors())) from None
-    config._file = file
-    return config
 
 
-def _explain(file: Path, tree: yaml.Node | None, details: ErrorDetails) -> str:
+def _explain(file: str, tree: yaml.Node | None, details: ErrorDetails) -> str:
     keys = [key for key in details["loc"] if key != "[key]"]
     cause = details.get("ctx", {}).get("error")
     if isinstance(cause, Mistake):

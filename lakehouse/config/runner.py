@@ -52,7 +52,7 @@ def check_runner(config: "Config") -> None:
         return
     if config.catalog.type == "sqlite":
         raise Mistake("a job cannot reach a sqlite catalog. Set `catalog: {type: glue}`, or another type.", "runner")
-    places = {("warehouse",): config.warehouse} if config.catalog.type in ("glue", "jdbc", "hive") else {}
+    places = {("warehouse",): config.warehouse} if config.catalog.type in ("glue", "jdbc", "hive", "nessie") else {}
     sources = {("tables", name, "source", "path"): table.source.path for name, table in config.tables.items()}
     databases = {("databases", name, "path"): database.path for name, database in config.databases.items()}
     for keys, place in (*places.items(), *sources.items(), *databases.items()):

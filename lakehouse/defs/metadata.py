@@ -1,8 +1,13 @@
 """What the UI shows about an asset. Data goes into tables and escaped SVG, never into Markdown."""
 
 import base64
-from collections.abc import Mapping, Sequence
+import json
+import logging
+from collections.abc import Iterator, Mapping, Sequence
+from datetime import datetime
+from decimal import Decimal
 from html import escape
+from itertools import islice
 from typing import Any
 
 import dagster as dg
@@ -10,10 +15,11 @@ import dagster as dg
 from lakehouse.column_types import spell
 from lakehouse.config import Config
 from lakehouse.defs.steps import asset_key
-from lakehouse.iceberg import casts, sql
+from lakehouse.iceberg import failures
 from lakehouse.iceberg.lake import Lake
 from lakehouse.iceberg.snapshots import StoredTable
 
+logger = logging.getLogger(__name__)
 PREVIEW_ROWS, PREVIEW_CHARACTERS = 10, 200
 REPORT_ROWS = 50
 Rows = Sequence[Mapping[str, str | None]]
@@ -54,12 +60,49 @@ def materialized(stored: StoredTable, rows: int | None, **more: Any) -> dg.Mater
 
 
 def first_rows(lake: Lake, stored: StoredTable, limit: int = PREVIEW_ROWS) -> Rows:
-    shown = (
-        f"left({casts.as_text(sql.name(c), kind)}, {PREVIEW_CHARACTERS}) AS {sql.name(c)}"
-        for c, kind in stored.columns.items()
-    )
-    query = f"SELECT {', '.join(shown)} FROM {lake.id(stored.name)} LIMIT {limit}"
-    return [row.asDict() for row in lake.spark.sql(query).collect()]
+    """Return some of the table's rows as text, without Spark. A preview that cannot be read is empty."""
+    try:
+        rows = list(islice(_rows(stored, limit), limit))
+    except Exception as error:  # such as another engine's equality deletes, which PyIceberg does not apply
+        logger.warning("%s has no preview: %s", stored.name, failures.brief(error))
+        return []
+    return [
+        {name: None if value is None else _as_text(value)[:PREVIEW_CHARACTERS] for name, value in row.items()}
+        for row in rows
+    ]
+
+
+def _rows(stored: StoredTable, limit: int) -> Iterator[dict[str, Any]]:
+    """Yield rows from the smallest files first. PyIceberg's own scan would read every file at once."""
+    from pyiceberg.io.pyarrow import ArrowScan  # slow to import
+
+    table, scan = stored.iceberg, stored.iceberg.scan()
+    reader = ArrowScan(table.metadata, table.io, scan.projection(), scan.row_filter, limit=limit)
+    for task in sorted(scan.plan_files(), key=lambda task: task.file.file_size_in_bytes):
+        for batch in reader.to_record_batches([task]):
+            yield from batch.to_pylist(maps_as_pydicts="lossy")
+
+
+def _as_text(value: object) -> str:
+    match value:
+        case bool() | list() | dict():
+            return json.dumps(_for_json(value), ensure_ascii=False, separators=(",", ":"))
+        case bytes():
+            return value.hex().upper()
+        case datetime():
+            return value.replace(tzinfo=None).isoformat(" ")
+        case Decimal():
+            return f"{value:f}"
+    return str(value)
+
+
+def _for_json(value: object) -> object:
+    match value:
+        case dict():
+            return {_as_text(key): _for_json(member) for key, member in value.items()}
+        case list():
+            return [_for_json(member) for member in value]
+    return value if isinstance(value, int | float | None) else _as_text(value)
 
 
 def preview(stored: StoredTable, rows: Rows) -> dg.TableMetadataValue:

@@ -9,11 +9,11 @@ from pydantic import Field, PrivateAttr
 
 from lakehouse.aws import address, clients
 from lakehouse.config import Config, load_config
-from lakehouse.errors import ConfigError
+from lakehouse.defs import runner
 from lakehouse.iceberg.lake import Lake
 from lakehouse.iceberg.spark.session import open_session
-from lakehouse.pipeline import sync
-from lakehouse.pipeline.publishing.merge import Merged, merge
+from lakehouse.job import tasks
+from lakehouse.pipeline.publishing.merge import Merged
 from lakehouse.pipeline.results import TableResult
 from lakehouse.pipeline.roster import Roster
 
@@ -22,12 +22,16 @@ Context = dg.AssetExecutionContext | dg.OpExecutionContext | dg.SensorEvaluation
 
 
 class LakehouseSpark(LazyPySparkResource):
-    """A Spark session on the project's Iceberg catalog, started on first use, with the retry-aware merge."""
+    """A Spark session on the project's Iceberg catalog, started on first use, with the retry-aware merge.
+
+    With a `runner`, its methods send their work to a job instead.
+    """
 
     config_path: str = Field(description="The project's lakehouse.yaml.")
     spark_config: dict[str, Any] = Field(default={}, description="Spark settings that override the file's.")
     _spark_session: Any = PrivateAttr(default=None)
     _lake: Lake | None = PrivateAttr(default=None)
+    _done_ahead: dict[str, TableResult] = PrivateAttr(default_factory=dict)
 
     @property
     def lake(self) -> Lake:
@@ -42,27 +46,45 @@ class LakehouseSpark(LazyPySparkResource):
         Iceberg retries commit conflicts by itself. After a data conflict the merge is planned again on a fresh
         snapshot, as `retry.merge` says. A commit whose outcome is unknown is looked up first. Other errors are raised.
         """
-        return merge(self.lake, Roster(self.lake).table(table))
+        (result,) = self.perform(Roster(self.lake), tasks.Merge(table))
+        assert result.merged
+        return result.merged
+
+    def perform(self, roster: Roster, task: tasks.Task) -> Iterator[TableResult]:
+        """Do the task here, or in one run of the `runner`."""
+        if self.lake.config.runner:
+            return runner.run(dg.OpExecutionContext.get(), self.lake.config, task)
+        return task.run(roster)
 
     def run_steps(
         self, roster: Roster, tables: Sequence[str], only: Collection[str] | None, only_checks: bool
     ) -> Iterator[TableResult]:
         """Run the sync's steps, or `only` some, that merge among them, for the assets."""
-        present = []
-        for name in tables:
-            try:
-                present += roster.names([name])
-            except ConfigError as error:  # it has left the configuration since the definitions were loaded
-                yield TableResult(name, failed={name: error})
-        if present:
-            yield from sync.each_result(roster, present, only, only_checks)
+        config = self.lake.config
+        if config.runner and only and len(only) == len(tables) == 1 and tables[0] in config.tables:
+            return self._run_step(roster, tables[0], next(iter(only)), only_checks)
+        if not tables:
+            return iter(())
+        return self.perform(roster, tasks.Sync(list(tables), None if only is None else sorted(only), only_checks))
+
+    def _run_step(self, roster: Roster, table: str, step: str, only_checks: bool) -> Iterator[TableResult]:
+        """Run a declared table's step. Its job also does the later steps of this run, which then start none."""
+        ahead = self._done_ahead.get(table)
+        if only_checks or not (ahead and step in {*ahead.done, *ahead.failed, *ahead.checked}):
+            steps = [step] if only_checks else runner.steps_from(dg.OpExecutionContext.get(), roster, table, step)
+            results = list(self.perform(roster, tasks.Sync([table], steps, only_checks)))
+            (ahead,) = [result for result in results if result.name == table]
+            if not only_checks:
+                self._done_ahead[table] = ahead
+        yield ahead
 
     def _load_config(self) -> Config:
         return load_config(self.config_path)
 
     def _open_lake(self) -> Lake:
         config, overrides = self._load_config(), {key: str(value) for key, value in self.spark_config.items()}
-        return Lake(config.model_copy(update={"spark": config.spark | overrides}))
+        kind = runner.LakeWithoutSpark if config.runner else Lake
+        return kind(config.model_copy(update={"spark": config.spark | overrides}))
 
     def _init_session(self) -> None:
         if self._spark_session is None:
@@ -71,7 +93,7 @@ class LakehouseSpark(LazyPySparkResource):
 
 def from_file(config: Config) -> LakehouseSpark:
     """Return the resource for definitions that were given a path. Each run reads the file, and so sees its edits."""
-    return LakehouseSpark(config_path=str(config.file))
+    return LakehouseSpark(config_path=config.location)
 
 
 def from_object(config: Config) -> LakehouseSpark:
@@ -84,7 +106,7 @@ def from_object(config: Config) -> LakehouseSpark:
         def _load_config(self) -> Config:
             return config
 
-    return Configured(config_path=str(config.file))
+    return Configured(config_path=config.location)
 
 
 def replaying(lake: Lake, results: Mapping[str, TableResult]) -> LakehouseSpark:
@@ -99,7 +121,7 @@ def replaying(lake: Lake, results: Mapping[str, TableResult]) -> LakehouseSpark:
         ) -> Iterator[TableResult]:
             return (results[name] for name in tables if name in results)
 
-    return Replaying(config_path=str(lake.config.file))
+    return Replaying(config_path=lake.config.location)
 
 
 def resources(config: Config, spark: LakehouseSpark) -> dict[str, Any]:

@@ -3,32 +3,63 @@
 import logging
 import os
 import socket
+import threading
 from typing import TYPE_CHECKING, Any, cast
 from urllib.parse import urlsplit
+from weakref import WeakKeyDictionary
 
 from lakehouse.config import Config
 from lakehouse.config.base import with_environment
 from lakehouse.errors import LakehouseError
 from lakehouse.iceberg import sql
-from lakehouse.iceberg.spark import finalizers, server
+from lakehouse.iceberg.spark import finalizers, fitness, server
 from lakehouse.iceberg.spark.settings import session_settings
 
 if TYPE_CHECKING:
     from pyspark.sql import SparkSession
 
 CONNECT_PORT = 15002
+# What another program may have set for the whole application, and would change what our statements do.
+SPARK_DEFAULTS = {
+    "spark.sql.sources.partitionOverwriteMode": "static",
+    "spark.sql.sources.v2.bucketing.partiallyClusteredDistribution.enabled": "false",
+    "spark.sql.storeAssignmentPolicy": "ANSI",
+    "spark.sql.timestampType": "TIMESTAMP_LTZ",
+    "spark.sql.legacy.timeParserPolicy": "CORRECTED",
+    "spark.sql.parser.escapedStringLiterals": "false",
+    "spark.sql.parser.quotedRegexColumnNames": "false",
+    "spark.sql.datetime.java8API.enabled": "false",
+    "spark.sql.files.ignoreCorruptFiles": "false",
+    "spark.sql.files.ignoreMissingFiles": "false",
+}
+UNSET = ("spark.wap.branch", "spark.wap.id")
+_checked: "WeakKeyDictionary[SparkSession, set[str]]" = WeakKeyDictionary()
+_checking = threading.Lock()
 
 
 def open_session(config: Config, parent: "SparkSession | None" = None, is_tuned: bool = True) -> "SparkSession":
     """Return a new session on the project's catalog: beside `parent`, or wherever the configuration says."""
-    remote = os.environ.get("LAKEHOUSE_SPARK_REMOTE") or with_environment(config.spark.get("spark.remote", ""))
     if parent is not None:
-        session = cast(Any, parent).cloneSession() if sql.is_remote(parent) else parent.newSession()
-    elif remote := remote or server.address(config) or "":
-        session = _connect(remote)
-    else:
-        session = own_session(config)
+        return _beside(parent, config, is_tuned)
+    remote = os.environ.get("LAKEHOUSE_SPARK_REMOTE") or with_environment(config.spark.get("spark.remote", ""))
+    address = remote or server.address(config)
+    session = _connect(address) if address else own_session(config)
     configure(session, session_settings(config, is_tuned))
+    return session
+
+
+def _beside(parent: "SparkSession", config: Config, is_tuned: bool) -> "SparkSession":
+    """Return a session of our own in someone else's Spark, which is checked once for each catalog."""
+    session: SparkSession = cast(Any, parent).cloneSession() if sql.is_remote(parent) else parent.newSession()
+    # Whether this is one machine or a cluster is for that Spark to say, and not for the file.
+    placed = config.model_copy(update={"spark": config.spark | {"spark.master": session.conf.get("spark.master", "")}})
+    for key in UNSET:
+        session.conf.unset(key)
+    configure(session, SPARK_DEFAULTS | session_settings(placed, is_tuned))
+    with _checking:
+        if config.catalog.type not in _checked.setdefault(parent, set()):
+            fitness.check(session, config)
+            _checked[parent].add(config.catalog.type)
     return session
 
 

@@ -1,0 +1,52 @@
+"""What a job's results come to: lines for its log, problems for an alert, and its exit status."""
+
+import logging
+from dataclasses import dataclass, field
+
+from lakehouse.errors import ConfigError, LakehouseError
+from lakehouse.job.messages import describe
+from lakehouse.pipeline.checks.finding import Finding
+from lakehouse.pipeline.results import TableResult
+
+logger = logging.getLogger(__name__)
+DONE, FAILED, BAD_USAGE, INPUT_SET_ASIDE = range(4)  # as for `lakehouse sync`
+
+
+@dataclass
+class Outcome:
+    problems: list[str] = field(default_factory=list)
+    _statuses: set[int] = field(default_factory=set)
+
+    @property
+    def status(self) -> int:
+        return next((status for status in (BAD_USAGE, FAILED, INPUT_SET_ASIDE) if status in self._statuses), DONE)
+
+    def add_result(self, result: TableResult) -> None:
+        if result.taken and result.taken.files and result.merged:
+            counts = ", ".join(f"{count} {verb}" for verb, count in result.merged.counts._asdict().items())
+            logger.info("%s: %d files taken; %s", result.name, result.taken.files, counts)
+        for step, error in result.failed.items():
+            self.add_error(step, error)
+        for name, findings in result.checked.items():
+            for finding in findings:
+                self.add_finding(name, finding)
+        if result.needs_attention:
+            self._statuses.add(INPUT_SET_ASIDE)
+
+    def add_finding(self, name: str, finding: Finding) -> None:
+        if finding.passed:
+            return
+        self.add_warning(f"{name}, {finding.check}: {finding.description}")
+        if finding.severity != "warning":
+            self._statuses.add(FAILED if finding.blocks else INPUT_SET_ASIDE)
+
+    def add_warning(self, problem: str) -> None:
+        if problem not in self.problems:
+            self.problems.append(problem)
+            logger.warning("%s", problem)
+
+    def add_error(self, step: str, error: Exception) -> None:
+        cause = describe(error)
+        self.problems.append(cause if cause.startswith(step) else f"{step}: {cause}")
+        logger.error("%s", self.problems[-1], exc_info=None if isinstance(error, LakehouseError) else error)
+        self._statuses.add(BAD_USAGE if isinstance(error, ConfigError) else FAILED)

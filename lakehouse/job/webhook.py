@@ -1,0 +1,22 @@
+"""Send an alert to `automation.webhook`."""
+
+import json
+import urllib.request
+from collections.abc import Sequence
+from http.client import HTTPException
+
+from lakehouse.config.base import with_environment
+from lakehouse.errors import LakehouseError
+
+TIMEOUT_SECONDS = 10
+
+
+def send(webhook: str, job: str, run_id: str, problems: Sequence[str]) -> None:
+    message = {"text": "\n".join([f"Lakehouse, {job}:", *problems]), "job": job, "run_id": run_id}
+    headers = {"Content-Type": "application/json"}
+    try:
+        request = urllib.request.Request(with_environment(webhook), json.dumps(message).encode(), headers)
+        urllib.request.urlopen(request, timeout=TIMEOUT_SECONDS).close()
+    except (OSError, ValueError, HTTPException) as error:
+        cause = error if isinstance(error, OSError) else "it is not a valid URL"  # the others quote the secret
+        raise LakehouseError(f"The alert was not delivered: {cause}. Check `automation.webhook`.") from None
