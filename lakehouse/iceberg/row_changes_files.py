@@ -16,12 +16,12 @@ from pyarrow import parquet
 from pyiceberg.io.pyarrow import PyArrowFileIO
 from pyiceberg.manifest import DataFileContent, FileFormat, ManifestFile
 
+from lakehouse.iceberg import statistics
 from lakehouse.iceberg.snapshots import StoredTable
 
 MAX_ROWS = 200_000
 MAX_DELETED_POSITIONS = 10_000_000
 THREADS = 8
-KEPT_MANIFESTS = 256
 FILE_PATH_FIELD = 2147483546
 Positions = npt.NDArray[np.int64]
 NO_POSITIONS: Positions = np.empty(0, np.int64)
@@ -158,7 +158,7 @@ class Files:
         snapshot = self._stored.iceberg.snapshot_by_id(snapshot_id)
         if snapshot is None:
             raise NeedsSparkError(f"snapshot {snapshot_id} has expired")
-        return set(snapshot.manifests(self._io))
+        return set(statistics.manifests_of(self._io, snapshot))
 
     def _listed(self, manifests: Iterable[ManifestFile]) -> list[File]:
         return [file for manifest in manifests for file in _live_files(manifest, self._io)]
@@ -196,10 +196,9 @@ def _file_io(properties: tuple[tuple[str, Any], ...]) -> PyArrowFileIO:
     return PyArrowFileIO(dict(properties))
 
 
-@lru_cache(KEPT_MANIFESTS)
 def _live_files(manifest: ManifestFile, io: PyArrowFileIO) -> list[File]:
     files = []
-    for entry in manifest.fetch_manifest_entry(io):
+    for entry in statistics.entries_of(io, manifest):
         file = entry.data_file
         low, high = ((bounds or {}).get(FILE_PATH_FIELD) for bounds in (file.lower_bounds, file.upper_bounds))
         only = low.decode() if low and low == high else None

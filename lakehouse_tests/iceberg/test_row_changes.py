@@ -1,6 +1,8 @@
 from collections import Counter
 
+import pyarrow as pa
 import pytest
+from pyarrow import parquet
 
 from lakehouse.iceberg import row_changes, row_changes_files
 
@@ -90,3 +92,22 @@ def test_columns_are_followed_by_id_and_a_namesake_is_compared(project):
     third = table.run("DELETE FROM @ WHERE n = 2")
     found = row_changes.net_changes(table.lake, table.stored, second, third).collect()
     assert {(row.n, row.id, row[-1]) for row in found} == {(1, "new", -1), (1, None, 1), (2, None, -1)}
+
+
+def test_files_without_field_ids_and_snapshots_without_their_ancestors(project):
+    table = Outside(project.lake)
+    first = table.run(f"INSERT INTO @ {ROWS.format(6)}")
+    table.run("ALTER TABLE @ CREATE TAG first")
+    table.run("DELETE FROM @ WHERE id = 1")
+    second = table.run("DELETE FROM @ WHERE id = 3")
+    table.lake.call("expire_snapshots", "t", older_than="TIMESTAMP '2999-01-01'").collect()
+    assert list(table.stored.snapshots) == [first, second]
+    assert sorted(row_changes.few_changes(table.stored, first, second)["id"].to_pylist()) == [1, 3]
+
+    folder = project.root / "imported" / "part=old"
+    folder.mkdir(parents=True)
+    parquet.write_table(pa.table({"id": pa.array([77], pa.int32())}), folder / "rows.parquet")
+    table.lake.call("add_files", "t", source_table=f"'`parquet`.`{folder.parent}`'").collect()
+    third = table.stored.current_id
+    assert "no field ids" in row_changes.few_changes(table.stored, second, third)
+    assert table.net(second, third) == {repr((77, "old", *[None] * 6)): 1}

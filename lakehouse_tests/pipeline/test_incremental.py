@@ -29,6 +29,7 @@ BY_DELTA = {
         GROUP BY month, 2""",
     "busy": "SELECT upper(p.kind) AS k, count_if(units > 0) AS n FROM products p GROUP BY ALL HAVING sum(units) > 0",
     "overall": "SELECT count(*) AS n, sum(price) AS total, avg(price) AS mean FROM products WHERE kind = 'rare'",
+    "counted": "SELECT count(*) AS n FROM products",
     "joined": """
         SELECT label, sum(price * rate) AS total FROM products LEFT JOIN kinds k ON k.name = kind GROUP BY label""",
 }

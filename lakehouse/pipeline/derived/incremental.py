@@ -16,7 +16,7 @@ from dataclasses import dataclass
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from lakehouse.iceberg import failures, row_changes, sql
+from lakehouse.iceberg import failures, row_changes
 from lakehouse.iceberg.lake import Lake
 from lakehouse.iceberg.row_changes_parquet import SIGN
 from lakehouse.iceberg.snapshots import StoredTable
@@ -111,7 +111,7 @@ class _Refresh:
             source = self._source({changed.alias: changes})
             if saved.types is None:
                 return self._by_group(totals, saved, earlier, source)
-            found = self._fetch(totals, totals.adjusted(earlier, source, f"{sql.name(changed.alias)}.{SIGN}"))
+            found = self._fetch(totals, totals.adjusted(earlier, source))
         if not _is_exact(found):
             return self._in_full(Totals(self.query, None), "its numbers are too large to average exactly")
         added = pc.sum(pc.greater(rows[SIGN], 0), min_count=0).as_py()
@@ -120,11 +120,13 @@ class _Refresh:
     def _by_group(self, totals: Totals, saved: Saved, earlier: str, changes: str) -> Incremental:
         if not totals.keys:
             raise self._refusal("it has no groups, and not every measure is exact by delta")
+        types = dict(self.lake.spark.table(earlier).dtypes)
+        if any(types[name] in ("float", "double") for name in totals.keys):  # a filter may tell -0.0 from 0.0
+            raise self._refusal("it groups by floating-point numbers, and not every measure is exact by delta")
         touched = self.lake.spark.sql(totals.touched(earlier, changes)).toArrow()
         rows, all_rows = (pc.sum(one[ROWS], min_count=0).as_py() for one in (touched, saved.totals))
         if len(touched) > MAX_RECOMPUTED_GROUPS or rows > all_rows / 2:
             return self._in_full(totals, "the changes touch most groups, and not every measure is exact by delta")
-        types = dict(self.lake.spark.table(earlier).dtypes)
         values = {name: (types[name], set(touched[name].to_pylist())) for name in totals.keys}
         found = self._fetch(totals, totals.recomputed(earlier, self._source(), values))
         return Incremental(self._keep(totals, found), f"by recomputing {len(touched):,} of {len(found):,} groups")

@@ -13,6 +13,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 from lakehouse.iceberg import sql
+from lakehouse.iceberg.row_changes_parquet import SIGN
 from lakehouse.pipeline.derived.incremental_query import Grouped, Measure, key, measure
 
 ROWS, KEPT, IS_EXACT = "_cdc_rows", "_cdc_kept", "_cdc_is_exact"
@@ -47,7 +48,7 @@ class Total(NamedTuple):
     of_rows: str
     """An aggregate over the input."""
     of_change: str
-    """What one changed row contributes, with {sign} for its sign."""
+    """What one changed row contributes, given its SIGN."""
     combined: str
 
 
@@ -70,9 +71,9 @@ class Totals:
         values = [*self._named_keys, *(f"{total.of_rows} AS {total.name}" for total in self._totals)]
         return f"SELECT {', '.join(values)} {source} WHERE {sql.all_of([self.query.where, where])} {self._group_by}"
 
-    def adjusted(self, earlier: str, source: str, sign: str) -> str:
+    def adjusted(self, earlier: str, source: str) -> str:
         """Return a query for the totals in `earlier`, with the signed rows of `source` added in."""
-        changes = [*self.query.keys, *(total.of_change.replace("{sign}", sign, 1) for total in self._totals)]
+        changes = [*self.query.keys, *(total.of_change for total in self._totals)]
         both = (
             f"SELECT {', '.join(self.names)} FROM {earlier} "
             f"UNION ALL SELECT {', '.join(changes)} {source} WHERE {self.query.where}"
@@ -126,22 +127,22 @@ class Totals:
 
     @cached_property
     def _totals(self) -> list[Total]:
-        totals = [Total(ROWS, "count(*)", "{sign}", f"coalesce(sum({ROWS}), 0)")]
+        totals = [Total(ROWS, "count(*)", SIGN, f"coalesce(sum({ROWS}), 0)")]
         if self.types is None:
             return totals + [Total(f"_cdc_value_{i}", one.call, "", "") for i, one in enumerate(self.query.measures)]
         for index, one, number in self._by_delta():
             count, total, largest = _names(index)
             if one.argument != "1" or one.function != "count":
-                contribution = f"{{sign}} * int(({one.argument}) IS NOT NULL)"
+                contribution = f"{SIGN} * int(({one.argument}) IS NOT NULL)"
                 totals.append(Total(count, f"count({one.argument})", contribution, f"coalesce(sum({count}), 0)"))
             if number:
                 value = f"CAST({one.argument} AS {number.sum_type})"
-                signed = f"IF({{sign}} > 0, {value}, {_negated(value, number)})"
+                signed = f"IF({SIGN} > 0, {value}, {_negated(value, number)})"
                 combined = f"CAST(sum({total}) AS {number.sum_type})"
                 totals.append(Total(total, f"sum({one.argument})", signed, combined))
             if number and one.function == "avg" and number.is_averaged_in_doubles:
                 extreme = f"greatest(double(max({one.argument})), -double(min({one.argument})))"
-                totals.append(Total(largest, extreme, f"{{sign}} * 0 + abs(double({one.argument}))", f"max({largest})"))
+                totals.append(Total(largest, extreme, f"abs(double({one.argument}))", f"max({largest})"))
         return totals
 
     def _by_delta(self) -> Iterator[tuple[int, Measure, Number | None]]:
