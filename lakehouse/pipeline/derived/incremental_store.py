@@ -8,7 +8,7 @@ import hashlib
 import io
 import json
 import logging
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import fastavro
 import pyarrow as pa
@@ -35,8 +35,8 @@ def load(report: StoredTable) -> Saved | None:
     try:
         with report.iceberg.io.new_input(_location(report)).open() as stream:
             content = stream.read()
-        record: dict[str, bytes] = next(fastavro.reader(io.BytesIO(content)))  # type: ignore[assignment]
-        if str(record["digest"]) != _digest(str(record["about"]), record["totals"]):
+        record: Any = next(fastavro.reader(io.BytesIO(content)))
+        if record["digest"] != _digest(record["about"], record["totals"]):
             return None
         fingerprint, snapshots, types, refusal = json.loads(record["about"])
         return Saved(fingerprint, snapshots, types, refusal, pa.ipc.open_stream(record["totals"]).read_all())

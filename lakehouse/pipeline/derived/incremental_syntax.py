@@ -6,7 +6,7 @@ from itertools import pairwise
 
 import sqlglot
 from sqlglot import TokenType, exp
-from sqlglot.tokens import Token
+from sqlglot.tokenizer_core import Token
 
 # Each gives the same value for the same input, at any time.
 FUNCTIONS = re.compile(
