@@ -7,9 +7,12 @@ import dagster as dg
 import pytest
 
 import lakehouse
+from lakehouse.iceberg.lake import Lake
 from lakehouse.iceberg.retry import remember
+from lakehouse.pipeline.roster import Roster
 from lakehouse.state import TableState
 from lakehouse_tests.support.project import FIRST, LOAD, NOTES, SECOND, THREE_ROWS, change
+from lakehouse_tests.support.shop import Shop
 
 MANUAL = Path(__file__).parents[2] / "docs" / "changes.md"
 
@@ -67,6 +70,24 @@ def test_a_table_without_a_key_has_a_change_for_each_copy(make_project):
     assert feed(project, first) == [(1, "a", "delete"), (1, "a", "delete"), (2, "b", "insert")]
 
 
+def test_changes_between_cuts_and_a_report_that_a_sync_refreshes_from_them(jvm, tmp_path):
+    report = {"sql": "SELECT id % 2 AS odd, avg(id) AS mean FROM shop_public.orders GROUP BY 1"}
+    shop = Shop(tmp_path, {"reports": {"means": report}})
+    for name, content in {LOAD: "I,1\nI,2\n", FIRST: "I,3\n", SECOND: "D,2\nI,7\n"}.items():
+        shop.land(f"public/orders/{name}", content=content)
+        result = lakehouse.sync(shop.config)
+        assert result.succeeded
+    assert result.tables["shop_public.orders"].["means"].how == "from 1 added and 1 removed rows"
+    assert feed(shop, "empty", table="means") == [(1, 11 / 3, "insert")]
+    assert feed(shop, "cut:1", "cut:2", table="shop_public.orders") == [(3, "insert")]
+    assert feed(shop, "cut:2", "cut:latest", table="shop_public.orders") == [(2, "delete"), (7, "insert")]
+
+    lake = Lake(shop.config)
+    remember(lake, Roster(lake).table("shop_public.orders").raw_log, TableState(purging=["lakehouse scrub"]))
+    with pytest.raises(lakehouse.LakehouseError, match="being removed"):
+        feed(shop, "empty", table="means")
+
+
 def test_the_manual_s_asset_resumes_and_starts_over_after_an_erase(project, monkeypatch):
     monkeypatch.chdir(project.root)
     example = {}
@@ -82,9 +103,10 @@ def test_the_manual_s_asset_resumes_and_starts_over_after_an_erase(project, monk
     assert materialize() == 3
     project.sync({FIRST: change("U", 1, 11, 1) + "D,2,,,,\n"})
     assert materialize() == 2
-    reached = project.snapshot()
+    reached, (totals,) = project.snapshot(), project.root.glob("**/lakehouse-totals.avro")
+    assert b"Food" in totals.read_bytes()
     project.run("erase", "products", "--key", 3, "--yes")
     with pytest.raises(lakehouse.LakehouseError, match="start over"):
         feed(project, reached)
     assert materialize() == 1
-    assert not [file for file in project.root.glob("**/lakehouse-totals.avro") if b"Food" in file.read_bytes()]
+    assert not totals.exists()

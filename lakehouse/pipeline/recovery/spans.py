@@ -2,10 +2,11 @@
 
 from typing import NamedTuple
 
-from lakehouse.config import Table
+from lakehouse.config import Config, Table
 from lakehouse.errors import ConfigError, LakehouseError
 from lakehouse.iceberg.lake import Lake
 from lakehouse.iceberg.snapshots import StoredTable
+from lakehouse.pipeline import catalogued, cuts
 from lakehouse.pipeline.recovery import timeline
 from lakehouse.pipeline.roster import Roster
 
@@ -25,7 +26,7 @@ def resolve(roster: Roster, name: str, since: str | int, until: str | int | None
     """Return the span between two references: each a tag, a snapshot id, a time, `cut:` and a cut, or `empty`."""
     lake = roster.lake
     table = None if name in lake.config.reports else roster.table(name)
-    for source in [table] if table else _tables_behind(roster, name):
+    for source in [table] if table else _tables_behind(lake.config, name):
         log = lake.find(source.raw_log, "raw_log")
         if log and log.state.purging:
             raise LakehouseError(
@@ -44,8 +45,12 @@ def resolve(roster: Roster, name: str, since: str | int, until: str | int | None
     return Span(stored, _key(lake, stored, table, after), before, after)
 
 
-def _tables_behind(roster: Roster, report: str) -> list[Table]:
-    return [roster.table(roster.lake.config.reports[report].table)]
+def _tables_behind(config: Config, name: str) -> list[Table]:
+    """Return those of our tables whose values a report can hold."""
+    if name in config.reports:
+        return [table for read in config.reports[name].inputs for table in _tables_behind(config, read)]
+    declared = [table for table in config.tables.values() if name in table.iceberg_tables]
+    return declared or [catalogued.outline(config, database, name) for database in config.databases_of(name)]
 
 
 def _snapshot(lake: Lake, stored: StoredTable, table: Table | None, reference: str) -> int | None:
@@ -57,8 +62,6 @@ def _snapshot(lake: Lake, stored: StoredTable, table: Table | None, reference: s
         return timeline.resolve(stored, reference).id
     if not (table and table.origin):
         raise ConfigError(f"Only a database's tables have cuts. Give a snapshot, a tag or a time of {stored.name}.")
-    from lakehouse.pipeline import cuts
-
     cut = cuts.resolve(lake, table.origin.database, reference.removeprefix(CUT))
     snapshot_id = cut.snapshots.get(stored.name)  # a table that came later had no rows
     if snapshot_id and snapshot_id not in stored.snapshots:
