@@ -62,6 +62,7 @@ def hive_metastore(folder):
         "hive.metastore.warehouse.dir": folder / "default",
         "hive.metastore.schema.verification": "false",
         "datanucleus.schema.autoCreateAll": "true",
+        "datanucleus.connectionPoolingType": "DBCP",
     }
     options = [f"-D{key}={value}" for key, value in settings.items()]
     with running([*JAVA, *options, "-cp", f"{jars}/*", HERE / "hive/Metastore.java", port], port, cwd=folder):

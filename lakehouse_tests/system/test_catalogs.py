@@ -9,6 +9,7 @@ import pytest
 import requests
 from pyarrow import parquet
 from pyiceberg.catalog import load_catalog
+from pyiceberg.io.pyarrow import PyArrowFileIO
 
 from lakehouse.errors import ConfigError, LakehouseError
 from lakehouse.iceberg import lake
@@ -109,7 +110,7 @@ def test_nessies_rest_endpoint_hides_snapshots_and_is_refused(nessie, aws, tmp_p
     rows = pa.table({"id": [1]})
     table = catalog.create_table("rest.t", rows.schema)
     for _ in range(2):
-        table.io = Project(tmp_path, **aws.warehouse).lake.metadata.at(table.metadata_location).io
+        table.io = PyArrowFileIO({"s3.endpoint": aws.url, "s3.region": "us-east-1"})
         table.append(rows)
     assert len(catalog.load_table("rest.t").snapshots()) == 1
 

@@ -1,4 +1,4 @@
-"""The manual's streaming example on a real broker, through a kill and a lost checkpoint."""
+"""The manual's streaming examples on a real broker, through a kill and a lost checkpoint."""
 
 import base64
 import json
@@ -20,6 +20,12 @@ pytestmark = pytest.mark.long
 PARTITIONS, TOPIC = 3, "shop.public.products"
 PRICE = {"field": "price", "type": "bytes", "name": "org.apache.kafka.connect.data.Decimal"}
 FIELDS = [{"field": "id", "type": "int64"}, {"field": "name", "type": "string"}, PRICE | {"parameters": {"scale": "2"}}]
+
+
+@pytest.fixture(scope="module")
+def broker(tmp_path_factory):
+    with kafka_broker(tmp_path_factory.mktemp("kafka"), PARTITIONS) as address:
+        yield address
 
 
 class Database:
@@ -50,7 +56,7 @@ class Database:
             yield key % PARTITIONS, json.dumps({"id": key}), text
 
 
-def test_a_kill_and_a_lost_checkpoint_repeat_nothing(jvm, tmp_path, tmp_path_factory, monkeypatch):
+def test_a_kill_and_a_lost_checkpoint_repeat_nothing(jvm, broker, tmp_path, monkeypatch):
     project = Project(tmp_path, yaml.safe_load(examples("kafka.md", "yaml")[0])["tables"]["products"])
     monkeypatch.chdir(tmp_path)
 
@@ -68,20 +74,36 @@ def test_a_kill_and_a_lost_checkpoint_repeat_nothing(jvm, tmp_path, tmp_path_fac
         assert project.rows() == sorted(database.rows.values(), key=repr)
         assert logged() == database.changes and not project.quarantine()
 
-    with kafka_broker(tmp_path_factory.mktemp("kafka"), PARTITIONS) as broker:
-        script = examples("kafka.md", "python")[0].replace("localhost:9092", broker)
-        database = Database(lakehouse.spark_session(kafka=True), broker)
-        database.send(60)
-        with running([sys.executable, "-c", script]) as process:
-            until(lambda: logged() or process.poll() is not None)
-        # It died with the batch in the raw log, and before Spark had recorded that.
-        assert logged() == 60 and not (tmp_path / "checkpoint/commits/0").exists()
+    script = examples("kafka.md", "python")[0].replace("localhost:9092", broker)
+    database = Database(lakehouse.spark_session(kafka=True), broker)
+    database.send(60)
+    with running([sys.executable, "-c", script]) as process:
+        until(lambda: logged() or process.poll() is not None)
+    # It died with the batch in the raw log, and before Spark had recorded that.
+    assert logged() == 60 and not (tmp_path / "checkpoint/commits/0").exists()
 
-        database.send(40)
-        catch_up(script)
-        shutil.rmtree(tmp_path / "checkpoint")
-        database.send(20)
-        catch_up(script.replace(".load()", '.option("maxOffsetsPerTrigger", 55).load()'))
+    database.send(40)
+    catch_up(script)
+    shutil.rmtree(tmp_path / "checkpoint")
+    database.send(20)
+    catch_up(script.replace(".load()", '.option("maxOffsetsPerTrigger", 55).load()'))
     partitions = project.sql("SELECT DISTINCT split_part(_cdc_file, '+', 2) FROM products_raw_cdc ORDER BY 1")
     assert partitions == [("0",), ("1",), ("2",)]
     project.run("verify")
+
+
+def test_records_that_the_user_takes_apart(make_project, broker, monkeypatch):
+    project = make_project({"key": ["id"], "columns": {"id": "bigint", "name": "string"}})
+    monkeypatch.chdir(project.root)
+    options = {"kafka.bootstrap.servers": broker, "startingOffsets": "earliest"}
+    changes = [("I", 1, "a"), ("I", 2, "a"), ("U", 1, "b"), ("D", 2, None)]
+    rows = lakehouse.spark_session(kafka=True).createDataFrame(changes, "op string, id bigint, name string")
+    records = rows.selectExpr("string(id) AS key", "to_json(struct(*)) AS value").coalesce(1)
+    records.write.format("kafka").options(**options, topic="products").save()
+    names = {"brokers": options}
+    exec(next(example for example in examples("python.md", "python") if "readStream" in example), names)
+    try:
+        until(lambda: names["query"].lastProgress or not names["query"].isActive)
+    finally:
+        names["query"].stop()
+    assert project.rows() == [(1, "b")]

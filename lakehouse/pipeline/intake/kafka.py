@@ -88,7 +88,7 @@ def take_records(lake: Lake, table: Table, records: DataFrame) -> Taken:
     """Log the records whose offsets the log does not have, and follow the source if it has been snapshotted again."""
     records = records.selectExpr(
         *("binary(key) AS key", "binary(value) AS value", "topic", "partition", "offset"),
-        "unix_millis(timestamp) AS time",
+        "coalesce(unix_millis(timestamp), -1) AS time",
     )
     records = records.localCheckpoint()  # so that the broker is asked once
     bounds = (sql.column(records, bound) for bound in ("min(offset)", "max(offset)", "max(time)"))
