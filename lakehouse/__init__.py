@@ -4,7 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from lakehouse.api import changes, spark_session, stream_changes, sync
+    from lakehouse.api import changes, spark_session, sql, stream_changes, sync
     from lakehouse.config import load_config
     from lakehouse.definitions import build_definitions
     from lakehouse.defs.component import LakehouseComponent
@@ -19,6 +19,7 @@ __all__ = [
     "changes",
     "load_config",
     "spark_session",
+    "sql",
     "stream_changes",
     "sync",
 ]
@@ -31,6 +32,7 @@ _MODULES = {
     "changes": "api",
     "load_config": "config",
     "spark_session": "api",
+    "sql": "api",
     "stream_changes": "api",
     "sync": "api",
 }

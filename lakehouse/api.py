@@ -11,6 +11,7 @@ from lakehouse.iceberg.lake import Lake
 from lakehouse.iceberg.spark.session import open_session
 from lakehouse.pipeline import streaming
 from lakehouse.pipeline import sync as steps
+from lakehouse.pipeline.cuts import pinning
 from lakehouse.pipeline.derived import feed
 from lakehouse.pipeline.recovery import spans
 from lakehouse.pipeline.results import SyncResult
@@ -61,6 +62,15 @@ def spark_session(config: str | Path | Config | None = None, *, kafka: bool = Fa
     if kafka:
         streaming.add_kafka_connector(session)
     return session
+
+
+def sql(query: str, cut: str | int | None = None, config: str | Path | Config | None = None) -> DataFrame:
+    """Return a query's rows. With `cut`, each database's tables are read as they are in that cut.
+
+    `cut` is "latest", a cut's number or a time. Raises ConfigError if there is no such cut.
+    """
+    loaded = _loaded(config)
+    return spark_session(loaded).sql(query if cut is None else pinning.at_cut(Lake(loaded), query, cut)[0])
 
 
 def stream_changes(

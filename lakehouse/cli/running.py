@@ -89,11 +89,12 @@ def dev(port: int, warm: bool) -> None:
     from lakehouse.iceberg.spark import jars, java, server
 
     config = load()
-    warm = warm and "spark.remote" not in config.spark
-    if "spark.remote" not in config.spark:
+    needs_spark = "spark.remote" not in config.spark and not config.runner
+    warm = warm and needs_spark
+    if needs_spark:
         java.find_java()
         jars.resolve(jars.coordinates(config))
-    environment = os.environ | {"LAKEHOUSE_CONFIG": str(config.file), "DAGSTER_HOME": str(local.home(config))}
+    environment = os.environ | {"LAKEHOUSE_CONFIG": config.location, "DAGSTER_HOME": str(local.home(config))}
     command = [
         sys.executable,
         "-m",

@@ -6,6 +6,7 @@ Each package imports only from those below it:
     watching              which of a database's tables have work, without listing all its files
     sync, status          the steps, and how a table stands
     upkeep, derived       compaction and expiry; reports and history
+    cuts                  one snapshot for each table of a database
     publishing            the merge with its retries and its audit
     checks                whether a table is sound
     merging               from the raw log to the table, in one commit

@@ -40,7 +40,7 @@ def kept_warm(config: Config) -> Iterator[None]:
     stopping = threading.Event()
 
     def supervise() -> None:
-        command = [sys.executable, "-m", __name__, str(config.file)]
+        command = [sys.executable, "-m", __name__, config.location]
         while not stopping.is_set():
             with subprocess.Popen(command, stdin=subprocess.PIPE, start_new_session=True) as process:
                 while process.poll() is None and not stopping.wait(0.2):

@@ -8,6 +8,7 @@ from lakehouse.iceberg import maintenance
 from lakehouse.iceberg.lake import Lake
 from lakehouse.iceberg.retry import remember
 from lakehouse.iceberg.snapshots import StoredTable
+from lakehouse.pipeline import cuts
 from lakehouse.pipeline.intake import ledger as ledgers
 from lakehouse.pipeline.merging import progress
 from lakehouse.pipeline.upkeep import retention
@@ -38,9 +39,19 @@ def expire(lake: Lake, table: Table, name: str) -> None:
     maintenance.rewrite_manifests(lake, name)
     stored = lake.table(name)
     if stored.allows_expiry:
-        maintenance.expire_snapshots(lake, name, _oldest_needed(stored, table, datetime.now(UTC)))
+        oldest = min([_oldest_needed(stored, table, datetime.now(UTC)), *_times_in_cuts(lake, stored, table)])
+        maintenance.expire_snapshots(lake, name, oldest)
         maintenance.remove_orphans(lake, name, now - timedelta(days=table.upkeep.orphan_days))
     remember(lake, name, TableState(tidied_at=now))
+
+
+def _times_in_cuts(lake: Lake, stored: StoredTable, table: Table) -> list[datetime]:
+    """Return when each snapshot was made that a cut within `snapshot_days` holds. A cut may lag behind its tables."""
+    if not table.origin or stored.name != table.name:
+        return []
+    start = datetime.now(UTC) - timedelta(days=table.upkeep.snapshot_days)
+    held = cuts.snapshots_since(lake, table.origin.database, table.name, start)
+    return [snapshot.committed_at for snapshot in stored.snapshots.values() if snapshot.id in held]
 
 
 def _oldest_needed(stored: StoredTable, table: Table, now: datetime) -> datetime:
