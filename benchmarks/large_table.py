@@ -4,6 +4,7 @@ The systems take turns, so that a machine whose speed drifts slows all alike. Al
 """
 
 import shutil
+import time
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
@@ -116,7 +117,24 @@ def long_run(folder: Path, ours: Worker, rows: int, batches: int = 200) -> Itera
 
 
 def _refresh_both_ways(system, file: Path) -> tuple[float, float]:
-    raise NotImplementedError
+    from lakehouse.pipeline.derived import reports
+    from lakehouse.pipeline.intake.ingest import ingest
+    from lakehouse.pipeline.publishing.merge import merge
+    from lakehouse.sources.listing import Landing
+
+    lake, table, monthly = system.lake, system.lake.config.table("products"), system.lake.config.reports["monthly"]
+    system.land([file])
+    ingest(lake, table, Landing(lake.config, table.source))
+    merge(lake, table)
+    seconds, rows = [], []
+    for full in (False, True):
+        start = time.perf_counter()
+        refreshed = reports.refresh(lake, monthly, full)
+        seconds.append(time.perf_counter() - start)
+        assert refreshed.is_incremental != full, refreshed.how
+        rows.append(sorted(lake.read("monthly").collect()))
+    assert rows[0] == rows[1]
+    return seconds[0], seconds[1]
 
 
 def _query(system) -> float:
