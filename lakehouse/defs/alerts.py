@@ -1,28 +1,16 @@
 """Tell a webhook when a run fails, or a check newly does."""
 
-import json
-import urllib.request
-
 import dagster as dg
 
-from lakehouse.config.base import with_environment
 from lakehouse.defs import checks
+from lakehouse.job import webhook
 
-TIMEOUT_SECONDS = 10
 
-
-def alert_sensors(webhook: str) -> list[dg.SensorDefinition]:
+def alert_sensors(url: str) -> list[dg.SensorDefinition]:
     def alert(context: dg.RunStatusSensorContext) -> None:
         run = context.dagster_run
         if problems := _problems(context.instance, run):
-            message = {
-                "text": "\n".join([f"Lakehouse, {run.job_name}:", *problems]),
-                "job": run.job_name,
-                "run_id": run.run_id,
-            }
-            headers = {"Content-Type": "application/json"}
-            request = urllib.request.Request(with_environment(webhook), json.dumps(message).encode(), headers)
-            urllib.request.urlopen(request, timeout=TIMEOUT_SECONDS).close()
+            webhook.send(url, run.job_name, run.run_id, problems)
 
     return [
         dg.run_status_sensor(status, name=name, default_status=dg.DefaultSensorStatus.RUNNING)(alert)

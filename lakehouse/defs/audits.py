@@ -4,7 +4,6 @@ from collections.abc import Callable
 
 import dagster as dg
 
-from lakehouse.aws import sharing
 from lakehouse.config import Config, Database
 from lakehouse.defs import checks, shares
 from lakehouse.defs.maintenance import synced_tables
@@ -17,10 +16,10 @@ Audit = Callable[[dg.OpExecutionContext, Troubles], Events]
 
 def of_declared_tables(config: Config) -> dg.ScheduleDefinition:
     def audit(context: dg.OpExecutionContext, troubles: Troubles) -> Events:
-        yield from _check(context, list(config.tables), troubles)
+        yield from _check(context, [*config.tables, *(report.name for report in config.joined_reports)], troubles)
         if config.lake_formation:
             try:
-                yield checks.evaluation(shares.NAME, shares.drift(sharing.plan(config)))
+                yield checks.evaluation(shares.NAME, shares.drift(spark_of(context).lake))
             except Exception as error:
                 troubles.add_error(shares.NAME, shares.NAME, error)
 

@@ -12,7 +12,7 @@ from lakehouse.defs.resources import roster_of, spark_of
 from lakehouse.defs.steps import KINDS, Events, asset_key, step
 from lakehouse.defs.troubles import Troubles
 from lakehouse.iceberg.lake import Lake
-from lakehouse.pipeline import catalogued, sync
+from lakehouse.pipeline import catalogued, cuts, sync
 from lakehouse.pipeline.results import TableResult
 from lakehouse.pipeline.roster import Roster
 
@@ -53,6 +53,9 @@ def sync_asset(config: Config, database: Database, tables: Mapping[str, Table]) 
             assets, checks = specs.of_step(config, table, one)
             asset_specs += assets
             check_specs += checks
+    cuts_table = cuts.table_name(config, database.name)
+    assets, checks = specs.of_cuts(config, database, tables)
+    asset_specs, check_specs = asset_specs + assets, check_specs + checks
 
     @step(config, asset_specs, check_specs, op_name(database.name), config_schema=NewTables.to_fields_dict())
     def synced(context: dg.AssetExecutionContext, lake: Lake) -> Events:
@@ -66,9 +69,14 @@ def sync_asset(config: Config, database: Database, tables: Mapping[str, Table]) 
         chosen |= {name: [one.name for one in sync.steps(config, table)] for name, table in outlines.items()}
 
         steps = {one for listed in chosen.values() for one in listed}
-        for result in spark_of(context).run_steps(roster, list(chosen), steps, only_checks):
+        names = [*chosen, *([cuts_table] if cuts_table in _selected(context) else [])]
+        for result in spark_of(context).run_steps(roster, names, steps, only_checks):
             troubles.add_result(result)
             try:
+                if result.kind == "cuts":
+                    yield from events.of_result(context, lake, result)
+                elif result.name not in chosen.get(result.name, ()):
+                    yield from _of_unselected(lake, database, result, chosen.get(result.name, ()))
                 for name in _finished(result, chosen.get(result.name, ())):
                     if result.name in tables:
                         yield from events.of_step(context, lake, tables[result.name], result, name)
@@ -82,12 +90,24 @@ def sync_asset(config: Config, database: Database, tables: Mapping[str, Table]) 
     return synced
 
 
+def _of_unselected(lake: Lake, database: Database, result: TableResult, selected: Sequence[str]) -> Events:
+    """Yield what happened to a table that a consistent database's sync took along."""
+    if (result.taken and result.taken.files) or (result.merged and result.merged.snapshot):
+        table = catalogued.outline(lake.config, database, result.name)
+        for name in _finished(result, [one.name for one in sync.steps(lake.config, table) if one.name not in selected]):
+            yield from events.of_undeclared_step(lake, table, result, name)
+
+
+def _selected(context: dg.AssetExecutionContext) -> set[str]:
+    keys = context.selected_asset_keys or {check.asset_key for check in context.selected_asset_check_keys}
+    return {".".join(key.path) for key in keys}
+
+
 def _selected_steps(
     context: dg.AssetExecutionContext, config: Config, tables: Mapping[str, Table]
 ) -> dict[str, list[str]]:
     """Return the steps that the run's assets stand for, by table. In a run of checks alone, those of its checks."""
-    keys = context.selected_asset_keys or {check.asset_key for check in context.selected_asset_check_keys}
-    names, chosen = {".".join(key.path) for key in keys}, {}
+    names, chosen = _selected(context), {}
     for table in tables.values():
         if table.quarantine in names:
             names.add(table.raw_log)

@@ -11,13 +11,14 @@ import dagster as dg
 from pydantic import BaseModel
 
 from lakehouse.config import Config, Database, Table
-from lakehouse.defs import database_assets, troubles
+from lakehouse.defs import database_assets, joined_reports, troubles
 from lakehouse.defs.database_assets import NewTables
 from lakehouse.defs.resources import S3, resource_keys, spark_of
 from lakehouse.defs.sensors import FIRST_WAIT_SECONDS, MAX_WAIT_SECONDS, UNFINISHED
+from lakehouse.defs.steps import asset_key
 from lakehouse.iceberg.lake import Lake
-from lakehouse.pipeline import catalogued
-from lakehouse.pipeline.watching.owners import EVERY_TABLE, NEW_TABLES
+from lakehouse.pipeline import catalogued, cuts
+from lakehouse.pipeline.watching.owners import CUT, EVERY_TABLE, NEW_TABLES
 from lakehouse.pipeline.watching.watch import Position, Watch
 
 RUN_KEY_TAG = "dagster/run_key"
@@ -103,11 +104,19 @@ def _request(
     keys = [key for table in chosen for key in database_assets.keys_of(config, table)]
     new = NewTables(
         discover=EVERY_TABLE in due or NEW_TABLES in due,
-        tables=sorted(set(due) - set(tables) - {EVERY_TABLE, NEW_TABLES}),
+        tables=sorted(set(due) - set(tables) - {CUT, EVERY_TABLE, NEW_TABLES}),
     )
     if new.discover or new.tables:
         keys.append(database_assets.new_tables_key(database.name))
-    return dg.RunRequest(run_key, database_assets.run_config(database.name, new), asset_selection=keys)
+    keys.append(asset_key(cuts.table_name(config, database.name)))
+    if database.consistent:  # the cut may move any table
+        keys += [asset_key(report.name) for table in tables.values() for report in config.reports_on(table)]
+    if database.consistent or new.discover or new.tables:
+        keys += joined_reports.keys_from_database(config, database.name)
+    else:
+        keys += joined_reports.keys_from(config, (name for table in chosen for name in table.iceberg_tables))
+    selection = list(dict.fromkeys(keys))
+    return dg.RunRequest(run_key, database_assets.run_config(database.name, new), asset_selection=selection)
 
 
 def _why_idle(cursor: Cursor) -> str:

@@ -4,7 +4,7 @@ import dagster as dg
 from dagster._core.definitions.definitions_load_context import StateBackedDefinitionsLoader
 
 from lakehouse.config import Config, Database
-from lakehouse.defs import audits, database_assets, maintenance
+from lakehouse.defs import audits, database_assets, joined_reports, maintenance
 from lakehouse.defs.database_sensor import database_sensor
 from lakehouse.iceberg.lake import Lake
 from lakehouse.pipeline import catalogued
@@ -38,7 +38,7 @@ class DatabaseLoader(StateBackedDefinitionsLoader[list[str]]):
         compaction = maintenance.database_compaction_asset(config, database, state)
         job = dg.define_asset_job(
             f"{database.name}_sync",
-            [synced],
+            dg.AssetSelection.assets(synced, *joined_reports.keys_from_database(config, database.name)),
             description=f"Takes new files into the tables of {database.name} and their reports.",
             executor_def=dg.in_process_executor,
         )

@@ -1,14 +1,16 @@
 """A step's result, as Dagster's materializations and check results."""
 
+from typing import Any
+
 import dagster as dg
 
-from lakehouse.config import Table
-from lakehouse.defs import checks, metadata
+from lakehouse.config import Report, Table
+from lakehouse.defs import checks, lineage, metadata
 from lakehouse.defs.steps import Events, asset_key
 from lakehouse.iceberg.lake import Lake
 from lakehouse.iceberg.snapshots import StoredTable
 from lakehouse.pipeline.checks import integrity
-from lakehouse.pipeline.derived import reports
+from lakehouse.pipeline.derived import report_inputs
 from lakehouse.pipeline.results import TableResult
 
 
@@ -17,6 +19,18 @@ def of_step(context: dg.AssetExecutionContext, lake: Lake, table: Table, result:
         yield from _materializations(lake, table, result, step)
     for name in _checked_by(table, step):
         yield from checks.results(context, name, result.checked.get(name, ()))
+
+
+def of_result(context: dg.AssetExecutionContext, lake: Lake, result: TableResult) -> Events:
+    """Yield the events of a joined report, or of a table of cuts."""
+    name = result.name
+    if context.selected_asset_keys and (name in result.refreshed or name in result.done):
+        stored = lake.find(name)
+        if stored and result.kind == "report":
+            yield _of_report(lake, lake.config.reports[name], stored, result)
+        elif stored:
+            yield metadata.materialized(stored, stored.total("records"), cut_recorded=result.cut)
+    yield from checks.results(context, name, result.checked.get(name, ()))
 
 
 def of_undeclared_step(lake: Lake, table: Table, result: TableResult, step: str) -> Events:
@@ -60,16 +74,29 @@ def _materializations(lake: Lake, table: Table, result: TableResult, step: str) 
             preview=metadata.preview(stored, metadata.first_rows(lake, stored)) if merged.snapshot else None,
         )
     elif report := lake.config.reports.get(step):
-        rows = metadata.first_rows(lake, stored, metadata.REPORT_ROWS) if result.refreshed.get(step) else None
-        yield metadata.materialized(
-            stored,
-            stored.total("records"),
-            source_snapshot_id=str(reports.source_snapshot(stored) or ""),
-            preview=None if rows is None else metadata.preview(stored, rows),
-            chart=metadata.chart(rows, report.group_by, next(iter(report.measures))) if rows else None,
-        )
+        yield _of_report(lake, report, stored, result)
     else:
         yield metadata.materialized(stored, integrity.row_count(stored))
+
+
+def _of_report(lake: Lake, report: Report, stored: StoredTable, result: TableResult) -> dg.MaterializeResult[None]:
+    snapshots = report_inputs.recorded(report, stored) or {}
+    shown: dict[str, Any] = {
+        "refreshed": result.refreshed_how.get(report.name, "no, it was up to date"),
+        "input_snapshot_ids": dg.MetadataValue.json({name: str(one or "") for name, one in snapshots.items()}),
+        "source_snapshot_id": str(snapshots.get(report.table) or "") if report.table else None,
+    }
+    if result.refreshed.get(report.name):
+        rows = metadata.first_rows(lake, stored, metadata.REPORT_ROWS)
+        shown["preview"] = metadata.preview(stored, rows)
+        if rows and report.measures:
+            shown["chart"] = metadata.chart(rows, list(report.groups), next(iter(report.measures)))
+        known = {name: lake.table(name).columns for name in report.inputs}
+        sources = lineage.of_report(lake.config, report, stored.columns, known).items()
+        shown["dagster/column_lineage"] = dg.TableColumnLineage(
+            {column: [dg.TableColumnDep(asset_key(name), read) for name, read in found] for column, found in sources}
+        )
+    return metadata.materialized(stored, stored.total("records"), **shown)
 
 
 def _late_lineage(lake: Lake, table: Table, stored: StoredTable) -> dict[str, dg.TableColumnLineage]:

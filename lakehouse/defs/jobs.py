@@ -1,17 +1,17 @@
-"""The job that rolls a table back."""
+"""The job that rolls a table or a database back."""
 
 import dagster as dg
 from pydantic import Field
 
 from lakehouse.defs.resources import SPARK, spark_of
 from lakehouse.defs.steps import asset_key, plain_failures
-from lakehouse.pipeline.recovery import timeline
+from lakehouse.job import tasks
 from lakehouse.pipeline.roster import Roster
 
 
 class RollbackConfig(dg.Config):
-    table: str = Field(description="The table to roll back, such as products or shop_public.orders.")
-    to: str = Field(description="A snapshot id (in quotes), a tag, or a time in UTC.")
+    table: str = Field(description="A table, such as products or shop_public.orders, or a database.")
+    to: str = Field(description="A snapshot id (in quotes), a tag, a database's cut, or a time in UTC.")
 
 
 def rollback_job() -> dg.JobDefinition:
@@ -19,17 +19,16 @@ def rollback_job() -> dg.JobDefinition:
     def roll_back(context: dg.OpExecutionContext, config: RollbackConfig) -> None:
         roster = Roster(spark_of(context).lake)
         with plain_failures():
-            restored, followed = timeline.rollback(roster.lake, roster.table(config.table), config.to)
-            for name, snapshot in {config.table: restored, **followed.refreshed}.items():
-                if snapshot:
-                    shown = {"snapshot_id": str(snapshot.id), "rolled_back_to": config.to}
-                    context.log_event(dg.AssetMaterialization(asset_key(name), metadata=shown))
-            if followed.errors:
-                raise followed.errors[0]
+            results = list(spark_of(context).perform(roster, tasks.Rollback(config.table, config.to)))
+            for name, snapshot in [(name, new) for result in results for name, new in result.refreshed.items() if new]:
+                shown = {"snapshot_id": str(snapshot.id), "rolled_back_to": config.to}
+                context.log_event(dg.AssetMaterialization(asset_key(name), metadata=shown))
+            if errors := [error for result in results for error in result.errors]:
+                raise errors[0]
 
     @dg.job(
         name="lakehouse_rollback",
-        description="Restores a table to a snapshot, a time or a tag. Its reports follow.",
+        description="Restores a table to a snapshot, a time or a tag, or a database to a cut. Reports follow.",
         executor_def=dg.in_process_executor,
     )
     def rollback() -> None:

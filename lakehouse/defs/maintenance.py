@@ -6,13 +6,14 @@ from datetime import UTC, date, datetime
 import dagster as dg
 
 from lakehouse.config import Config, Database, Table
-from lakehouse.defs.resources import roster_of
+from lakehouse.defs.resources import roster_of, spark_of
 from lakehouse.defs.steps import DAILY, KINDS, Events, asset_key, pool, step
 from lakehouse.defs.troubles import Troubles
 from lakehouse.iceberg.lake import Lake
+from lakehouse.job import tasks
 from lakehouse.pipeline import catalogued
+from lakehouse.pipeline.results import TableResult
 from lakehouse.pipeline.roster import Roster
-from lakehouse.pipeline.upkeep import compaction
 
 RANGE_START, RANGE_END = "dagster/asset_partition_range_start", "dagster/asset_partition_range_end"
 
@@ -22,9 +23,10 @@ def compaction_asset(config: Config, table: Table) -> dg.AssetsDefinition:
 
     @step(config, [spec], pool=pool(table.name), backfill_policy=dg.BackfillPolicy.single_run())
     def compacted(context: dg.AssetExecutionContext, lake: Lake) -> Events:
-        first, last = map(date.fromisoformat, context.partition_key_range)
-        rewritten = compaction.compact_days(lake, lake.config.table(table.name), first, last)
-        yield dg.MaterializeResult(asset_key=spec.key, metadata={"files_rewritten": sum(rewritten.values())})
+        (result,) = _compact(context, [table.name])
+        if result.errors:
+            raise result.errors[0]
+        yield dg.MaterializeResult(asset_key=spec.key, metadata={"files_rewritten": result.files_rewritten})
 
     return compacted
 
@@ -35,17 +37,19 @@ def database_compaction_asset(config: Config, database: Database, tables: Sequen
 
     @step(config, [spec], backfill_policy=dg.BackfillPolicy.single_run())
     def compacted(context: dg.AssetExecutionContext, lake: Lake) -> Events:
-        first, last = map(date.fromisoformat, context.partition_key_range)
-        roster, troubles, rewritten = roster_of(context), Troubles(), 0
-        for name in synced_tables(roster, database.name):
-            try:
-                rewritten += sum(compaction.compact_days(lake, roster.table(name), first, last).values())
-            except Exception as error:
-                troubles.add_error(name, name, error)
+        troubles, rewritten = Troubles(), 0
+        for result in _compact(context, synced_tables(roster_of(context), database.name)):
+            troubles.add_result(result)
+            rewritten += result.files_rewritten
         troubles.fail_if_any()
         yield dg.MaterializeResult(asset_key=spec.key, metadata={"files_rewritten": rewritten})
 
     return compacted
+
+
+def _compact(context: dg.AssetExecutionContext, tables: list[str]) -> list[TableResult]:
+    first, last = map(date.fromisoformat, context.partition_key_range)
+    return list(spark_of(context).perform(roster_of(context), tasks.Compact(tables, first, last))) if tables else []
 
 
 def synced_tables(roster: Roster, database: str) -> list[str]:

@@ -3,7 +3,7 @@
 import dagster as dg
 
 from lakehouse.config import Config
-from lakehouse.defs import alerts, assets, audits, jobs, maintenance, sensors, shares
+from lakehouse.defs import alerts, assets, audits, jobs, joined_reports, maintenance, sensors, shares
 from lakehouse.defs.databases import DatabaseLoader
 from lakehouse.defs.resources import LakehouseSpark, resources
 
@@ -15,13 +15,16 @@ def definitions(config: Config, spark: LakehouseSpark) -> dg.Definitions:
         # In one process, so that all steps share one JVM.
         sync = dg.define_asset_job(
             f"{table.name}_sync",
-            synced,
+            dg.AssetSelection.assets(*synced, *joined_reports.keys_from(config, table.iceberg_tables)),
             description=f"Takes new files into {table.name} and its reports.",
             executor_def=dg.in_process_executor,
         )
         all_assets += [*synced, compaction]
         all_sensors.append(sensors.table_sensor(config, table, sync))
         schedules.append(maintenance.compaction_schedule(compaction))
+    if joined := [joined_reports.report_asset(config, report) for report in config.joined_reports]:
+        all_assets += joined
+        all_sensors.append(joined_reports.sensor_for(config, joined))
     if config.lake_formation:
         all_assets.append(shares.shares_asset(config))
     if config.automation.webhook:

@@ -1,21 +1,22 @@
 """What Dagster knows of each step's assets before any run: descriptions, columns, lineage and checks."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from datetime import timedelta
 
 import dagster as dg
 import pyarrow as pa
-import sqlglot
 
 from lakehouse.column_types import spell
-from lakehouse.config import Config, Report, Table
+from lakehouse.config import Config, Database, Report, Table
 from lakehouse.defs import checks, metadata
+from lakehouse.defs import lineage as lineages
+from lakehouse.defs.lineage import Lineage
 from lakehouse.defs.steps import KINDS, asset_key
+from lakehouse.pipeline import cuts
 from lakehouse.pipeline.schema.columns import HISTORY_COLUMNS, LOG_COLUMNS, QUARANTINE_COLUMNS
 from lakehouse.pipeline.sync import Step
 
 Specs = tuple[list[dg.AssetSpec], list[dg.AssetCheckSpec]]
-Lineage = Mapping[str, list[tuple[str, str]]]
 LOG_CHECKS = ["no_held_files", "landing_not_emptied", "source_not_reloaded", "columns_arrive", "purge_finished"]
 TABLE_CHECKS = [
     *("keys_unique", "row_count", "snapshot_lineage"),
@@ -27,7 +28,6 @@ def of_step(config: Config, table: Table, step: Step) -> Specs:
     columns = {name: kind for name, kind in table.known_columns.items() if name not in table.exclude_columns}
 
     def spec(name: str, after: str | None, about: str, shown: Mapping[str, str], lineage: Lineage) -> dg.AssetSpec:
-        freshness = dg.FreshnessPolicy.time_window(fail_window=timedelta(minutes=table.freshness_minutes))
         return dg.AssetSpec(
             asset_key(name),
             deps=[asset_key(after)] if after else [],
@@ -35,7 +35,7 @@ def of_step(config: Config, table: Table, step: Step) -> Specs:
             group_name=group(table),
             kinds=KINDS,
             metadata=metadata.declared(config, name, shown, lineage),
-            freshness_policy=freshness if step.after else None,
+            freshness_policy=_freshness(table) if step.after else None,
         )
 
     if step.name == table.raw_log:
@@ -52,11 +52,7 @@ def of_step(config: Config, table: Table, step: Step) -> Specs:
         names = [*TABLE_CHECKS, *(["athena_compatible"] if config.catalog.type == "glue" else [])]
         return [merged], checks.specs(step.name, *names)
     if report := config.reports.get(step.name):
-        per = f"per {', '.join(report.group_by)}" if report.group_by else "for the whole table"
-        about = report.description or f"One row {per}, from one snapshot of {table.name}."
-        shown = {name: columns.get(name, "string") for name in report.group_by} | report.measures
-        aggregated = spec(step.name, step.after, about, shown, _lineage(table, report))
-        return [aggregated], checks.specs(step.name, "matches_table")
+        return of_report(config, report, table)
     if step.name == table.history_table:
         about, lineage = (
             "One row per version of a row, with when it was valid.",
@@ -73,22 +69,55 @@ def of_step(config: Config, table: Table, step: Step) -> Specs:
     return [upkeep], []
 
 
+def of_report(config: Config, report: Report, table: Table | None = None) -> Specs:
+    """`table` is the one that the report belongs to. A joined report has none."""
+    known = {name: _declared_columns(config, name) for name in report.inputs}
+    if report.table:
+        per = f"per {', '.join(report.groups)}" if report.groups else "for the whole table"
+        about = f"One row {per}, from one snapshot of {report.table}."
+        shown = {name: known[report.table].get(name, "string") for name in report.groups} | report.measures
+    else:
+        about, shown = "Its query, on one snapshot of each input.", dict.fromkeys(report.columns, "unknown")
+    databases = [] if table else [database for name in report.inputs for database in config.databases_of(name)[:1]]
+    read = {*report.inputs, *(cuts.table_name(config, database.name) for database in databases)}
+    spec = dg.AssetSpec(
+        asset_key(report.name),
+        deps=[asset_key(name) for name in sorted(read)],
+        description=report.description or about,
+        group_name=group(table) if table else "reports",
+        kinds=KINDS,
+        metadata=metadata.declared(config, report.name, shown, lineages.of_report(config, report, shown, known)),
+        freshness_policy=_freshness(table) if table else None,
+    )
+    return [spec], checks.specs(report.name, "matches_table")
+
+
+def of_cuts(config: Config, database: Database, tables: Iterable[str]) -> Specs:
+    name = cuts.table_name(config, database.name)
+    spec = dg.AssetSpec(
+        asset_key(name),
+        deps=list(map(asset_key, tables)),
+        description="One row per cut and table, with the table's snapshot in that cut. Reports read the latest.",
+        group_name=database.name,
+        kinds=KINDS,
+        metadata=metadata.declared(config, name, {}, {}),
+    )
+    return [spec], checks.specs(name, "cut_advances") if database.consistent else []
+
+
 def group(table: Table) -> str:
     return table.origin.database if table.origin else table.name
 
 
-def _lineage(table: Table, report: Report) -> Lineage:
-    lineage = {name: [(table.name, name)] for name in report.group_by}
-    for name, measure in report.measures.items():
-        try:
-            read = {
-                column.name.lower()
-                for column in sqlglot.parse_one(measure, dialect="spark").find_all(sqlglot.exp.Column)
-            }
-        except sqlglot.errors.SqlglotError:  # Spark says what is wrong with it when the report is refreshed
-            read = set()
-        lineage[name] = [(table.name, column) for column in table.known_columns if column.lower() in read]
-    return lineage
+def _freshness(table: Table) -> dg.FreshnessPolicy:
+    return dg.FreshnessPolicy.time_window(fail_window=timedelta(minutes=table.freshness_minutes))
+
+
+def _declared_columns(config: Config, name: str) -> Mapping[str, str]:
+    if table := config.tables.get(name):
+        return {column: kind for column, kind in table.known_columns.items() if column not in table.exclude_columns}
+    report = config.reports.get(name)
+    return dict.fromkeys(report.columns, "unknown") if report and "*" not in report.query.columns else {}
 
 
 def _spelt(columns: Mapping[str, pa.DataType]) -> dict[str, str]:

@@ -3,7 +3,7 @@
 import hashlib
 import time
 
-from lakehouse.config import Database, Table
+from lakehouse.config import Database, Report, Table
 from lakehouse.errors import LakehouseError
 from lakehouse.iceberg.lake import Lake
 from lakehouse.iceberg.snapshots import StoredTable
@@ -19,6 +19,7 @@ from lakehouse.pipeline.merging.plan import is_redefined
 from lakehouse.pipeline.publishing import audit
 from lakehouse.pipeline.roster import Roster
 from lakehouse.pipeline.schema import log as logs
+from lakehouse.pipeline.transactions import cutoff
 from lakehouse.sources.listing import Landing, waited_seconds
 
 # These have fields of their own in the summary.
@@ -43,8 +44,19 @@ def behind(lake: Lake, table: Table) -> list[str]:
         *([table.name] if is_unmerged or is_reload_due or is_redefined(log, stored, done) else []),
         *([table.history_table] if table.history and not history.is_fresh(lake, table) else []),
         *_cuts_behind(lake, table, stored),
-        *(report.name for report in report_inputs.stale(lake, lake.config.reports_on(table))),
+        *(report.name for report in report_inputs.stale(lake, _reports_to_watch(lake, table, stored))),
     ]
+
+
+def _reports_to_watch(lake: Lake, table: Table, stored: StoredTable) -> list[Report]:
+    """Return the table's own reports, and the joined ones that have not read its rows as they are now."""
+
+    def has_read_others(report: Report) -> bool:
+        read = report_inputs.recorded(report, lake.find(report.name)) or {}
+        return table.name in read and not stored.has_rows_of(read[table.name])
+
+    joined = [report for report in lake.config.joined_reports if table.name in report.inputs]
+    return [*lake.config.reports_on(table), *filter(has_read_others, joined)]
 
 
 def _cuts_behind(lake: Lake, table: Table, stored: StoredTable) -> list[str]:
@@ -63,6 +75,8 @@ def waiting_work(lake: Lake, table: Table, landing: Landing) -> str | None:
     if lake.metadata.is_readable:
         waiting = backlog.of(lake, table, landing)
         files, tables = waiting.pending, behind(lake, table)
+        if _has_news_of_transactions(lake, table):
+            tables.append("transactions")
         if tables and (stored := lake.find(table.name)):
             tables.append(str(stored.current_id))
         if (
@@ -73,6 +87,15 @@ def waiting_work(lake: Lake, table: Table, landing: Landing) -> str | None:
             tables.append("emptied")
     work = sorted((file.path, file.stamp) for file in landing.settled(files, wait=False))
     return hashlib.sha256(repr((work, tables)).encode()).hexdigest()[:16] if work or tables else None
+
+
+def _has_news_of_transactions(lake: Lake, table: Table) -> bool:
+    """Whether the table has changes beyond the cutoff, and the transaction topic may now let them through."""
+    database = lake.config.databases[table.origin.database] if table.origin else None
+    if not (database and database.consistent):
+        return False
+    limit = checkpoints.load(lake, database).limits.get(table.name)
+    return bool(limit and limit.waiting) and cutoff.has_news(lake, database)
 
 
 def of_cut(roster: Roster, database: Database) -> dict[str, object]:
@@ -105,7 +128,7 @@ def summary(lake: Lake, table: Table, landing: Landing) -> dict[str, object]:
         "quarantined_rows": quarantine.count(lake, table) if is_set_up else 0,
         "landing_emptied": waiting.is_emptied,
         "failed_checks": {f.check: f.description for f in findings if not f.passed and f.check not in SUMMARISED},
-        "behind": [*behind(lake, table), *(report.name for report in report_inputs.stale(lake, joined))],
+        "behind": list(dict.fromkeys([*behind(lake, table), *(one.name for one in report_inputs.stale(lake, joined))])),
         "audit_waiting": bool(stored and audit.waiting(stored)),
         "file_health": file_health(stored, table)._asdict() if stored else None,
     }

@@ -25,7 +25,8 @@ from lakehouse.pipeline.upkeep import expiry, routine
 from lakehouse.sources.listing import Landing
 
 logger = logging.getLogger(__name__)
-T, R = TypeVar("T"), TypeVar("R")
+T = TypeVar("T")
+R = TypeVar("R")
 
 
 @dataclass(frozen=True)

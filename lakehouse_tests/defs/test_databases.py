@@ -86,6 +86,7 @@ def test_the_definitions_need_only_the_catalog_s_names(shop):
         "sales": [ORDERS],
         f"lakehouse_{ORDERS}_upkeep": [ORDERS],
         "shop_compaction": [ORDERS],
+        "lakehouse_shop.cuts": [ORDERS],
     }
     assert [sensor.name for sensor in definitions.sensors] == ["shop_sensor"]
     assert len(definitions.resolve_job_def("shop_sync").nodes) == 1

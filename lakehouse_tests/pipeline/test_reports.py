@@ -1,4 +1,40 @@
-from lakehouse_tests.support.project import FIRST, REPORT, THREE_ROWS
+import dagster as dg
+from pyarrow import parquet
+
+from lakehouse import build_definitions, sync
+from lakehouse.iceberg import writes
+from lakehouse.pipeline.derived import reports
+from lakehouse_tests.support.project import FIRST, LOAD, NOTES, REPORT, SECOND, THREE_ROWS, Project, change
+from lakehouse_tests.support.stories import Daemon
+
+NOTED = """
+    WITH products AS (SELECT * FROM products WHERE quantity_available > 0)
+    SELECT note, sum(products.quantity_available) AS units, avg(quantity_available / 3) AS third
+    FROM products JOIN notes n ON n.id = product_id GROUP BY note -- by note
+"""
+JOINED = {
+    "top": {"sql": "SELECT max(note) AS note, sum(units) AS units FROM noted"},
+    "noted": {"sql": NOTED},
+    "filtered": REPORT | {"group_by": ["upper(category) AS kind"], "where": "product_id IN (SELECT id FROM notes)"},
+}
+
+
+def with_notes(root, **top):
+    project = Project(root, **top)
+    project.document["tables"]["notes"] = NOTES | {"source": {"path": "landing/notes", "settle_seconds": 0}}
+    project.document["reports"] = JOINED
+    project.edit()
+    return project
+
+
+def notes(name, text):
+    return {f"../notes/{name}": text}
+
+
+def refreshed(project, *names):
+    result = sync(project.config, names)
+    assert result.succeeded, result
+    return {name for one in (result.tables | result.others).values() for name in one.refreshed_how}
 
 
 def test_a_report_records_its_snapshot_and_empty_groups_disappear(project):
@@ -24,3 +60,97 @@ def test_a_wrong_measure_names_the_report_and_the_table_still_merges(make_projec
     project = make_project(reports={"inventory_report": REPORT | {"measures": {"n": "sum(quantity)"}}})
     assert "Correct the report inventory_report" in project.sync(THREE_ROWS, status=2).output
     assert len(project.rows()) == 3
+
+
+def test_a_joined_report_follows_each_input_and_nothing_else(jvm, tmp_path):
+    project = with_notes(tmp_path)
+    project.land(THREE_ROWS)
+    (tmp_path / "landing" / "notes").mkdir()
+    assert not refreshed(project, "products")  # they wait for the first sync of notes
+    assert "noted: refreshed in full, because it is new" in project.run("sync", "notes").output
+    assert project.rows("top") == [(None, None)]
+
+    project.land(notes(LOAD, "I,1,red\nI,3,secret\n"))
+    assert refreshed(project, "notes") == set(JOINED)
+    assert project.rows("filtered") == [("FOOD", 1, 30), ("TOYS", 1, 10)] and project.rows("top") == [("secret", 40)]
+    before = project.snapshot("notes")
+    assert project.lake.table("noted").current.commit.inputs == {"notes": before, "products": project.snapshot()}
+
+    project.sql("INSERT INTO notes VALUES (2, 'red')")
+    assert "top" in project.json("status", "notes")[0]["behind"]
+    assert refreshed(project, "top") == {"top"} and project.rows("top") == [("secret", 60)]
+    assert refreshed(project) == {"filtered"}
+    project.sql(
+        "CALL lake.system.rewrite_data_files(table => 'lakehouse.notes', options => map('rewrite-all', 'true'))"
+    )
+    assert project.lake.table("notes").current.keeps_rows and not refreshed(project)
+    assert reports.check(project.lake, project.config.reports["noted"], recompute=True).description.startswith(
+        "It equals"
+    )
+
+    project.run("rollback", "notes", "--to", before, "--yes")
+    assert project.rows("top") == [("secret", 40)]
+    project.run("erase", "notes", "--key", 3, "--yes")
+    assert project.rows("top") == [("red", 10)]
+    assert [len(project.lake.table(name).snapshots) for name in JOINED] == [1, 1, 1]
+    files = (tmp_path / "warehouse").rglob("*.parquet")
+    assert not [file for file in files if "secret" in str(parquet.read_table(file).to_pydict())]
+
+
+def test_a_refresh_says_whether_it_went_by_changed_rows(project):
+    project.sync(THREE_ROWS)
+    project.sync({FIRST: change("U", 1, 11, 1)})
+    assert "inventory_report: refreshed from " in project.sync({SECOND: change("U", 2, 5, 1, "Food")}).output
+    assert project.rows("inventory_report") == [("Food", 2, 35), ("Toys", 1, 11)]
+
+
+def test_a_report_that_is_wrong_or_reads_an_unsound_table_is_caught(jvm, tmp_path):
+    project = with_notes(tmp_path)
+    project.sync(THREE_ROWS | notes(LOAD, "I,1,red\n"))
+    lake, report = project.lake, project.config.reports["noted"]
+    stored = lake.table("noted")
+    writes.replace(lake, stored, lake.read("noted").replace(10, 11).localCheckpoint(), stored.current.commit)
+    assert '"units":11' in reports.check(lake, report, recompute=True).description
+    assert reports.refresh(lake, report, full=True).how == "in full, because that was asked for"
+
+    project.sql("INSERT INTO notes VALUES (1, 'twice')")
+    assert "keys_unique" in project.run("sync", "notes", status=1).output
+    project.land({FIRST: change("U", 1, 11, 1)})
+    assert "reads notes, which failed its last check" in project.run("sync", "products", status=1).output
+    assert [row[:2] for row in project.rows("noted")] == [("red", 10)]
+
+
+def test_joined_reports_have_lineage_and_are_in_their_inputs_jobs(tmp_path):
+    definitions = build_definitions(with_notes(tmp_path).file)
+    dg.Definitions.validate_loadable(definitions)
+    spec = next(spec for spec in definitions.resolve_all_asset_specs() if spec.key == dg.AssetKey("noted"))
+    assert [dep.asset_key.path[0] for dep in spec.deps] == ["notes", "products"]
+    lineage = spec.metadata["dagster/column_lineage"].deps_by_column
+    assert {name: [(dep.asset_key.path[0], dep.column_name) for dep in deps] for name, deps in lineage.items()} == {
+        "note": [("notes", "note")],
+        "units": [("products", "quantity_available")],
+        "third": [("products", "quantity_available")],
+    }
+    for job in ("notes_sync", "products_sync", "lakehouse_reports"):
+        assert set(JOINED) <= {node.name for node in definitions.resolve_job_def(job).nodes}
+
+
+def test_the_sensor_wakes_for_a_stale_joined_report(jvm, tmp_path):
+    project = with_notes(tmp_path)
+    daemon = Daemon(project, name="lakehouse_reports")
+    assert not daemon.tick()
+    project.sync(THREE_ROWS | notes(LOAD, "I,1,red\n"))
+    assert not daemon.tick()
+    project.sql("INSERT INTO notes VALUES (2, 'blue')")
+    assert Daemon(project, name="notes").tick() and not Daemon(project).tick()
+    (request,) = daemon.tick()
+    assert not daemon.tick() and "Asking for them in 30 s" in daemon.skipped
+    run = daemon.run("lakehouse_reports", asset_selection=request.asset_selection)
+    assert run.success and project.rows("top") == [("red", 30)]
+    shown = run.asset_materializations_for_node("noted")[0].metadata
+    assert shown["refreshed"].value.startswith("in full, because") and set(shown["input_snapshot_ids"].value) == {
+        "notes",
+        "products",
+    }
+    assert not daemon.tick() and daemon.skipped == "Nothing is new."
+    assert daemon.run("lakehouse_audit").success

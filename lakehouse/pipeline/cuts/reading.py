@@ -8,6 +8,7 @@ from typing import Any
 import pyarrow as pa
 from pyiceberg.conversions import from_bytes
 from pyiceberg.manifest import DataFile
+from pyiceberg.types import LongType
 
 from lakehouse import column_types
 from lakehouse.config import Config
@@ -148,10 +149,11 @@ def _files(stored: StoredTable, only_newest: bool = False) -> Iterator[DataFile]
                     yield entry.data_file
 
 
-def _range(stored: StoredTable, file: DataFile, column: str) -> tuple[Any, Any]:
+def _range(stored: StoredTable, file: DataFile, column: str) -> tuple[int, int]:
+    """Return the least and the greatest number in the file. A time is its microseconds."""
     field = stored.iceberg.schema().find_field(column)
     low, high = file.lower_bounds[field.field_id], file.upper_bounds[field.field_id]
-    return from_bytes(field.field_type, low), from_bytes(field.field_type, high)
+    return from_bytes(LongType(), low), from_bytes(LongType(), high)
 
 
 def _rows(stored: StoredTable, files: list[DataFile], filters: list[tuple[str, str, Any]] | None = None) -> pa.Table:

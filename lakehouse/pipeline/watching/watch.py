@@ -13,8 +13,9 @@ from lakehouse.config import Database
 from lakehouse.errors import LakehouseError
 from lakehouse.iceberg.lake import Lake
 from lakehouse.pipeline import catalogued, databases, status
+from lakehouse.pipeline.merging import checkpoints
 from lakehouse.pipeline.watching import notifications, series
-from lakehouse.pipeline.watching.owners import Owners
+from lakehouse.pipeline.watching.owners import CUT, Owners
 from lakehouse.pipeline.watching.series import Look, Tip
 from lakehouse.sources.discovery.places import Place
 from lakehouse.sources.listing import LandedFile, Landing
@@ -54,11 +55,11 @@ class Watch:
         self._lake = lake
         self._database = database
         self._landing = databases.landing_of(lake, database, s3)
-        self._owners = Owners(lake, database)
+        self._owners = Owners(lake, database, s3)
         self._woken: set[str | None] = set()
 
     def look(self) -> set[str]:
-        """Return whom to wake: tables by name, NEW_TABLES or EVERY_TABLE."""
+        """Return whom to wake: tables by name, NEW_TABLES, EVERY_TABLE or CUT."""
         position, deadline = self.position, time.monotonic() + NEWS_SECONDS
         if self._database.queue_url:
             self._read_queue(self._database.queue_url, deadline)
@@ -153,7 +154,14 @@ class Watch:
             position.swept_through = name
             if time.monotonic() > deadline:
                 return
+        if self._is_cut_waiting():  # once a sweep, so that its check comes to fail although nothing lands
+            self._woken.add(CUT)
         position.sweeping, position.swept_through, position.swept_at = None, "", time.time()
+
+    def _is_cut_waiting(self) -> bool:
+        if not (self._database.consistent and self._lake.metadata.is_readable and self.position.swept_at):
+            return False
+        return any(limit.waiting for limit in checkpoints.load(self._lake, self._database).limits.values())
 
     def _is_behind(self, name: str) -> bool:
         lake, database = self._lake, self._database
