@@ -152,4 +152,4 @@ def test_s3_tables_in_an_assumed_role(make_project, jvm, aws, tmp_path, monkeypa
         assert "DROP TAG or BRANCH: outside" in output + caplog.text
 
         project.edit(audit={"rules": {"counted": "quantity_available >= 0"}})
-        assert "`audit`" in project.sync({"20240614-0.csv": change("U", 2, 23, 6)}, status=1).output
+        assert "`audit`" in project.sync({"20240614-0.csv": change("U", 2, 23, 6)}, status=2).output
