@@ -259,7 +259,7 @@ Resources:
                 Action: [athena:StartQueryExecution, athena:GetQueryExecution, athena:GetQueryResults, athena:StopQueryExecution]
                 Resource: !Sub arn:${AWS::Partition}:athena:${AWS::Region}:${AWS::AccountId}:workgroup/${Workgroup}
 
-  OptimizerPolicy:
+  OptimizerAccess:
     Type: AWS::IAM::ManagedPolicy
     Condition: UsesOptimizer
     Properties:
