@@ -1,5 +1,6 @@
 """What a sync did."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Literal
 
@@ -37,6 +38,15 @@ class TableResult:
     """For each report that was refreshed: "from 12 changed rows", or "in full, because ..."."""
     cut: int | None = None
     """The number of the cut that this sync recorded, if this is a table of cuts and it recorded one."""
+
+    def attempt(self, step: str, work: Callable[[], None]) -> None:
+        """Do a step's work, and record how it ended."""
+        try:
+            work()
+        except Exception as error:
+            self.failed[step] = error
+        if not self.stopped_at(step):
+            self.done.append(step)
 
     def stopped_at(self, step: str) -> bool:
         """Whether the step failed, or a blocking check of it did."""

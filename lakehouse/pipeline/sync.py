@@ -1,136 +1,28 @@
-"""The sync: its steps, their order, and what stops what. Assets, commands and streams all go through these."""
+"""The sync: tables, then cuts, then the reports that read them. Assets, commands and streams all go through this."""
 
-import logging
 from collections.abc import Callable, Collection, Generator, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
-from typing import NamedTuple, TypeVar
+from typing import TypeVar
 
 from lakehouse.config import Config, Database, Report, Table
 from lakehouse.errors import LakehouseError
 from lakehouse.iceberg.lake import Lake
-from lakehouse.pipeline import cuts, cutting
-from lakehouse.pipeline.checks import advisories, athena_limits, integrity
-from lakehouse.pipeline.derived import history, report_inputs, reports
+from lakehouse.pipeline import cuts, cutting, report_steps
 from lakehouse.pipeline.idle import IdleTables
-from lakehouse.pipeline.intake import backlog, ingest
-from lakehouse.pipeline.publishing.merge import merge
 from lakehouse.pipeline.results import SyncResult, TableResult
 from lakehouse.pipeline.roster import Roster
+from lakehouse.pipeline.table_steps import Run, advance
+from lakehouse.pipeline.table_steps import Step as Step
+from lakehouse.pipeline.table_steps import steps as steps
 from lakehouse.pipeline.transactions import cutoff as cutoffs
 from lakehouse.pipeline.transactions.cutoff import Cutoff
-from lakehouse.pipeline.upkeep import expiry, routine
 from lakehouse.sources.listing import Landing
 
-logger = logging.getLogger(__name__)
 T = TypeVar("T")
 R = TypeVar("R")
-
-
-@dataclass(frozen=True)
-class Run:
-    """One table's way through the steps."""
-
-    lake: Lake
-    table: Table
-    landing: Landing
-    result: TableResult
-    only_checks: bool = False
-    """Write nothing, and check in full: scan the table, and compute each report again."""
-    cutoff: Cutoff | None = None
-
-
-class Step(NamedTuple):
-    name: str
-    """That of the table which it writes, and of its asset."""
-    after: str | None
-    """The step that stops this one, by failing or by failing a blocking check."""
-    run: Callable[[Run], None]
-
-
-def steps(config: Config, table: Table) -> list[Step]:
-    """Return the table's steps, in order. The reports of a database's table wait for the cut, and so come last."""
-    if table.origin and not table.origin.knows_key:
-        return [Step(table.raw_log, None, _log), Step(table.upkeep_step, table.raw_log, _keep_up)]
-    return [
-        Step(table.raw_log, None, _log),
-        Step(table.name, table.raw_log, _merge),
-        *(Step(report.name, report.inputs[0], partial(_report, report)) for report in config.reports_on(table)),
-        *([Step(table.history_table, table.name, _history)] if table.history else []),
-        Step(table.upkeep_step, table.name, _keep_up),  # last, so that no report waits for it
-    ]
-
-
-def _log(run: Run) -> None:
-    lake, table, result = run.lake, run.table, run.result
-    if not run.only_checks:
-        result.taken = ingest.ingest(lake, table, run.landing)
-    waiting = backlog.of(lake, table, run.landing)
-    result.held = waiting.held
-    result.checked[table.raw_log] = advisories.check_log(lake, table, waiting)
-    result.checked[table.quarantine] = [advisories.check_quarantine(lake, table)]
-
-
-def _merge(run: Run) -> None:
-    lake, table, result = run.lake, run.table, run.result
-    if not run.only_checks:
-        result.merged = merge(lake, table, cutoff=run.cutoff.value if run.cutoff else None)
-    result.snapshot_id = lake.table(table.name).current_id
-    result.checked[table.name] = [
-        *integrity.check(lake, table, full=run.only_checks),
-        *advisories.check_merges(lake, table),
-        advisories.check_files(lake, table),
-        *([athena_limits.check(lake, table)] if lake.config.catalog.type == "glue" else []),
-    ]
-
-
-def _report(report: Report, run: Run) -> None:
-    _refresh(run.lake, report, run.result, run.only_checks)
-
-
-def _refresh(lake: Lake, report: Report, result: TableResult, only_checks: bool) -> None:
-    recompute = only_checks
-    if not only_checks:
-        made = reports.refresh(lake, report)
-        result.refreshed[report.name] = made.snapshot if made else None
-        if made:
-            result.refreshed_how[report.name] = made.how
-        if made and made.is_incremental:
-            recompute = sum(lake.table(n).total("records") for n in report.inputs) <= integrity.ALWAYS_SCANNED_ROWS
-    result.checked[report.name] = [reports.check(lake, report, recompute)]
-
-
-def _history(run: Run) -> None:
-    if not run.only_checks:
-        run.result.refreshed[run.table.history_table] = history.refresh(run.lake, run.table)
-
-
-def _keep_up(run: Run) -> None:
-    if not run.only_checks:
-        run.result.files_rewritten = sum(routine.keep_up(run.lake, run.table).values())
-
-
-def _advance(run: Run, is_wanted: Callable[[Step], bool]) -> Run:
-    """Run the wanted steps that no earlier one stops. A step that is left out stops no other."""
-    stopped = set[str | None]()
-    with run.lake.remembering():
-        for step in steps(run.lake.config, run.table):
-            if step.after not in stopped and is_wanted(step):
-                _attempt(run.result, step.name, partial(step.run, run))
-            if step.after in stopped or run.result.stopped_at(step.name):
-                stopped.add(step.name)
-    return run
-
-
-def _attempt(result: TableResult, step: str, work: Callable[[], None]) -> None:
-    try:
-        work()
-    except Exception as error:
-        result.failed[step] = error
-    if not result.stopped_at(step):
-        result.done.append(step)
 
 
 def sync_table(
@@ -138,8 +30,10 @@ def sync_table(
 ) -> TableResult:
     """Run a declared table's steps, or `only` those named, and then the joined reports that read it."""
     run = Run(lake, table, landing, TableResult(table.name), only_checks)
-    result = _advance(run, lambda step: only is None or step.name in only).result
-    for joined in _joined_reports(lake, [run], lake.config.reports_from(table.iceberg_tables), only_checks):
+    result = advance(run, lambda step: only is None or step.name in only).result
+    for joined in report_steps.joined(
+        lake, [(table, result)], lake.config.reports_from(table.iceberg_tables), only_checks
+    ):
         result.add(joined)
     return result
 
@@ -166,11 +60,15 @@ def follow_all(lake: Lake, tables: Sequence[Table], ends_rollback: Database | No
 
     def derive(table: Table) -> Run:
         run = Run(lake, table, Landing(config, table.source), TableResult(table.name))
-        return _advance(run, lambda step: step.name not in (table.raw_log, table.name, table.upkeep_step))
+        return advance(run, lambda step: step.name not in (table.raw_log, table.name, table.upkeep_step))
 
     runs = list(_in_threads(config, derive, tables))
     downstream = config.reports_from(name for table in tables for name in table.iceberg_tables)
-    return [*(run.result for run in runs), *recorded, *_joined_reports(lake, runs, downstream)]
+    return [
+        *(run.result for run in runs),
+        *recorded,
+        *report_steps.joined(lake, [(run.table, run.result) for run in runs], downstream),
+    ]
 
 
 def sync(roster: Roster, names: Sequence[str] = ()) -> SyncResult:
@@ -230,8 +128,8 @@ class _Sync:
             if (name in logged_first or all(map(self._is_wanted, own))) and self._skip_if_idle(run):
                 return run.result
             if name in logged_first:
-                return _advance(run, lambda step: step.after is None).result
-            return self._note(_advance(run, lambda step: step.name in own and self._is_wanted(step.name)))
+                return advance(run, lambda step: step.after is None).result
+            return self._note(advance(run, lambda step: step.name in own and self._is_wanted(step.name)))
 
         for result in _in_threads(config, begin, list(dict.fromkeys([*chosen, *sorted(logged_first)]))):
             if result.name in self.unreadable or not (result.name in logged_first or self._awaits_cut(result.name)):
@@ -246,14 +144,15 @@ class _Sync:
             idle.save()
 
         def derive(run: Run) -> TableResult:
-            return _advance(run, lambda step: self._is_wanted(step.name) and self._reads_cut(run, step)).result
+            return advance(run, lambda step: self._is_wanted(step.name) and self._reads_cut(run, step)).result
 
         yield from _in_threads(config, derive, [run for name, run in self.runs.items() if self._awaits_cut(name)])
         for database, result in zip(databases, recorded, strict=True):
             if result.cut:
-                _attempt(result, f"{result.name}_upkeep", partial(_keep_up_cuts, self.lake, database, result))
+                result.attempt(f"{result.name}_upkeep", partial(_keep_up_cuts, self.lake, database, result))
             yield result
-        yield from _joined_reports(self.lake, list(self.runs.values()), self._reports(), self.only_checks)
+        synced = [(run.table, run.result) for run in self.runs.values()]
+        yield from report_steps.joined(self.lake, synced, self._reports(), self.only_checks)
 
     def _open(self, name: str) -> Run | None:
         try:
@@ -293,11 +192,18 @@ class _Sync:
             except Exception as error:
                 cutoff = error
 
+        # A racing sync may have logged changes of a table that was idle, and the cutoff may include them.
+        idle = IdleTables(self.lake, database) if self.skipped else None
+
         def finish(run: Run) -> TableResult:
-            if run.table.name in self.skipped or not isinstance(cutoff, Cutoff):
+            if not isinstance(cutoff, Cutoff):
                 return run.result
+            if run.table.name in self.skipped:
+                if idle and idle.result(run.table, run.landing):
+                    return run.result
+                run.result.done = [run.table.raw_log]
             run = replace(run, cutoff=cutoff)
-            return self._note(_advance(run, lambda step: bool(step.after) and not self._reads_cut(run, step)))
+            return self._note(advance(run, lambda step: bool(step.after) and not self._reads_cut(run, step)))
 
         yield from (result for result in _in_threads(self.config, finish, runs) if not self._awaits_cut(result.name))
         return cutoff
@@ -315,7 +221,7 @@ class _Sync:
             def look() -> None:
                 result.checked[result.name] = [cutting.look(self.roster, database)]
 
-            _attempt(result, result.name, look)
+            result.attempt(result.name, look)
         return result
 
     def _reports(self) -> list[Report]:
@@ -359,43 +265,6 @@ def _database_of(run: Run) -> str | None:
 
 def _keep_up_cuts(lake: Lake, database: Database, result: TableResult) -> None:
     result.files_rewritten = cutting.keep_up(lake, database)
-
-
-def _keep_up_report(lake: Lake, report: Report) -> None:
-    """Expire a joined report's old snapshots. It belongs to no table, so it has a table's default settings."""
-    defaults = Table.model_construct(source=None, key=[], columns={})
-    if not lake.can.does_upkeep and expiry.is_due(lake.table(report.name), defaults):
-        expiry.expire(lake, defaults, report.name)
-
-
-def _joined_reports(
-    lake: Lake, runs: Sequence[Run], wanted: Sequence[Report], only_checks: bool = False
-) -> Iterator[TableResult]:
-    """Refresh the wanted reports that are no step of these tables, each after those that it reads."""
-    config, synced = lake.config, {run.table.name for run in runs}
-    stopped = {
-        name for run in runs for name in (*run.result.failed, *run.result.checked) if run.result.stopped_at(name)
-    }
-    stopped |= {run.table.name for run in runs if run.table.raw_log in stopped}
-
-    def work(report: Report, result: TableResult) -> None:
-        if not only_checks:
-            report_inputs.require_sound(lake, report, besides=synced)
-        _refresh(lake, report, result, only_checks)
-        if result.refreshed.get(report.name) and not config.table_of(report):
-            _keep_up_report(lake, report)
-
-    for report in wanted:
-        if config.table_of(report) in synced or report in config.reports_from(stopped):
-            continue
-        result = TableResult(report.name, kind="report")
-        _attempt(result, report.name, partial(work, report, result))
-        if not result.succeeded:
-            stopped.add(report.name)
-        if isinstance(error := result.failed.get(report.name), report_inputs.NotSyncedError):
-            logger.warning("%s", error)
-        else:
-            yield result
 
 
 def _in_threads(config: Config, work: Callable[[T], R], items: Sequence[T]) -> Iterator[R]:

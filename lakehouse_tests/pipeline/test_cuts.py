@@ -13,9 +13,11 @@ from lakehouse.defs import local
 from lakehouse.iceberg.lake import Lake
 from lakehouse.pipeline import cuts, cutting, status
 from lakehouse.pipeline.cuts import recording
+from lakehouse.pipeline.intake import ingest
 from lakehouse.pipeline.recovery import timeline
 from lakehouse.pipeline.results import TableResult
 from lakehouse.pipeline.roster import Roster
+from lakehouse.pipeline.transactions import cutoff
 from lakehouse_tests.pipeline.test_transactions import Bank, boundaries, event
 from lakehouse_tests.support.project import FIRST, LOAD, QUICK, SECOND, THIRD, Project
 from lakehouse_tests.support.races import at_once
@@ -231,6 +233,25 @@ def test_a_consistent_cut_waits_for_whole_transactions_and_for_every_table(jvm, 
     bank.end(3)
     bank.run("sync")
     assert bank.seen() == (5, 50, 50)
+
+
+def test_an_idle_table_is_merged_if_a_racing_sync_logs_its_half_of_a_transaction(jvm, tmp_path):
+    bank = Transfers(tmp_path)
+    bank.transfer(60, 0)
+    for _ in range(3):  # until both tables are known to be idle
+        bank.run("sync")
+    bank.half("a", 30, 1)
+    find = cutoff.find
+
+    def after_a_rival(*arguments):
+        bank.half("b", 70, 1)
+        bank.end(1)
+        ingest.ingest(bank.lake, bank.table("b"), Roster(bank.lake).landing(bank.table("b")))
+        return find(*arguments)
+
+    with mock.patch.object(cutoff, "find", after_a_rival):
+        bank.run("sync")
+    assert bank.seen() == (2, 30, 70)
 
 
 def test_the_transaction_topic_wakes_the_sensor_once(jvm, tmp_path):

@@ -4,6 +4,7 @@ from pyarrow import parquet
 from lakehouse import build_definitions, sync
 from lakehouse.iceberg import writes
 from lakehouse.pipeline.derived import reports
+from lakehouse.state import Commit
 from lakehouse_tests.support.project import FIRST, LOAD, NOTES, REPORT, SECOND, THREE_ROWS, Project, change
 from lakehouse_tests.support.stories import Daemon
 
@@ -95,6 +96,20 @@ def test_a_joined_report_follows_each_input_and_nothing_else(jvm, tmp_path):
     assert [len(project.lake.table(name).snapshots) for name in JOINED] == [1, 1, 1]
     files = (tmp_path / "warehouse").rglob("*.parquet")
     assert not [file for file in files if "secret" in str(parquet.read_table(file).to_pydict())]
+
+
+def test_a_report_of_format_1_is_up_to_date_and_a_scrub_reaches_a_report_of_a_report(make_project):
+    names = {"sql": "SELECT product_name FROM products"}
+    longest = {"sql": "SELECT max(product_name) AS name FROM names"}
+    project = make_project(reports={"inventory_report": REPORT, "names": names, "longest": longest})
+    project.sync(THREE_ROWS)
+    stored = project.lake.table("inventory_report")
+    released = Commit(action="report", source_snapshot=project.snapshot(), query="e545b4202bdf040d")
+    writes.stamp(project.lake, stored.name, released)
+    assert not refreshed(project)
+    project.edit(exclude_columns=["product_name"])
+    assert "Correct the report names" in project.run("scrub", "products", "--yes", status=2).output
+    assert project.rows("longest") == [] and len(project.lake.table("longest").snapshots) == 1
 
 
 def test_a_refresh_says_whether_it_went_by_changed_rows(project):
