@@ -30,10 +30,13 @@ def sync(
     """Take new files, merge them, check the tables and refresh the reports. Returns what happened to each table.
 
     One table's trouble stops no other, and is in its result. `tables` names tables or databases, by default all.
-    `spark` is a session to work beside, which is left as it is. Raises ConfigError for a name that is unknown.
+    `spark` is a session to work beside, which is left as it is. Raises ConfigError for a name that is unknown, and
+    for a Spark that lacks something.
     """
-    names = [tables] if isinstance(tables, str) else tables or ()
-    return steps.sync(Roster(Lake(_loaded(config), spark)), names)
+    names, loaded = [tables] if isinstance(tables, str) else tables or (), _loaded(config)
+    if spark is not None:
+        open_session(loaded, spark)  # so that it is checked before anything is written
+    return steps.sync(Roster(Lake(loaded, spark)), names)
 
 
 def changes(

@@ -12,9 +12,9 @@ from dagster._core.instance.ref import InstanceRef
 from filelock import FileLock
 
 from lakehouse.config import Config, Database
-from lakehouse.defs import assets, database_assets, resources
+from lakehouse.defs import assets, database_assets, joined_reports, resources
 from lakehouse.iceberg.lake import Lake
-from lakehouse.pipeline import catalogued
+from lakehouse.pipeline import catalogued, cuts
 from lakehouse.pipeline.results import TableResult
 
 # A table is some forty events, so a sync of more tables than this records only those that had something to do.
@@ -29,6 +29,13 @@ NO_LOG_CAPTURE = {
 def record(lake: Lake, results: Sequence[TableResult]) -> None:
     """Record what a sync has done as runs of the same assets that the UI materializes, one for each database."""
     config = lake.config
+    others = {
+        *(report.name for report in config.joined_reports),
+        *(cuts.table_name(config, d) for d in config.databases),
+    }
+    # A command that changes one table says what followed in that table's result.
+    parts = [one.part(name) for one in results for name in others & {*one.done, *one.checked, *one.failed} - {one.name}]
+    results = [*results, *parts]
     declared = [result for result in results if result.name in config.tables]
     every = [asset for result in declared for asset in assets.sync_assets(config, config.tables[result.name])]
     ran = {step for result in declared for step in (*result.done, *result.failed, *result.checked)}
@@ -36,6 +43,9 @@ def record(lake: Lake, results: Sequence[TableResult]) -> None:
         _replay(lake, declared, every, selected, {})
     for database in config.databases.values():
         _record_database(lake, database, [result for result in results if _database_of(config, result) is database])
+    if joined := [result for result in results if result.kind == "report"]:
+        every = [joined_reports.report_asset(config, config.reports[result.name]) for result in joined]
+        _replay(lake, joined, every, every, {})
 
 
 def _record_database(lake: Lake, database: Database, results: Sequence[TableResult]) -> None:
@@ -43,7 +53,7 @@ def _record_database(lake: Lake, database: Database, results: Sequence[TableResu
         results = [result for result in results if not _was_idle(result)]
     if not results:
         return
-    config, names = lake.config, [result.name for result in results]
+    config, names = lake.config, [result.name for result in results if result.kind == "table"]
     tables = {name: catalogued.outline(config, database, name) for name in names if name != database.name}
     asset = database_assets.sync_asset(config, database, tables)
     # A database that could not be listed has a result under its own name.
@@ -52,7 +62,9 @@ def _record_database(lake: Lake, database: Database, results: Sequence[TableResu
 
 
 def _database_of(config: Config, result: TableResult) -> Database | None:
-    if result.name in config.tables:
+    if result.kind == "cuts":
+        return next(one for one in config.databases.values() if cuts.table_name(config, one.name) == result.name)
+    if result.name in config.tables or result.kind == "report":
         return None
     owners = [name for name in config.databases if result.name.startswith(name)]
     return config.databases[max(owners, key=len)] if owners else None
@@ -61,7 +73,7 @@ def _database_of(config: Config, result: TableResult) -> Database | None:
 def _was_idle(result: TableResult) -> bool:
     took = result.taken and result.taken.files
     wrote = (result.merged and result.merged.snapshot) or any(result.refreshed.values()) or result.files_rewritten
-    return result.succeeded and not (took or wrote or result.needs_attention)
+    return result.succeeded and not (took or wrote or result.cut or result.needs_attention)
 
 
 def _replay(
