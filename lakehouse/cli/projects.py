@@ -45,7 +45,7 @@ def init(folder: Path, source: str | None, database: str | None, schema: str | N
 
     Example: lakehouse init --from s3://bucket/dms --database shop --schema schema.sql
     """
-    from lakehouse.examples import products, reviews, shop
+    from lakehouse.examples import bank, products, reviews, shop
 
     if database is not None and not source:
         raise ConfigError("--database needs --from PATH, the folder that its change files land in.")
@@ -63,6 +63,7 @@ def init(folder: Path, source: str | None, database: str | None, schema: str | N
     else:
         _write_examples(folder)
         examples.land(folder, "shop", shop.FULL_LOAD | shop.CHANGES)
+        examples.land(folder, "bank", bank.SNAPSHOT | bank.FIRST_HALF | bank.SECOND_HALF)
         examples.land(folder, "products", products.FULL_LOAD)
         examples.land(folder, "reviews", reviews.full_load())
         click.echo(f"Wrote {file}, with example files. Run `lakehouse sync` or `lakehouse dev` there.")

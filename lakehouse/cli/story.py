@@ -10,21 +10,21 @@ from lakehouse.cli import output
 from lakehouse.cli.reporting import report, sync_and_report
 from lakehouse.config import load_config
 from lakehouse.errors import LakehouseError
-from lakehouse.examples import products, reviews, shop
+from lakehouse.examples import bank, products, reviews, shop
 from lakehouse.iceberg.lake import Lake
 from lakehouse.pipeline.derived import history
 from lakehouse.pipeline.recovery import timeline
 from lakehouse.pipeline.roster import Roster
+from lakehouse.pipeline.transactions import cutoff
 
 INVENTORY = ("SELECT * FROM products ORDER BY product_id", "SELECT * FROM inventory_report ORDER BY category")
 RATINGS = (
     "SELECT count(*) AS reviews, avg(star_rating) AS mean FROM reviews WHERE product_category = 'Industrial_Supplies'",
     "SELECT product_category, comment_count, round(avg_star, 5) AS avg_star FROM review_report ORDER BY 1",
 )
-SPENDING = (
-    "SELECT c.*, sum(o.total) AS spent FROM shop_public.customers c JOIN shop_public.orders o ON o.customer_id = c.id "
-    "GROUP BY ALL ORDER BY c.id"
-)
+CUSTOMERS = "SELECT * FROM shop_public.customers ORDER BY id"
+SPENDING = "SELECT * FROM customer_spending ORDER BY id"
+BALANCES = "SELECT * FROM balances"
 REFUNDS = "SELECT * FROM shop_public.refunds"
 
 
@@ -64,20 +64,27 @@ def tell(folder: Path) -> None:
     _heading(f"The change is undone: lakehouse rollback reviews --to {before}")
     _must_succeed(report(lake, [timeline.rollback(lake, table, str(before))[1]]))
     _show(lake, *RATINGS)
-    _tell_of_the_database(lake, folder)
+    _tell_of_the_databases(lake, folder)
     click.echo(f"\nTo see it in Dagster: lakehouse --config {folder / 'lakehouse.yaml'} dev")
 
 
-def _tell_of_the_database(lake: Lake, folder: Path) -> None:
-    def arrive(title: str, files: Mapping[str, str], *queries: str) -> None:
+def _tell_of_the_databases(lake: Lake, folder: Path) -> None:
+    def arrive(title: str, database: str, files: Mapping[str, str], *queries: str) -> None:
         _heading(title)
         click.echo("\n".join(files))
-        examples.land(folder, "shop", files)
-        _must_succeed(sync_and_report(Roster(lake), ["shop"]))
+        examples.land(folder, database, files)
+        _must_succeed(sync_and_report(Roster(lake), [database]))
         _show(lake, *queries)
 
-    arrive("A whole database: keys and types come from its schema dump, and phones stay out", shop.FULL_LOAD, SPENDING)
-    arrive("Orders change, and a new table appears with no edit", shop.CHANGES, SPENDING, REFUNDS)
+    title = "A whole database: keys and types come from its schema dump, and phones stay out"
+    arrive(title, "shop", shop.FULL_LOAD, CUSTOMERS, SPENDING)
+    arrive("Orders change, the joined report follows, and a new table appears", "shop", shop.CHANGES, SPENDING, REFUNDS)
+
+    arrive("Debezium's snapshot of a bank, with `consistent: true`", "bank", bank.SNAPSHOT, BALANCES)
+    arrive("200 moves to savings, but only the debit lands: it is logged, and waits", "bank", bank.FIRST_HALF, BALANCES)
+    waiting = cutoff.look(lake, lake.config.databases["bank"], Roster(lake).select(["bank"]))
+    click.echo(f"\n{waiting.finding.description}")
+    arrive("The credit lands, and the transaction appears whole", "bank", bank.SECOND_HALF, BALANCES)
 
 
 def _heading(title: str) -> None:

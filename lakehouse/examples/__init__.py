@@ -1,4 +1,4 @@
-"""The shipped examples: a configuration, and the files that DMS would write for it."""
+"""The shipped examples: a configuration, and the files that DMS or Debezium would write for it."""
 
 from collections.abc import Mapping
 from pathlib import Path

@@ -1,4 +1,4 @@
-# A small database, and two tables that are declared by hand. docs/configuration.md lists every setting.
+# Two small databases, and two tables that are declared by hand. docs/configuration.md lists every setting.
 warehouse: warehouse
 
 databases:
@@ -8,6 +8,12 @@ databases:
     tables:
       public.customers:
         exclude_columns: [phone]
+  bank:
+    path: landing/bank
+    consistent: true
+    defaults:
+      key: [id]
+      columns: {id: int, balance: int}
 
 tables:
   products:
@@ -21,7 +27,7 @@ tables:
       product_name: string
       quantity_available: bigint
       last_update_time: timestamp
-    partition_by: [category, "bucket(16, product_id)"]
+    partition_by: [category]
 
   reviews:
     source:
@@ -54,6 +60,17 @@ tables:
       max_delete_share: 0.5
 
 reports:
+  customer_spending:
+    sql: >
+      SELECT c.id, c.name, sum(o.total) AS spent
+      FROM shop_public.customers c JOIN shop_public.orders o ON o.customer_id = c.id
+      GROUP BY c.id, c.name
+
+  balances:
+    sql: >
+      SELECT id, c.balance AS checking, s.balance AS savings, c.balance + s.balance AS total
+      FROM bank_public.checking c JOIN bank_public.savings s USING (id)
+
   inventory_report:
     table: products
     group_by: [category]
