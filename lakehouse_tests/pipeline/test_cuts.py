@@ -18,6 +18,7 @@ from lakehouse.pipeline.recovery import timeline
 from lakehouse.pipeline.results import TableResult
 from lakehouse.pipeline.roster import Roster
 from lakehouse.pipeline.transactions import cutoff
+from lakehouse.pipeline.upkeep import expiry
 from lakehouse_tests.pipeline.test_transactions import Bank, boundaries, event
 from lakehouse_tests.support.project import FIRST, LOAD, QUICK, SECOND, THIRD, Project
 from lakehouse_tests.support.races import at_once
@@ -32,10 +33,10 @@ REPORTS = {"total": {"sql": TOTAL}, "in_cash": {"table": CASH, "measures": {"tot
 class Accounts(Shop):
     run, json = Project.run, Project.json
 
-    def __init__(self, root, defaults=None, **database):
+    def __init__(self, root):
         shape = {"key": ["id"], "columns": {"id": "int", "units": "int"}, "source": {"settle_seconds": 0}}
         top = {"reports": REPORTS, "retry": {"merge": QUICK | {"attempts": 10}}}
-        super().__init__(root, top, defaults=shape | (defaults or {}), **database)
+        super().__init__(root, top, defaults=shape)
         self.lake = Lake(self.config)
 
     def change(self, file, **tables):
@@ -103,8 +104,10 @@ def test_racing_runs_claim_different_numbers_and_none_goes_backwards(accounts):
     at_once(*(partial(record, lambda last, n=n: {**last.snapshots, f"shop.t{n}": None}) for n in range(4)))
     assert accounts.lake.read(CUTS).groupBy("cut").count().sort("cut").collect() == [(n, n + 1) for n in range(1, 6)]
     accounts.change(FIRST, cash="U,1,20\n")
-    accounts.run("sync")
-    assert set(accounts.cut.snapshots) == {CASH, BANK}
+    with mock.patch.object(recording, "MAX_FILES", 5):
+        accounts.run("sync")
+    assert set(accounts.cut.snapshots) == {CASH, BANK} and accounts.lake.table(CUTS).total("data-files") == 1
+    assert [cuts.resolve(accounts.lake, "shop", one) for one in (1, first.recorded_at.isoformat())] == [first, first]
     slower = [TableResult(CASH, done=[CASH], snapshot_id=first.snapshots[CASH])]
     assert cutting.after_sync(accounts.lake, accounts.config.databases["shop"], slower, None).cut is None
 
@@ -139,15 +142,17 @@ def test_a_database_rolls_back_to_a_cut_even_if_that_is_interrupted(jvm, tmp_pat
 
 
 def test_expiry_spares_the_latest_cut_and_an_erase_leaves_one(jvm, tmp_path):
-    accounts = Accounts(tmp_path, {"upkeep": {"snapshot_days": 0}})
+    accounts = Accounts(tmp_path)
     for file, units in [(LOAD, 10), (FIRST, 20)]:
         accounts.change(file, cash=f"I,1,{units}\n", bank="I,1,100\nI,2,1000\n")
         accounts.run("sync")
     accounts.lake.spark.sql(f"INSERT INTO {CASH} VALUES (2, 1)")
-    accounts.run("compact", CASH)
+    cash = Roster(accounts.lake).table(CASH)
+    cash.upkeep.snapshot_days = 0
+    expiry.expire(accounts.lake, cash, CASH)
     assert accounts.total_at("latest") == 1120
     assert "has expired" in accounts.run("sql", "--cut", 1, TOTAL, status=2).output
-    cutting.keep_up(accounts.lake, accounts.config.databases["shop"], force=True)
+    recording.keep_up(accounts.lake, "shop", snapshot_days=0, force=True)
     assert accounts.lake.read(CUTS).select("cut").collect() == [(2,), (2,)] and accounts.cut.number == 2
     accounts.run("erase", BANK, "--key", 2, "--yes")
     assert (accounts.cut.number, accounts.total_at("latest"), accounts.total()) == (3, 120, 120)
