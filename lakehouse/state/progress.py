@@ -171,6 +171,8 @@ class Limit(BaseModel, frozen=True):
     """The raw log's UUID, since one that is built again numbers its batches afresh."""
     through: int = 0
     waiting: Batches = Batches()
+    generation: int = 0
+    """The batch of the latest reload within the cutoff. What waits from before it will never be merged."""
     snapshot: str | None = None
     """The position of the last Debezium snapshot that has wholly arrived."""
     is_unloaded: bool = False

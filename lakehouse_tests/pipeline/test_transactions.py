@@ -7,9 +7,10 @@ from datetime import UTC, datetime
 import pytest
 import yaml
 
-from lakehouse import load_config
+from lakehouse import load_config, sync
 from lakehouse.iceberg.lake import Lake
-from lakehouse.pipeline.intake import ingest
+from lakehouse.pipeline import cuts
+from lakehouse.pipeline.intake import ingest, reloads
 from lakehouse.pipeline.publishing.merge import merge
 from lakehouse.pipeline.recovery import replay, timeline
 from lakehouse.pipeline.roster import Roster
@@ -50,7 +51,9 @@ class Bank:
 
     def edit(self, **database):
         self.database |= database
-        (self.root / "lakehouse.yaml").write_text(yaml.safe_dump({"databases": {"bank": self.database}}))
+        (self.root / "lakehouse.yaml").write_text(
+            yaml.safe_dump({"databases": {"bank": self.database}}, sort_keys=False)
+        )
         self.lake = Lake(load_config(self.root))
 
     def write(self, name, text):
@@ -267,3 +270,25 @@ def test_a_shared_file_appears_once_all_its_tables_have_it(bank):
     assert not finding.passed
     assert "PreserveTransactions=true" in finding.description
     assert merge(bank.lake, bank.table("a")).snapshot is None
+
+
+def test_history_a_table_without_a_key_and_a_reload_keep_to_the_cutoff(bank):
+    bank.edit(tables={"a": {"history": True}, "b": {"key": []}})
+
+    def synced():
+        assert sync(bank.root).succeeded
+        assert cuts.latest(bank.lake, "bank").snapshots["bank_public.a"] == bank.lake.table("bank_public.a").current_id
+        history = bank.lake.read("lakehouse_bank_public.a_history").select("amount", "_cdc_is_current")
+        return sorted(map(tuple, history.collect())), sorted(
+            r.amount for r in bank.lake.read("bank_public.b").collect()
+        )
+
+    # Both tables have changes of 11 in their first batch, and one more of its changes to b is late.
+    bank.land("a", 0, event("a", 1, 1, 10, second=1), event("a", 1, 2, 11, second=2))
+    bank.land("b", 0, event("b", 1, 1, 10, 2, second=1, op="c"), event("b", 1, 2, 11, 2, second=2, op="c"))
+    bank.land("transaction", 0, *boundaries(10, 1, a=1, b=1), *boundaries(11, 2, a=1, b=2))
+    assert synced() == ([(1, True)], [1])
+    reloads.reload(bank.lake, bank.table("a"), Roster(bank.lake).landing(bank.table("a")))
+    assert synced() == ([(1, True)], [1])
+    bank.land("b", 2, event("b", 1, 3, 11, 3, second=2, op="c"))
+    assert synced() == ([(1, False), (2, True)], [1, 2, 3])

@@ -13,6 +13,7 @@ from lakehouse.pipeline.intake import backlog
 from lakehouse.pipeline.merging import checkpoints, progress
 from lakehouse.pipeline.transactions import debezium, dms, topic, waits
 from lakehouse.pipeline.transactions.tails import Tail
+from lakehouse.state import Batches
 from lakehouse.state.progress import Checkpoint
 
 
@@ -30,7 +31,7 @@ class Cutoff:
         if limit.is_unloaded:
             return False
         last_batch = max(done.through, limit.through)
-        return done.pending(last_batch) == limit.beyond(last_batch)
+        return done.pending(last_batch) == limit.beyond(last_batch) - Batches.between(1, limit.generation - 1)
 
 
 def find(lake: Lake, database: Database, tables: Sequence[Table], s3: Any = None) -> Cutoff:

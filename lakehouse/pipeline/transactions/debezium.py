@@ -126,7 +126,7 @@ class Walk:
         # The first snapshot precedes every transaction, whatever the clocks say. Any snapshot passes whole.
         snapshot = snapshots.latest(one)
         began = min((rows.committed_at for rows in snapshot if rows.committed_at), default=None)
-        has_snapshot = not self._start.offset or tail.ledger.generation > tail.limit.through or is_due(began)
+        has_snapshot = not self._start.offset or tail.ledger.generation > tail.limit.generation or is_due(began)
         held = {(rows.batch, rows.file) for rows in one.loose if not is_due(rows.committed_at)}
         with_snapshot = {(r.batch, r.file) for r in one.loose if r.snapshot_position or r.kind == "start"}
         for batch, file in {(rows.batch, rows.file) for rows in one.loose}:

@@ -55,11 +55,14 @@ class Tail:
         """Return the limit after the decisions. A batch of which there were none has no rows."""
         held = {batch: pieces for batch, pieces in self._passed.items() if not all(pieces.values())}
         waiting = self.batches & Batches.chosen({b: {p: not passes for p, passes in held[b].items()} for b in held})
-        if (reload := self.ledger.generation) and Batches.between(reload, reload) - waiting:
-            waiting -= Batches.between(1, reload - 1)
-        through = self.ledger.last_batch
-        is_unloaded = self.lacks_load and waiting == Batches.between(1, through)
-        return self.limit.model_copy(update={"through": through, "waiting": waiting, "is_unloaded": is_unloaded})
+        through, reload = self.ledger.last_batch, self.ledger.generation
+        moved = {
+            "through": through,
+            "waiting": waiting,
+            "generation": reload if Batches.between(reload, reload) - waiting else self.limit.generation,
+            "is_unloaded": self.lacks_load and waiting == Batches.between(1, through),
+        }
+        return self.limit.model_copy(update=moved)
 
     @cached_property
     def _unmerged(self) -> Batches:
