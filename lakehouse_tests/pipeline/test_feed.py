@@ -72,7 +72,8 @@ def test_a_table_without_a_key_has_a_change_for_each_copy(make_project):
 
 def test_changes_between_cuts_and_a_report_that_a_sync_refreshes_from_them(jvm, tmp_path):
     report = {"sql": "SELECT id % 2 AS odd, avg(id) AS mean FROM shop_public.orders GROUP BY 1"}
-    shop = Shop(tmp_path, {"reports": {"means": report}})
+    logged = {"sql": "SELECT id FROM lakehouse_shop_public.orders_raw_cdc"}
+    shop = Shop(tmp_path, {"reports": {"means": report, "logged": logged}})
     for name, content in {LOAD: "I,1\nI,2\n", FIRST: "I,3\n", SECOND: "D,2\nI,7\n"}.items():
         shop.land(f"public/orders/{name}", content=content)
         result = lakehouse.sync(shop.config)
@@ -82,10 +83,18 @@ def test_changes_between_cuts_and_a_report_that_a_sync_refreshes_from_them(jvm, 
     assert feed(shop, "cut:1", "cut:2", table="shop_public.orders") == [(3, "insert")]
     assert feed(shop, "cut:2", "cut:latest", table="shop_public.orders") == [(2, "delete"), (7, "insert")]
 
+    shop.land(f"public/later/{LOAD}", content="I,1\n")
+    lakehouse.sync(shop.config)
+    assert feed(shop, "cut:1", table="shop_public.later") == [(1, "insert")]
+    with pytest.raises(lakehouse.LakehouseError, match="is not in cut:1"):
+        feed(shop, "cut:latest", "cut:1", table="shop_public.later")
+
+    shop = Shop(tmp_path, {"reports": {"means": {"sql": "SELECT id FROM shop_public.later"}, "logged": logged}})
     lake = Lake(shop.config)
     remember(lake, Roster(lake).table("shop_public.orders").raw_log, TableState(purging=["lakehouse scrub"]))
-    with pytest.raises(lakehouse.LakehouseError, match="being removed"):
-        feed(shop, "empty", table="means")
+    for name in ("means", "logged"):  # one read the table before it was edited, and the other reads its log
+        with pytest.raises(lakehouse.LakehouseError, match="being removed"):
+            feed(shop, "empty", table=name)
 
 
 def test_the_manual_s_asset_resumes_and_starts_over_after_an_erase(project, monkeypatch):

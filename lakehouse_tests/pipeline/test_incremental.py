@@ -179,6 +179,7 @@ def test_averages_round_as_sparks_do_and_totals_that_cannot_be_trusted_are_not_u
         ("SELECT _file, count(*) FROM t GROUP BY 1", "not a column"),
         ("SELECT kind COLLATE UTF8_LCASE, count(*) FROM t GROUP BY 1", "COLLATE"),
         ("SELECT kind, sum(units) AS units FROM t GROUP BY 1 HAVING units > 1", "both a column and a result"),
+        ("SELECT count(*) FROM eu.t JOIN us.t USING (id)", "go by one name"),
         ("SELECT 1 FROM t", "neither groups nor aggregates"),
     ],
 )

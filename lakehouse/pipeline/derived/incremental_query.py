@@ -71,6 +71,8 @@ def parse(select_sql: str, find_table: Callable[[str], tuple[str, Collection[str
         Input(name, table.alias_or_name.lower(), isinstance(table.parent, exp.Join) and table.parent.side == "LEFT")
         for table, name, _ in found
     ]
+    if len({one.alias for one in inputs}) < len(inputs):
+        raise NotIncrementalError("two of its tables go by one name. Give each an alias")
     scope = _Scope(inputs, {name: columns for _, name, columns in found}, select.expressions)
     for join in select.args.get("joins") or []:
         scope.note_shared([column.name for column in join.args.get("using") or []])

@@ -1,8 +1,9 @@
 """The two snapshots of a table or a report that a request for its changes means."""
 
+import re
 from typing import NamedTuple
 
-from lakehouse.config import Config, Table
+from lakehouse.config import Table
 from lakehouse.errors import ConfigError, LakehouseError
 from lakehouse.iceberg.lake import Lake
 from lakehouse.iceberg.snapshots import StoredTable
@@ -12,6 +13,7 @@ from lakehouse.pipeline.roster import Roster
 
 EMPTY = "empty"
 CUT = "cut:"
+COMPANION = re.compile(r"_(history|raw_cdc|quarantine|files)$")
 
 
 class Span(NamedTuple):
@@ -26,7 +28,7 @@ def resolve(roster: Roster, name: str, since: str | int, until: str | int | None
     """Return the span between two references: each a tag, a snapshot id, a time, `cut:` and a cut, or `empty`."""
     lake = roster.lake
     table = None if name in lake.config.reports else roster.table(name)
-    for source in [table] if table else _tables_behind(lake.config, name):
+    for source in [table] if table else _tables_behind(lake, name):
         log = lake.find(source.raw_log, "raw_log")
         if log and log.state.purging:
             raise LakehouseError(
@@ -42,15 +44,25 @@ def resolve(roster: Roster, name: str, since: str | int, until: str | int | None
             f"{error} An erase removes all earlier snapshots. To start over, empty your copy, "
             f"and take the changes since `{EMPTY}`."
         ) from None
+    if after is None and before is not None and str(until).startswith(CUT):
+        raise ConfigError(f"{name} is not in {until}, so that cannot say what it holds. Choose a later cut.")
     return Span(stored, _key(lake, stored, table, after), before, after)
 
 
-def _tables_behind(config: Config, name: str) -> list[Table]:
-    """Return those of our tables whose values a report can hold."""
-    if name in config.reports:
-        return [table for read in config.reports[name].inputs for table in _tables_behind(config, read)]
-    declared = [table for table in config.tables.values() if name in table.iceberg_tables]
-    return declared or [catalogued.outline(config, database, name) for database in config.databases_of(name)]
+def _tables_behind(lake: Lake, report: str) -> list[Table]:
+    """Return those of our tables whose values any snapshot of a report can hold."""
+    config, reached, due = lake.config, {report}, [report]
+    while due:
+        name = due.pop()
+        stored = lake.find(name, "report")
+        earlier = (snapshot.commit.inputs or () for snapshot in stored.snapshots.values()) if stored else ()
+        read = set(config.reports[name].inputs).union(*earlier) - reached
+        reached |= read
+        due += read & config.reports.keys()
+    # A database keeps a table's history, raw log and quarantine in a namespace beside the table's own.
+    owners = reached | {COMPANION.sub("", name.removeprefix(f"{config.namespace}_")) for name in reached}
+    found = [catalogued.outline(config, database, name) for name in owners for database in config.databases_of(name)]
+    return [t for t in [*config.tables.values(), *found] if reached.intersection([*t.iceberg_tables, t.history_table])]
 
 
 def _snapshot(lake: Lake, stored: StoredTable, table: Table | None, reference: str) -> int | None:
