@@ -39,7 +39,9 @@ def configure(cloud):
 
     def configure(**settings):
         root, namespace = f"s3://{cloud.stack.bucket}", cloud.stack.parameters["Namespace"]
-        document = {"warehouse": f"{root}/warehouse", "namespace": namespace, "catalog": {"type": "glue"}}
+        document = {"warehouse": f"{root}/warehouse", "namespace": namespace}
+        # PyArrow may wait for S3 with the GIL held, and the stand-in is a thread of this process.
+        document["catalog"] = {"type": "glue", "properties": {"s3.endpoint": cloud.moto_url}}
         document["runner"] = {"type": "glue", "job": namespace, "bundle": f"{root}/job"}
         cloud.put("job", {"lakehouse.yaml": yaml.safe_dump(document | settings, sort_keys=False)})
         return f"{root}/job/lakehouse.yaml"

@@ -33,8 +33,9 @@ def test_a_missing_jar_or_module_is_named(make_project, jvm, monkeypatch):
         open_session(project.config, jvm.newSession())
     project = make_project(NOTES)
     monkeypatch.setattr(fitness, "TASK_MODULES", ("pyarrow", "absent_module"))
-    (error,) = sync(project.config, spark=jvm.newSession()).tables["products"].errors
-    assert "The Python of Spark's executors lacks absent_module. Install" in str(error)
+    with pytest.raises(ConfigError, match=r"The Python of Spark's executors lacks absent_module\. Install"):
+        sync(project.config, spark=jvm.newSession())
+    assert not project.lake.find("products_raw_cdc")
 
 
 def test_a_preview_shows_live_rows_of_every_type_without_spark(make_project):

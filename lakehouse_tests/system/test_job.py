@@ -16,6 +16,7 @@ from lakehouse_tests.job import cloud as clouds
 from lakehouse_tests.job import runtime, submitting
 from lakehouse_tests.job.test_runner import rows
 from lakehouse_tests.support import moto_server
+from lakehouse_tests.support.environment import LAKEHOUSE
 from lakehouse_tests.support.project import NOTES, Project
 
 ROOT = Path(__file__).parents[2]
@@ -93,6 +94,18 @@ def test_a_bare_spark_submit_syncs_with_the_wheel_beside_the_script(tmp_path):
     done = subprocess.run(command, cwd=tmp_path, env=env, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr[-3000:]
     assert rows(project.file, "products") == [(1, "c"), (2, "b")]
+
+
+def test_an_installed_wheel_writes_the_same_bundle_as_a_checkout(tmp_path):
+    shutil.copytree(ROOT / "lakehouse", tmp_path / "source" / "lakehouse")
+    for name in ("pyproject.toml", "README.md"):
+        shutil.copy(ROOT / name, tmp_path / "source")
+    install = ["pip", "install", "--quiet", "--no-deps", "--python", sys.executable, "--target", "site", "./source"]
+    subprocess.run([sys.executable, "-m", "uv", *install], cwd=tmp_path, check=True)
+    env = os.environ | {"PYTHONPATH": str(tmp_path / "site")}
+    subprocess.run([*LAKEHOUSE, "bundle", "installed"], cwd=tmp_path, env=env, check=True)
+    for file in bundle.write(tmp_path / "checkout"):
+        assert file.read_bytes() == (tmp_path / "installed" / file.name).read_bytes(), file.name
 
 
 def test_the_dockerfile_and_the_compose_file_pass_their_linters():

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING, Any
 
 from lakehouse.config import Config
@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 EXTENSIONS = "org.apache.iceberg.spark.extensions.IcebergSparkSessionExtensions"
 # Older ones ignore a commit's properties in the session, and a merge would not record its progress.
 OLDEST_SPARK, OLDEST_ICEBERG = (4, 1), (1, 11)
-TASK_MODULES = ("pyarrow", "numpy", "msgspec", "fastavro")
+TASK_MODULES = ("pyarrow", "numpy", "msgspec", "fastavro", "pyiceberg_core")
 MISSING_CLASS = re.compile("ClassNotFound|NoClassDefFound|Cannot find|No suitable driver|Missing ")
 
 
@@ -51,7 +51,7 @@ def _check_iceberg(session: SparkSession, config: Config) -> None:
 
 
 def _check_executors(session: SparkSession, modules: list[str]) -> None:
-    def missing(batches: Iterator[Any]) -> Iterator[Any]:  # nested, so that it travels without this package
+    def missing(batches: Iterable[Any]) -> Iterator[Any]:  # nested, so that it travels without this package
         from importlib.util import find_spec
 
         import pyarrow as pa

@@ -9,6 +9,7 @@ from lakehouse.config import Config
 from lakehouse.config.base import with_environment
 from lakehouse.iceberg.spark import jars
 from lakehouse.iceberg.spark.fitness import EXTENSIONS
+from lakehouse.iceberg.spark.session import open_session
 
 JDBC_DRIVERS = ("org.sqlite.JDBC", "org.postgresql.Driver")
 DEFAULTS = {
@@ -30,7 +31,9 @@ def session(config: Config) -> SparkSession:
         given = settings.get(key) or submitted.get(key, "")
         if listed := [value for value in dict.fromkeys([*given.split(","), *values]) if value]:
             settings[key] = ",".join(listed)
-    return SparkSession.builder.config(map=dict(settings)).getOrCreate()
+    spark = SparkSession.builder.config(map=dict(settings)).getOrCreate()
+    open_session(config, spark)  # so that it is checked before anything is written
+    return spark
 
 
 def _is_for_a_job(key: str) -> bool:
