@@ -3,11 +3,11 @@ from pathlib import Path
 
 import pytest
 import yaml
-from pydantic import BaseModel
 
 import lakehouse
 from lakehouse.cli import lakehouse as cli
-from lakehouse.config import database, project, report, share, source, table
+from lakehouse.config import catalog, database, project, report, runner, share, source, table
+from lakehouse.config.base import Section
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -47,14 +47,14 @@ def test_every_setting_command_and_public_name_is_documented():
 
     models = [
         found
-        for module in (database, project, report, share, source, table)
+        for module in (catalog, database, project, report, runner, share, source, table)
         for found in vars(module).values()
         if isinstance(found, type)
     ]
     settings = [
         field.alias or name
         for model in models
-        if issubclass(model, BaseModel)
+        if issubclass(model, Section)
         for name, field in model.model_fields.items()
     ]
     assert missing("configuration.md", settings) == missing("commands.md", cli.commands) == []

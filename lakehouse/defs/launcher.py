@@ -12,6 +12,7 @@ import threading
 from contextlib import suppress
 from importlib import import_module
 
+import psutil
 from dagster import DefaultRunLauncher
 from dagster._core.launcher import LaunchRunContext
 from dagster._grpc.types import ExecuteRunArgs
@@ -40,7 +41,7 @@ class WaitingProcessLauncher(DefaultRunLauncher):
         with self._handing_over:
             process = self._waiting if self._waiting and self._waiting.poll() is None else _start()
             self._waiting = None
-        self._instance.add_run_tags(run.run_id, {PID_TAG: str(process.pid)})
+        self._instance.add_run_tags(run.run_id, {PID_TAG: _identity(process.pid)})
         assert process.stdin
         with process.stdin as pipe:
             pipe.write(json.dumps(command[command.index("execute_run") + 1 :]).encode())
@@ -52,8 +53,11 @@ class WaitingProcessLauncher(DefaultRunLauncher):
         if not run or run.is_finished or PID_TAG not in run.tags:
             return bool(super().terminate(run_id))  # type: ignore[no-untyped-call]
         self._instance.report_run_canceling(run)
-        with suppress(ProcessLookupError):
-            os.kill(int(run.tags[PID_TAG]), signal.SIGINT)
+        pid = int(run.tags[PID_TAG].partition("@")[0])
+        if _identity(pid) == run.tags[PID_TAG]:
+            os.kill(pid, signal.SIGINT)
+        else:
+            self._instance.report_run_canceled(run, "Its process is gone.")
         return True
 
     def _see_to_its_end(self, process: subprocess.Popen[bytes], run_id: str) -> None:
@@ -63,6 +67,14 @@ class WaitingProcessLauncher(DefaultRunLauncher):
             self._instance.report_run_failed(run, f"Its process ended with status {status}.")
         with self._handing_over:  # only now, so that its imports take no core from the run
             self._waiting = self._waiting or _start()
+
+
+def _identity(pid: int) -> str:
+    """Return the process's id with the time of its start, since the id alone is given out again."""
+    try:
+        return f"{pid}@{psutil.Process(pid).create_time():.0f}"
+    except psutil.NoSuchProcess:
+        return f"{pid}@"
 
 
 def _start() -> subprocess.Popen[bytes]:

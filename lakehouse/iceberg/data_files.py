@@ -196,7 +196,10 @@ def _by_partition(rows: pa.Table, fields: Sequence[PartitionField]) -> Iterator[
 
 
 def _transformed(values: pa.Array, field: PartitionField) -> pa.Array:
-    if field.transform != "identity":
+    if field.transform == "day" and pa.types.is_timestamp(values.type):
+        # pyiceberg-core puts the last second of a day before 1970 into the next.
+        values = pc.floor_temporal(values.cast(pa.timestamp("us")), unit="day").cast(pa.date32())
+    elif field.transform != "identity":
         from pyiceberg_core import transform
 
         values = getattr(transform, field.transform)(values, *([field.width] if field.width else []))

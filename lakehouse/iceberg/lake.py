@@ -19,6 +19,7 @@ from lakehouse.iceberg import failures, sql
 from lakehouse.iceberg.catalogs.capabilities import capabilities
 from lakehouse.iceberg.catalogs.metadata import Metadata
 from lakehouse.iceberg.snapshots import Snapshot, StoredTable
+from lakehouse.iceberg.spark import checkpoints
 from lakehouse.iceberg.spark.session import open_session
 from lakehouse.iceberg.spark.settings import tuning
 from lakehouse.state import FORMAT, Commit, Role, TableState
@@ -53,6 +54,8 @@ class Lake:
     def _session(self) -> SparkSession:
         if not hasattr(self._local, "spark"):
             self._local.spark = open_session(self.config, self._parent)
+            if sql.is_remote(self._local.spark):
+                checkpoints.keep_in_their_sessions()
         session: SparkSession = self._local.spark
         return session
 
@@ -100,6 +103,9 @@ class Lake:
             stored = remembered[table]
         else:
             stored = remembered[table] = self._stored(table)
+            if stored and stored.role in ("table", "history"):  # it may stand for batches that an older look lacks
+                for name in [name for name, other in remembered.items() if other and other.role == "raw_log"]:
+                    del remembered[name]
         return stored if stored and role in (None, stored.role) else None
 
     def table(self, table: str, role: Role | None = None) -> StoredTable:

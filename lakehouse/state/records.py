@@ -121,6 +121,8 @@ class TableState(Record):
     checked: int | Literal["failed"] | None = None
     """The snapshot that the last scan found sound."""
     checked_rows: int = 0
+    edited: bool = False
+    """Whether a scan has met someone else's write, after which the table's values cannot stand in for the log's."""
     settled: Annotated[
         Settled,
         BeforeValidator(lambda value: value.split(",") if isinstance(value, str) else value),

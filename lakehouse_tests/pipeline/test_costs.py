@@ -109,3 +109,21 @@ def test_upkeep_stops_at_its_budget_and_goes_on_next_time(make_project, monkeypa
     rounds = [routine.keep_up(project.lake, project.table).get("products", 0) for _ in range(4)]
     assert 0 < rounds[0] < sum(rounds) == 12 and rounds[-1] == 0
     assert project.lake.table("products").total("data-files") == 6 and len(project.rows()) == 12
+
+
+@pytest.mark.parametrize("edit", ["DELETE FROM products", "UPDATE products SET note = 'theirs'"])
+def test_after_an_outside_write_a_left_out_value_comes_from_the_log(make_project, edit):
+    project = make_project(NOTES | {"keep_when_null": ["note"]})
+    project.sync({LOAD: "I,1,logged\n"})
+    project.sql(edit)
+    project.sync({FIRST: "U,1,\n"})
+    assert project.rows() == [(1, "logged")] and project.lake.table("products").state.edited
+
+
+def test_the_audit_of_a_later_load_file_judges_only_that_file(make_project):
+    project = make_project(NOTES | {"audit": {"rules": {"polite": "note != 'rude'"}}})
+    project.sync({LOAD: "I,1,rude\n"}, status=1)
+    project.run("audit", "approve", "products", "--yes")
+    project.sync({"LOAD00000002.csv": "I,2,kind\n"})
+    project.sync({"LOAD00000003.csv": "I,3,rude\n"}, status=1)
+    assert project.rows() == [(1, "rude"), (2, "kind")]

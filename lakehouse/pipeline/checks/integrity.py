@@ -12,7 +12,7 @@ from lakehouse.iceberg.lake import Lake
 from lakehouse.iceberg.retry import remember
 from lakehouse.iceberg.snapshots import Snapshot, StoredTable
 from lakehouse.pipeline.checks.finding import Finding
-from lakehouse.pipeline.merging.counts import Counts
+from lakehouse.pipeline.merging.counts import Counts, was_edited
 from lakehouse.pipeline.schema import log as logs
 from lakehouse.state import TableState
 
@@ -39,6 +39,8 @@ def check(lake: Lake, table: Table, full: bool = False) -> list[Finding]:
     verdict = TableState(checked="failed", checked_rows=int(findings[-1].figures["rows"]))
     if all(finding.passed for finding in findings):
         verdict.checked = stored.current_id
+    if was_edited(stored):
+        verdict.edited = True
     if stored.state.checked != verdict.checked:
         remember(lake, table.name, verdict)
     return [lineage, *findings]
@@ -153,7 +155,9 @@ def _lineage(stored: StoredTable, full: bool) -> Finding:
         )
     try:
         io, current = stored.iceberg.io, stored.iceberg.current_snapshot()
-        for manifest in statistics.manifests_of(io, current) if current else []:
+        if current and not io.new_input(current.manifest_list).exists():
+            raise FileNotFoundError(current.manifest_list)
+        for manifest in (current.manifests(io) if full else statistics.manifests_of(io, current)) if current else []:
             if full:
                 manifest.fetch_manifest_entry(io)
             elif not io.new_input(manifest.manifest_path).exists():

@@ -63,7 +63,9 @@ def refresh(lake: Lake, table: Table) -> Snapshot | None:
         if ddl.mistyped(stored, columns):
             return writes.redefine(lake, stored, _intervals(log, goal, None), commit)
         if done == goal:
-            return None
+            # A snapshot is read with the columns it had, and reports read snapshots.
+            is_evolved = stored.current and stored.current.schema_id != stored.iceberg.metadata.current_schema_id
+            return writes.stamp(lake, stored.name, Commit(action="evolve")) if is_evolved else None
         changed = (goal.live - done.live) | (done.live - goal.live)
         is_unrelated = not done.live or (done.rules, done.replaced) != (goal.rules, goal.replaced)
         if not is_unrelated and _only_follows(log, done, goal):

@@ -14,6 +14,7 @@ from lakehouse.column_types import spark_sql
 from lakehouse.iceberg import casts, narrowing, sql, writes
 from lakehouse.iceberg.snapshots import Snapshot
 from lakehouse.pipeline.merging import keyless, loading, rivals, surprises
+from lakehouse.pipeline.merging.counts import was_edited
 from lakehouse.pipeline.merging.plan import Plan
 from lakehouse.pipeline.merging.rebuild import rebuild
 from lakehouse.pipeline.order import versions
@@ -24,6 +25,8 @@ if TYPE_CHECKING:
     from pyspark.sql import DataFrame
 
 MAX_BROADCAST_KEYS = 1_000_000
+ROWS_WITH_FILE_NAMES = 150_000
+"""Up to this many rows come to the driver each with its file's name, which spares a query."""
 FLAGS = ("_cdc_delete", "_cdc_new", "_cdc_is_old_key")
 
 
@@ -46,8 +49,9 @@ def apply(plan: Plan, branch: str | None = None) -> Snapshot:
         return loaded
     if plan.starts_over:
         return rebuild(plan, branch)
-    if rivals.stand_alone(log, plan.ledger, earlier, new):
-        alone, changes = log.limited_to(new), log.count_from_statistics(new) or log.rows(new).count()
+    alone = log.limited_to(new)
+    if rivals.stand_alone(log, plan.ledger, earlier, new) and not (versions.omissions(alone) and was_edited(plan.base)):
+        changes = log.count_from_statistics(new) or log.rows(new).count()
         with narrowing.for_few_rows(log.lake, changes):
             source, figures = _source(plan, alone, versions.winners(alone, alone.rows()), changes)
         return _merge(plan, alone, source, figures, changes, branch)
@@ -80,15 +84,12 @@ def _source(plan: Plan, log: Log, winners: DataFrame, changes: int) -> tuple[Dat
         # One logged update has deleted this key and written another.
         f"{versions.IS_OLD_HALF if log.rules.previous_key else 'false'} AS _cdc_is_old_key",
     ).localCheckpoint(eager=False)
-    if changes <= narrowing.MAX_KEYS:
-        kinds = keys = source.selectExpr(
-            *FLAGS, "_cdc_file", "1L AS _cdc_rows", *narrowing.key_columns(log.key)
-        ).toArrow()
+    key_columns = narrowing.key_columns(log.key)
+    if changes <= ROWS_WITH_FILE_NAMES:
+        kinds = keys = source.selectExpr(*FLAGS, "_cdc_file", "1L AS _cdc_rows", *key_columns).toArrow()
     else:
-        kinds, keys = (
-            source.groupBy(*FLAGS, "_cdc_file").agg(sql.column(source, "count(*) AS _cdc_rows")).toArrow(),
-            None,
-        )
+        kinds = source.groupBy(*FLAGS, "_cdc_file").agg(sql.column(source, "count(*) AS _cdc_rows")).toArrow()
+        keys = source.selectExpr(*key_columns).toArrow() if changes <= narrowing.MAX_KEYS else None
     is_delete, is_new, is_old_key = (kinds[flag].to_numpy() for flag in FLAGS)
     rows = kinds["_cdc_rows"].to_numpy()
     return source, Figures(

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from lakehouse.iceberg.snapshots import Snapshot
+from lakehouse.iceberg.snapshots import Snapshot, StoredTable
 
 
 class Counts(NamedTuple):
@@ -28,3 +28,16 @@ class Counts(NamedTuple):
     @property
     def growth(self) -> int:
         return self.inserted - self.deleted
+
+
+def was_edited(stored: StoredTable) -> bool:
+    """Whether the table may hold values that are not the log's: from an outside write, or a repair from an export."""
+    writes = (
+        snapshot for snapshot in stored.lineage() if not snapshot.keeps_rows and not _is_first_and_empty(snapshot)
+    )
+    return stored.state.edited or any(snapshot.commit.action in (None, "repair") for snapshot in writes)
+
+
+def _is_first_and_empty(snapshot: Snapshot) -> bool:
+    """Iceberg makes such a snapshot for a branch of a new table."""
+    return snapshot.parent_id is None and not snapshot.count("total-records")

@@ -48,7 +48,7 @@ def violations(planned: Plan, snapshot: Snapshot) -> list[str]:
     if table.audit is None:
         return broken
     after = written = lake.read(table.name, snapshot.id)
-    if snapshot.commit.action == "merge":
+    if snapshot.commit.action in ("merge", "extend"):
         written = _merged_rows(planned, stored, snapshot)
     elif snapshot.commit.action == "append":
         written = versions.table_rows(log, log.rows(planned.new))

@@ -42,7 +42,7 @@ def migrate(
 
     A reload reads every value again, so it may change a type that the logged values do not fit.
     """
-    before, merged = logs.find(lake, table), lake.find(table.name)
+    merged, before = lake.find(table.name), logs.find(lake, table)
     _check_names(lake, table, before, merged)
     previous = before.definition if before else revision.first(table)
     definition = revision.revised(previous, table)
