@@ -53,9 +53,11 @@ def _roll_back_database(roster: Roster, database: str, reference: str, yes: bool
 
     planned = database_rollback.plan(roster, database, reference)
     cut = planned.cut
-    lines = [f"This restores {len(planned.targets)} tables to cut {cut.number} of {cut.recorded_at:%F %T} UTC."]
+    lines = [f"This restores {planned.changed} tables to cut {cut.number} of {cut.recorded_at:%F %T} UTC."]
     if planned.newer:
         lines.append(f"These are not in that cut, and stay as they are: {', '.join(planned.newer)}.")
+        if planned.database.consistent:
+            lines.append("They keep their part of each transaction that is undone.")
     confirm(lines, yes)
     followed = database_rollback.rollback(roster.lake, planned)
     click.echo(f"{database}: rolled back to cut {cut.number}")

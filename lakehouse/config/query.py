@@ -16,12 +16,14 @@ if TYPE_CHECKING:
     from sqlglot import exp
 
 # Raise this when `_parsed` changes, so that what an earlier version found is not used.
-CACHE_VERSION = 1
+CACHE_VERSION = 2
 # Functions whose result the tables do not decide, as sqlglot spells them.
 UNREPEATABLE = {
     *("current_date", "current_timestamp", "curdate", "now", "localtimestamp", "unix_timestamp", "current_user"),
     *("rand", "randn", "random", "uuid", "shuffle", "monotonically_increasing_id", "row_number", "ntile"),
     *("any_value", "first", "last", "first_value", "last_value", "array_agg", "array_unique_agg", "group_concat"),
+    *("max_by", "min_by", "arg_max", "arg_min", "mode", "collect_list", "collect_set", "listagg", "string_agg"),
+    *("approx_quantile", "approx_percentile", "percentile_approx"),
 }
 
 
@@ -87,6 +89,9 @@ def _parsed(text: str) -> Query:
     if len(statements) != 1 or not isinstance(tree := statements[0], exp.Query):
         raise ValueError("this is not one query. Write a single SELECT.")
 
+    # sqlglot takes `(TABLE orders)` for a column called TABLE.
+    if any(one.name.lower() == "table" and not one.quoted for one in tree.find_all(exp.Identifier)):
+        raise ValueError("`TABLE name` is not understood. Write `SELECT * FROM name`, or put the word in backticks.")
     references = []
     for table in tree.find_all(exp.Table):
         if isinstance(table.this, exp.Func) and table.this.name.lower() == "identifier":

@@ -7,8 +7,8 @@ from typing import NamedTuple, Self
 
 from pydantic import Field, PrivateAttr, ValidationInfo, field_validator, model_validator
 
-from lakehouse.config.base import Mistake, Section, Text, require_among
-from lakehouse.config.query import Query, Reference, parse
+from lakehouse.config import query as queries
+from lakehouse.config.base import Mistake, Section, Text, locate, require_among
 
 NAMED_EXPRESSION = re.compile(r"(?P<expression>.+?)\s+AS\s+(?:(?P<bare>\w+)|`(?P<quoted>[^`]+)`)\s*", re.I | re.S)
 SUBQUERY = re.compile(r"\bselect\b|\(\s*(table|from)\b", re.I)
@@ -51,7 +51,7 @@ class Report(Section):
 
     _name: str = PrivateAttr("")
     _groups: dict[str, str] = PrivateAttr()
-    _query: Query = PrivateAttr()
+    _query: queries.Query = PrivateAttr()
     _inputs: list[str] = PrivateAttr()
 
     @property
@@ -64,7 +64,7 @@ class Report(Section):
         return self._groups
 
     @property
-    def query(self) -> Query:
+    def query(self) -> queries.Query:
         """Its SELECT, in either form."""
         return self._query
 
@@ -103,7 +103,7 @@ class Report(Section):
             raise Mistake("two groups have the same name. Rename one.", "group_by")
         self._check_balances()
         try:
-            self._query = parse(self.sql, state_folder) if self.sql else self._short_form(state_folder)
+            self._query = queries.parse(self.sql, state_folder) if self.sql else self._short_form(state_folder)
         except ValueError as error:
             raise Mistake(str(error), *(["sql"] if self.sql else [])) from None
         names = [name.lower() for name in self.columns]
@@ -112,7 +112,7 @@ class Report(Section):
         if self.sql and (twice := [name for name in names if names.count(name) > 1]):
             raise Mistake(f"two columns are called `{twice[0]}`. Rename one with AS.", "sql")
 
-    def _short_form(self, state_folder: Path | None) -> Query:
+    def _short_form(self, state_folder: Path | None) -> queries.Query:
         assert self.table
         weights = {self.weights[name]: f"count({argument})" for name, argument in self._averaged().items()}
         columns = self.groups | self.measures | weights
@@ -124,18 +124,19 @@ class Report(Section):
         group_by = f" GROUP BY {', '.join(self.groups.values())}" if self.groups else ""
         text = head + table + where + group_by
         if SUBQUERY.search(" ".join([*columns.values(), where])):
-            return parse(text, state_folder)
-        only = Reference(start=len(head), end=len(head + table), parts=tuple(self.table.split(".")))
-        return Query(text=text, references=(only,))
+            return queries.parse(text, state_folder)
+        only = queries.Reference(start=len(head), end=len(head + table), parts=tuple(self.table.split(".")))
+        words = set(re.findall(r"\w+", re.sub(r"`[^`]*`", "", text.lower())))
+        return queries.Query(text=text, references=(only,), is_repeatable=not words & queries.UNREPEATABLE)
 
     @field_validator("sql")
     @classmethod
     def _read_file(cls, sql: str | None, info: ValidationInfo) -> str | None:
         if not (sql and SQL_FILE.fullmatch(sql)):
             return sql
-        file = Path((info.context or {}).get("root", "."), Path(sql).expanduser())
+        file = locate(sql, info)
         try:
-            return file.read_text("utf-8-sig")
+            return (_from_s3(file) if file.startswith("s3://") else Path(file).read_bytes()).decode("utf-8-sig")
         except OSError as error:
             raise ValueError(f"cannot read {file}: {error.strerror}. Its path starts at this file's folder.") from None
         except UnicodeDecodeError:
@@ -167,6 +168,18 @@ class Report(Section):
                 aggregate = simple_aggregate(self.measures[name]) if name in self.measures else None
                 if aggregate and aggregate.function == "avg" and balance.get(self.weight_of(name) or "") is None:
                     raise Mistake("an average needs a weight. Add a count(*) measure and its balance.", *place, name)
+
+
+def _from_s3(url: str) -> bytes:
+    """Read a file as a configuration on S3 is read, with what the environment says of AWS."""
+    import boto3  # slow to import, and a local project never needs it
+    from botocore.exceptions import BotoCoreError, ClientError
+
+    bucket, _, key = url.removeprefix("s3://").partition("/")
+    try:
+        return bytes(boto3.Session().client("s3").get_object(Bucket=bucket, Key=key)["Body"].read())
+    except (BotoCoreError, ClientError) as error:
+        raise ValueError(f"cannot read {url}: {error}. Upload it, and check the role's permissions.") from None
 
 
 def _group(entry: str, index: int, table_columns: Collection[str]) -> tuple[str, str]:

@@ -14,9 +14,9 @@ from lakehouse.defs.troubles import Troubles
 Audit = Callable[[dg.OpExecutionContext, Troubles], Events]
 
 
-def of_declared_tables(config: Config) -> dg.ScheduleDefinition:
+def of_declared_tables(config: Config, reports: list[str]) -> dg.ScheduleDefinition:
     def audit(context: dg.OpExecutionContext, troubles: Troubles) -> Events:
-        yield from _check(context, [*config.tables, *(report.name for report in config.joined_reports)], troubles)
+        yield from _check(context, [*config.tables, *reports], troubles)
         if config.lake_formation:
             try:
                 yield checks.evaluation(shares.NAME, shares.drift(spark_of(context).lake))

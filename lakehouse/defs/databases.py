@@ -27,10 +27,6 @@ class DatabaseLoader(StateBackedDefinitionsLoader[list[str]]):
     def fetch_state(self) -> list[str]:
         return catalogued.names(Lake(self._config), self._database)
 
-    def build_defs(self) -> dg.Definitions:
-        # Fetching hands the names on already. Dagster's own method does so again, with a warning at every load.
-        return self.defs_from_state(self.get_or_fetch_state())
-
     def defs_from_state(self, state: list[str]) -> dg.Definitions:
         config, database = self._config, self._database
         tables = {name: catalogued.outline(config, database, name) for name in state}

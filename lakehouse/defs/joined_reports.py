@@ -45,6 +45,7 @@ def sensor_for(config: Config, assets: Sequence[dg.AssetsDefinition]) -> dg.Sens
     job: Any = dg.define_asset_job(
         JOB, assets, description="Refreshes the joined reports.", executor_def=dg.in_process_executor
     )
+    own = {one.key for one in assets}
     sync_jobs = {f"{name}_sync" for name in (*config.tables, *config.databases)}
 
     @dg.sensor(
@@ -62,7 +63,7 @@ def sensor_for(config: Config, assets: Sequence[dg.AssetsDefinition]) -> dg.Sens
         lake = spark_of(context).lake
         if not lake.metadata.is_readable:
             return dg.SkipReason("Only Spark can read this catalog, so reports are refreshed with their tables.")
-        defined = [report for report in lake.config.joined_reports if report.name in config.reports]
+        defined = [report for report in lake.config.reports.values() if asset_key(report.name) in own]
         if not (stale := report_inputs.stale(lake, defined)):
             return dg.SkipReason("Nothing is new.")
         work = " ".join(_state(lake, report) for report in stale)
@@ -76,7 +77,7 @@ def sensor_for(config: Config, assets: Sequence[dg.AssetsDefinition]) -> dg.Sens
             if wait > 0:
                 return dg.SkipReason(f"Some reports are behind. Asking for them in {wait:.0f} s.")
         context.update_cursor(Asked(work=work, times=asked.times + 1, at=time.time()).model_dump_json())
-        keys = {*(asset_key(one.name) for one in stale), *keys_from(config, (one.name for one in stale))}
+        keys = {asset_key(one.name) for one in (*stale, *config.reports_from(one.name for one in stale))}
         return dg.RunRequest(str(time.time_ns()), asset_selection=[one.key for one in assets if one.key in keys])
 
     return sensor

@@ -9,6 +9,11 @@ from lakehouse.defs.resources import LakehouseSpark, resources
 
 
 def definitions(config: Config, spark: LakehouseSpark) -> dg.Definitions:
+    loaders = [DatabaseLoader(config, database) for database in config.databases.values()]
+    synced_tables = [loader.get_or_fetch_state() for loader in loaders]
+    # A name that looks like a database's may be that of someone else's table, or of one that has yet to land.
+    with_assets = set(config.tables).union(*synced_tables)
+    alone = [report for report in config.reports.values() if config.table_of(report) not in with_assets]
     all_assets, all_sensors, schedules = [], [], []
     for table in config.tables.values():
         synced, compaction = assets.sync_assets(config, table), maintenance.compaction_asset(config, table)
@@ -22,7 +27,7 @@ def definitions(config: Config, spark: LakehouseSpark) -> dg.Definitions:
         all_assets += [*synced, compaction]
         all_sensors.append(sensors.table_sensor(config, table, sync))
         schedules.append(maintenance.compaction_schedule(compaction))
-    if joined := [joined_reports.report_asset(config, report) for report in config.joined_reports]:
+    if joined := [joined_reports.report_asset(config, report) for report in alone]:
         all_assets += joined
         all_sensors.append(joined_reports.sensor_for(config, joined))
     if config.lake_formation:
@@ -33,8 +38,10 @@ def definitions(config: Config, spark: LakehouseSpark) -> dg.Definitions:
         assets=all_assets,
         jobs=[jobs.rollback_job()],
         sensors=all_sensors,
-        schedules=[*schedules, audits.of_declared_tables(config)] if all_assets else [],
+        schedules=[*schedules, audits.of_declared_tables(config, [report.name for report in alone])]
+        if all_assets
+        else [],
         resources=resources(config, spark),
     )
-    found = [DatabaseLoader(config, database).build_defs() for database in config.databases.values()]
+    found = [loader.defs_from_state(names) for loader, names in zip(loaders, synced_tables, strict=True)]
     return dg.Definitions.merge(declared, *found) if found else declared

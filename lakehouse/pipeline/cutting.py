@@ -1,6 +1,7 @@
 """Record a database's cut after a sync, or after a command has changed a table."""
 
 from collections.abc import Collection, Sequence
+from functools import partial
 
 from lakehouse.config import Database
 from lakehouse.config.table import Upkeep
@@ -23,7 +24,9 @@ def new_result(lake: Lake, database: Database) -> TableResult:
     return TableResult(cuts.table_name(lake.config, database.name), kind="cuts")
 
 
-def after_sync(lake: Lake, database: Database, results: Sequence[TableResult], cutoff: Cutoff | None) -> TableResult:
+def after_sync(
+    lake: Lake, database: Database, results: Sequence[TableResult], cutoff: Cutoff | None, idle: Collection[str] = ()
+) -> TableResult:
     """Record the cut. A table that failed stays as it was in the last one, or holds a consistent database's back."""
     checked = {result.name: result.snapshot_id for result in results if result.name in result.done}
     if not database.consistent:
@@ -31,7 +34,7 @@ def after_sync(lake: Lake, database: Database, results: Sequence[TableResult], c
     failed = sorted(result.name for result in results if _is_stopped(result))
     if failed or not cutoff:
         return _held_back(lake, database, f"failed: {_listed(failed)}. Mend that, then sync")
-    result = _record(lake, database, checked, cutoff)
+    result = _record(lake, database, checked, cutoff, idle=idle)
     result.checked[result.name] = [cutoff.finding]
     return result
 
@@ -44,7 +47,7 @@ def after_command(lake: Lake, database: Database, tables: Collection[str], ends_
         result = _held_back(lake, database, f"are not at its last transaction: {_listed(astray)}. Run `lakehouse sync`")
     else:
         everything = _current(lake, {*_tables_of(lake, database), *tables})
-        result = _record(lake, database, everything, _last_cutoff(lake, database), ends_rollback)
+        result = _record(lake, database, everything, last_cutoff(lake, database), ends_rollback)
     if ends_rollback:
         recording.mark_rollback(lake, database.name, None)
     return result
@@ -52,7 +55,7 @@ def after_command(lake: Lake, database: Database, tables: Collection[str], ends_
 
 def off_the_cutoff(lake: Lake, database: Database) -> list[str]:
     """Return the tables of a consistent database that keep a cut from being recorded now."""
-    cutoff = _last_cutoff(lake, database)
+    cutoff = last_cutoff(lake, database)
     stored = filter(None, (lake.find(name, "table") for name in _tables_of(lake, database)))
     return [one.name for one in stored if not cutoff.is_reached_by(one) or one.state.checked == "failed"]
 
@@ -79,14 +82,19 @@ def _snapshot_days(database: Database) -> float:
 
 
 def _record(
-    lake: Lake, database: Database, checked: Snapshots, cutoff: Cutoff | None = None, ends_rollback: bool = False
+    lake: Lake,
+    database: Database,
+    checked: Snapshots,
+    cutoff: Cutoff | None = None,
+    ends_rollback: bool = False,
+    idle: Collection[str] = (),
 ) -> TableResult:
+    members = partial(catalogued.names, lake, database)
+
     def choose(last: cuts.Cut | None) -> Snapshots | None:
-        if cutoff and any(limit.is_unloaded for name, limit in cutoff.value.limits.items() if name in checked):
-            return None
         if cutoff:
-            return choosing.whole(lake, last, checked, cutoff.is_reached_by)
-        return choosing.newest(lake, last, checked, lambda: catalogued.names(lake, database))
+            return choosing.whole(lake, last, checked, idle, cutoff.is_reached_by, members)
+        return choosing.newest(lake, last, checked, members)
 
     result = new_result(lake, database)
     try:
@@ -109,7 +117,7 @@ def _is_stopped(result: TableResult) -> bool:
     return not result.succeeded and result.name not in result.done
 
 
-def _last_cutoff(lake: Lake, database: Database) -> Cutoff:
+def last_cutoff(lake: Lake, database: Database) -> Cutoff:
     return Cutoff(checkpoints.load(lake, database), Finding.unless(CHECK, None))
 
 

@@ -39,7 +39,7 @@ def joined(
         if not only_checks:
             report_inputs.require_sound(lake, report, besides=synced)
         refresh(lake, report, result, only_checks)
-        if result.refreshed.get(report.name) and not config.table_of(report):
+        if result.refreshed.get(report.name) and not ((owner := config.table_of(report)) and lake.find(owner, "table")):
             _keep_up(lake, report)
 
     for report in wanted:

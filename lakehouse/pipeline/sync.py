@@ -11,6 +11,7 @@ from lakehouse.config import Config, Database, Report, Table
 from lakehouse.errors import LakehouseError
 from lakehouse.iceberg.lake import Lake
 from lakehouse.pipeline import cuts, cutting, report_steps
+from lakehouse.pipeline.cuts import recording
 from lakehouse.pipeline.idle import IdleTables
 from lakehouse.pipeline.results import SyncResult, TableResult
 from lakehouse.pipeline.roster import Roster
@@ -188,6 +189,7 @@ class _Sync:
         cutoff: Cutoff | Exception | None = None
         if len(runs) == len(names) and all(run.result.succeeded for run in runs):
             try:
+                recording.require_no_rollback(self.lake, database.name)
                 cutoff = cutoffs.find(self.lake, database, [run.table for run in runs], self.roster.s3)
             except Exception as error:
                 cutoff = error
@@ -201,6 +203,7 @@ class _Sync:
             if run.table.name in self.skipped:
                 if idle and idle.result(run.table, run.landing):
                     return run.result
+                self.skipped.remove(run.table.name)
                 run.result.done = [run.table.raw_log]
             run = replace(run, cutoff=cutoff)
             return self._note(advance(run, lambda step: bool(step.after) and not self._reads_cut(run, step)))
@@ -215,7 +218,7 @@ class _Sync:
         elif not self.only_checks:
             results = [run.result for run in self.runs.values() if _database_of(run) == database.name]
             results += [one for name, one in self.unreadable.items() if self._is_of(database, name)]
-            return cutting.after_sync(self.lake, database, results, cutoff)
+            return cutting.after_sync(self.lake, database, results, cutoff, self.skipped)
         elif database.consistent:
 
             def look() -> None:

@@ -4,6 +4,7 @@ import sys
 
 import pytest
 
+from lakehouse import load_config
 from lakehouse.config.query import parse
 from lakehouse.errors import ConfigError
 from lakehouse_tests.support.project import REPORT, Project
@@ -59,6 +60,7 @@ def test_reports_come_after_their_inputs_and_know_them(tmp_path):
         ({"a": "SELECT category, count(*) FROM products GROUP BY 1"}, "column 2 has no name"),
         ({"a": "SELECT a.category, b.Category FROM products a, products b"}, "two columns are called `category`"),
         ({"a": "SELECT * FROM IDENTIFIER('products')"}, "Write the table's name"),
+        ({"a": "WITH c AS (TABLE products) SELECT * FROM c"}, "Write `SELECT . FROM name`"),
         ({"a": "missing.sql"}, "cannot read .*missing.sql"),
         ({"a": REPORT | {"sql": "SELECT 1 AS a"}}, "belongs to the short form"),
         ({"a": {"description": "Nothing"}}, "needs a query"),
@@ -68,6 +70,22 @@ def test_reports_come_after_their_inputs_and_know_them(tmp_path):
 def test_a_mistake_is_refused_with_the_configuration(tmp_path, reports, message):
     with pytest.raises(ConfigError, match=message):
         with_reports(tmp_path, **reports)
+
+
+def test_a_report_whose_result_can_vary_is_known_in_either_form(tmp_path):
+    timed, tied = REPORT | {"where": "last_update_time > current_date - 30"}, "SELECT max_by(a, b) AS a FROM products"
+    config = with_reports(tmp_path, timed=timed, tied=tied, plain=REPORT)
+    assert [name for name, report in config.reports.items() if report.query.is_repeatable] == ["plain"]
+
+
+def test_a_sql_file_lies_beside_a_configuration_on_s3(aws, monkeypatch):
+    monkeypatch.setenv("AWS_ENDPOINT_URL", aws.settings["aws"]["endpoint_url"])
+    settings = "catalog: {type: glue}\nreports: {one: {sql: sql/one.sql}}"
+    aws.s3.put_object(Bucket=aws.bucket, Key="project/lakehouse.yaml", Body=settings)
+    with pytest.raises(ConfigError, match=r"cannot read s3://.*/project/sql/one\.sql"):
+        load_config(f"s3://{aws.bucket}/project/")
+    aws.s3.put_object(Bucket=aws.bucket, Key="project/sql/one.sql", Body="SELECT 1 AS n")
+    assert load_config(f"s3://{aws.bucket}/project/").reports["one"].columns == ["n"]
 
 
 def test_a_project_that_has_run_loads_without_sqlglot(tmp_path):

@@ -1,5 +1,6 @@
 """Cuts: one snapshot for each table of a database."""
 
+import re
 from datetime import UTC, datetime
 from functools import partial
 from unittest import mock
@@ -12,9 +13,9 @@ import lakehouse
 from lakehouse.defs import local
 from lakehouse.iceberg.lake import Lake
 from lakehouse.pipeline import cuts, cutting, status
-from lakehouse.pipeline.cuts import recording
+from lakehouse.pipeline.cuts import choosing, recording
 from lakehouse.pipeline.intake import ingest
-from lakehouse.pipeline.recovery import timeline
+from lakehouse.pipeline.recovery import database_rollback, timeline
 from lakehouse.pipeline.results import TableResult
 from lakehouse.pipeline.roster import Roster
 from lakehouse.pipeline.transactions import cutoff
@@ -120,10 +121,10 @@ def test_a_database_rolls_back_to_a_cut_even_if_that_is_interrupted(jvm, tmp_pat
     accounts.run("sync")
     restore = timeline.restore
 
-    def only_the_bank(lake, table, target):
+    def only_the_bank(lake, table, target, **options):
         if table.name == CASH:
             raise lakehouse.LakehouseError("killed")
-        restore(lake, table, target)
+        restore(lake, table, target, **options)
 
     with mock.patch.object(timeline, "restore", only_the_bank):
         accounts.run("rollback", "shop", "--to", 1, "--yes", status=1)
@@ -141,6 +142,8 @@ def test_a_database_rolls_back_to_a_cut_even_if_that_is_interrupted(jvm, tmp_pat
     assert accounts.total() == 13
 
 
+@pytest.mark.system
+@pytest.mark.long
 def test_expiry_spares_the_latest_cut_and_an_erase_leaves_one(jvm, tmp_path):
     accounts = Accounts(tmp_path)
     for file, units in [(LOAD, 10), (FIRST, 20)]:
@@ -185,11 +188,16 @@ class Transfers(Bank):
 
     run, json = Project.run, Project.json
 
-    def __init__(self, root):
+    def __init__(self, root, history=False):
         super().__init__(root)
+        self.database["defaults"]["history"] = history
         audited = {"public.b": {"audit": {"rules": {"modest": "amount < 90"}}}}
         document = {"databases": {"bank": self.database | {"tables": audited, "stall_seconds": 0}}}
         query = "SELECT a.amount AS a, b.amount AS b FROM bank_public.a JOIN bank_public.b USING (id)"
+        if history:
+            query = re.sub(
+                r"(bank_public.)(.)", r"(SELECT * FROM lakehouse_\1\2_history WHERE _cdc_is_current) \2", query
+            )
         self.file = root / "lakehouse.yaml"
         self.file.write_text(yaml.safe_dump(document | {"reports": {"held": {"sql": query}}}))
         self.lake = Lake(lakehouse.load_config(root))
@@ -238,6 +246,30 @@ def test_a_consistent_cut_waits_for_whole_transactions_and_for_every_table(jvm, 
     bank.end(3)
     bank.run("sync")
     assert bank.seen() == (5, 50, 50)
+
+
+@pytest.mark.system
+@pytest.mark.long
+def test_a_rollback_undoes_both_halves_though_one_was_never_merged_and_history_keeps_to_the_cut(jvm, tmp_path):
+    bank = Transfers(tmp_path, history=True)
+    bank.transfer(60, 0)
+    bank.run("sync")
+    planned = database_rollback.plan(Roster(bank.lake), "bank", "1")
+    bank.transfer(95, 1)
+    bank.run("sync", status=1)
+    assert bank.lake.read("lakehouse_bank_public.a_history").count() == 2 and bank.seen() == (1, 40, 60)
+    assert all(result.succeeded for result in database_rollback.rollback(bank.lake, planned))
+    bank.run("sync")
+    assert bank.seen() == (2, 40, 60) and bank.lake.read("bank_public.b").collect()[0].amount == 60
+    bank.transfer(70, 2)
+    bank.run("sync")
+    assert bank.seen() == (3, 30, 70)
+
+
+def test_a_slower_sync_records_no_cut_without_a_table_that_a_rival_has_found():
+    last = cuts.Cut("bank", 6, datetime.now(UTC), {"a": 1, "b": 1}, "10")
+    choose = partial(choosing.whole, None, last, {"a": 1}, ["a"], None)
+    assert (choose(lambda: ["a", "b"]), choose(lambda: ["a"])) == (None, {"a": 1})
 
 
 def test_an_idle_table_is_merged_if_a_racing_sync_logs_its_half_of_a_transaction(jvm, tmp_path):

@@ -91,9 +91,18 @@ def test_a_joined_report_follows_each_input_and_nothing_else(jvm, tmp_path):
 
     project.run("rollback", "notes", "--to", before, "--yes")
     assert project.rows("top") == [("secret", 40)]
-    project.run("erase", "notes", "--key", 3, "--yes")
+    frozen = {"sql": f"SELECT * FROM noted VERSION AS OF {project.snapshot('noted')}"}
+    for name, report in {"frozen": frozen, "renamed": {"sql": "SELECT * FROM notes"}}.items():
+        project.document["reports"] = project.document["reports"] | {name: report}
+    project.edit()
+    project.sync()
+    del project.document["reports"]["renamed"]
+    project.edit()
+    assert "frozen" in project.run("erase", "notes", "--key", 3, "--yes", status=1).stderr
+    assert project.rows("frozen") == project.rows("renamed") == []
     assert project.rows("top") == [("red", 10)]
     assert [len(project.lake.table(name).snapshots) for name in JOINED] == [1, 1, 1]
+    assert project.json("status", "notes")[0]["behind"] == ["notes", "frozen"]  # its log has the erasure
     files = (tmp_path / "warehouse").rglob("*.parquet")
     assert not [file for file in files if "secret" in str(parquet.read_table(file).to_pydict())]
 
@@ -148,6 +157,13 @@ def test_joined_reports_have_lineage_and_are_in_their_inputs_jobs(tmp_path):
     }
     for job in ("notes_sync", "products_sync", "lakehouse_reports"):
         assert set(JOINED) <= {node.name for node in definitions.resolve_job_def(job).nodes}
+
+
+def test_a_report_on_a_table_that_no_database_has_is_an_asset_too(tmp_path):
+    targets = {"sql": "SELECT count(*) AS n FROM shop_marts.targets"}
+    definitions = build_definitions(Project(tmp_path, databases={"shop": {"path": "dms"}}, reports={"t": targets}).file)
+    dg.Definitions.validate_loadable(definitions)
+    assert [node.name for node in definitions.resolve_job_def("lakehouse_reports").nodes] == ["t"]
 
 
 def test_the_sensor_wakes_for_a_stale_joined_report(jvm, tmp_path):

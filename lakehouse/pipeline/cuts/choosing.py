@@ -29,13 +29,26 @@ def newest(lake: Lake, last: Cut | None, checked: Snapshots, members: Members) -
 
 
 def whole(
-    lake: Lake, last: Cut | None, checked: Snapshots, is_at_cutoff: Callable[[StoredTable], bool]
+    lake: Lake,
+    last: Cut | None,
+    checked: Snapshots,
+    idle: Collection[str],
+    is_at_cutoff: Callable[[StoredTable], bool],
+    members: Members,
 ) -> Snapshots | None:
-    """Return the snapshots of a consistent database, or None unless each of its tables stands at the cutoff."""
+    """Return the snapshots of a consistent database, or None unless each of its tables stands at the cutoff.
+
+    The `idle` tables are known to have merged all that their raw logs hold.
+    """
     before = last.snapshots if last and last.transaction is not None else {}
-    snapshots = {name: before[name] for name in checked if name in before}
-    for name in _differing(before, checked):
-        if stored := lake.find(name, "table"):
+    if checked == before:
+        return before
+    if (unseen := set(before) - set(checked)) and unseen & set(members()):  # a racing sync has found a new table
+        return None
+    differing = _differing(before, checked)
+    snapshots = {name: before[name] for name in checked if name in idle and name not in differing}
+    for name in checked:
+        if name not in snapshots and (stored := lake.find(name, "table")):
             if not is_at_cutoff(stored) or stored.state.checked == "failed":
                 return None
             snapshots[name] = stored.current_id

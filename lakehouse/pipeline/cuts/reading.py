@@ -6,9 +6,7 @@ from datetime import UTC, datetime
 from typing import Any
 
 import pyarrow as pa
-from pyiceberg.conversions import from_bytes
 from pyiceberg.manifest import DataFile
-from pyiceberg.types import LongType
 
 from lakehouse import column_types
 from lakehouse.config import Config
@@ -38,7 +36,7 @@ class Cut:
     snapshots: Snapshots
     """By table. None for one that had no snapshot yet."""
     transaction: str | None = None
-    """The last that it holds, or empty before the first. None unless the database was consistent."""
+    """The last that the cutoff had reached, or empty before the first. None unless the database was consistent."""
 
 
 # By the cuts table's location, with the snapshot that it was read from. Each report and each status asks for it.
@@ -153,7 +151,7 @@ def _range(stored: StoredTable, file: DataFile, column: str) -> tuple[int, int]:
     """Return the least and the greatest number in the file. A time is its microseconds."""
     field = stored.iceberg.schema().find_field(column)
     low, high = file.lower_bounds[field.field_id], file.upper_bounds[field.field_id]
-    return from_bytes(LongType(), low), from_bytes(LongType(), high)
+    return int.from_bytes(low, "little", signed=True), int.from_bytes(high, "little", signed=True)
 
 
 def _rows(stored: StoredTable, files: list[DataFile], filters: list[tuple[str, str, Any]] | None = None) -> pa.Table:

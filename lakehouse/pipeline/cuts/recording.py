@@ -62,8 +62,14 @@ def unfinished_rollback(database: str, number: int) -> str:
     )
 
 
+def require_no_rollback(lake: Lake, database: str) -> None:
+    stored = reading.find_table(lake, database)
+    if stored and stored.state.rolling_back:
+        raise LakehouseError(unfinished_rollback(database, stored.state.rolling_back))
+
+
 def mark_rollback(lake: Lake, database: str, number: int | None) -> None:
-    """Keep syncs from recording a cut while only some tables have been rolled back. None lifts that."""
+    """Keep syncs from moving the cutoff or recording a cut while a rollback is half done. None lifts that."""
     remember(lake, reading.table_name(lake.config, database), TableState(rolling_back=number))
 
 

@@ -10,11 +10,12 @@ from lakehouse.iceberg.lake import Lake
 from lakehouse.iceberg.snapshots import StoredTable
 from lakehouse.pipeline import cuts
 from lakehouse.pipeline.cuts.reading import Snapshots
-from lakehouse.state import Commit
+from lakehouse.pipeline.merging import progress
+from lakehouse.state import Commit, Progress
 
 
 class NotSyncedError(LakehouseError):
-    """An input will exist once its own table or database has been synced."""
+    """An input can be read once its own table or database has been synced."""
 
 
 class Inputs:
@@ -49,9 +50,7 @@ class Inputs:
     def _snapshot(self, report: Report, name: str) -> int | None:
         databases = self._lake.config.databases_of(name)
         for database in databases:
-            if database.name not in self._cuts:
-                self._cuts[database.name] = cuts.latest(self._lake, database.name)
-            if (cut := self._cuts[database.name]) and name in cut.snapshots:
+            if (cut := self._cut(database.name)) and name in cut.snapshots:
                 return cut.snapshots[name]
         stored = self.stored(name)
         if stored is None:
@@ -67,7 +66,29 @@ class Inputs:
                 f"The report {report.name} reads {name}, which is in no cut yet. "
                 f"Run `lakehouse sync {databases[0].name}`, and mend what holds the cut back."
             )
-        return stored.current_id
+        return self._of_history(report, stored) if stored.role == "history" else stored.current_id
+
+    def _of_history(self, report: Report, history: StoredTable) -> int | None:
+        """Return the snapshot to read of a history. In a consistent database, it stands for the same as the cut."""
+        name = history.name.removeprefix(f"{self._lake.config.namespace}_").removesuffix("_history")
+        databases = [database for database in self._lake.config.databases_of(name) if database.consistent]
+        if not (databases and (table := self.stored(name))):
+            return history.current_id
+        cut = self._cut(databases[0].name)
+        if cut and name in cut.snapshots:
+            snapshot = table.snapshots.get(cut.snapshots[name] or 0)
+            wanted = progress.at(table, snapshot) if snapshot else Progress()
+            if wanted and progress.of(history).live == wanted.live:
+                return history.current_id
+            for earlier in history.lineage():
+                if wanted and (then := progress.at(history, earlier)) and then.live == wanted.live:
+                    return earlier.id
+        raise NotSyncedError(f"The report {report.name} waits for {history.name} and the latest cut to agree.")
+
+    def _cut(self, database: str) -> cuts.Cut | None:
+        if database not in self._cuts:
+            self._cuts[database] = cuts.latest(self._lake, database)
+        return self._cuts[database]
 
     def _same_rows(self, name: str, earlier: int | None, later: int | None) -> bool:
         if earlier == later:

@@ -1,22 +1,25 @@
 """How an erase or a scrub begins and ends: with every stored copy of what it removed from the tables."""
 
 from collections.abc import Callable
+from datetime import UTC, datetime, timedelta
+from functools import partial
 from typing import Any, NamedTuple
 
 from lakehouse.config import Database, Table
 from lakehouse.errors import LakehouseError
-from lakehouse.iceberg import purge, sql
+from lakehouse.iceberg import maintenance, purge, sql, writes
 from lakehouse.iceberg.lake import Lake
 from lakehouse.iceberg.retry import remember, retrying
 from lakehouse.iceberg.snapshots import StoredTable
-from lakehouse.pipeline import cutting, sync
-from lakehouse.pipeline.cuts import reading, recording
+from lakehouse.pipeline import cuts, cutting, report_steps, sync
+from lakehouse.pipeline.cuts import recording
+from lakehouse.pipeline.derived import report_inputs
 from lakehouse.pipeline.intake import ledger as ledgers
 from lakehouse.pipeline.intake import reloads
 from lakehouse.pipeline.merging import progress
 from lakehouse.pipeline.results import TableResult
 from lakehouse.pipeline.upkeep.routine import stored_tables
-from lakehouse.state import TableState
+from lakehouse.state import Commit, TableState
 
 REASON_REMOVED = "the reason was removed, because it may have quoted a value. Run `lakehouse replay` to see it again"
 
@@ -66,9 +69,7 @@ def finish(lake: Lake, table: Table, command: str, holds_values: Callable[[Any],
     # After the table, since a report reads one of its snapshots. One that cannot be computed must not keep old rows.
     result = sync.follow(lake, table)
     for stored in _reports(lake, table):
-        if stored.name not in result.done:
-            retrying(lake, stored.name, lambda: lake.spark.sql(f"DELETE FROM {lake.id(stored.name)}"))  # noqa: B023
-        purge.purge(lake, stored.name, holds_values)
+        _purge_report(lake, stored.name, result, holds_values)
     unfinished = [other for other in lake.table(table.raw_log).state.purging if other != command]
     remember(lake, table.raw_log, TableState(purging=unfinished))
     return result
@@ -78,15 +79,37 @@ def _own_tables(lake: Lake, table: Table) -> list[StoredTable]:
     return [stored for stored in stored_tables(lake, table) if stored.role != "report"]
 
 
+def _purge_report(lake: Lake, name: str, result: TableResult, holds_values: Callable[[Any], bool]) -> None:
+    """Purge a report once those that it reads have been, so that it cannot have read their earlier snapshots."""
+    again, report = TableResult(name), lake.config.reports.get(name)
+    if report and not result.stopped_at(name):
+        again.attempt(name, partial(report_steps.refresh, lake, report, again, only_checks=False))
+        result.failed |= again.failed
+        result.checked |= again.checked
+    if not again.done:
+        retrying(lake, name, lambda: lake.spark.sql(f"DELETE FROM {lake.id(name)}"))
+    written = report_inputs.last_write(lake.table(name))
+    purge.purge(lake, name, holds_values)
+    if again.done and written:  # the purge's own snapshot does not say what the rows were computed from
+        kept = Commit(action="report", **written.model_dump(include={"inputs", "source_snapshot", "query"}))
+        retrying(lake, name, lambda: writes.stamp(lake, name, kept))
+        maintenance.expire_snapshots(lake, name, datetime.now(UTC) + timedelta(seconds=1), retain_last=1)
+
+
 def _reports(lake: Lake, table: Table) -> list[StoredTable]:
-    """Return each report that reads the table, however indirectly, or that did so in a snapshot which it still has."""
-    read = {}
-    for name, report in lake.config.reports.items():
+    """Return each report that reads the table, however indirectly, or that did so in a snapshot which it still has.
+
+    Those that have left the configuration are among them. Each of the others comes after the reports that it reads.
+    """
+    config, read = lake.config, {}
+    listed = {config.plain_name(name.split(".")) for name in lake.tables_in(config.namespace)}
+    known = {*config.reports, *(name for declared in config.tables.values() for name in declared.iceberg_tables)}
+    for name in [*config.reports, *sorted(name for name in listed - known if "." not in name)]:
         if stored := lake.find(name, "report"):
             earlier = (snapshot.commit.inputs or () for snapshot in stored.snapshots.values())
-            read[name] = stored, set(report.inputs).union(*earlier)
+            read[name] = stored, set(config.reports[name].inputs if name in config.reports else ()).union(*earlier)
     reached = {*table.iceberg_tables, table.history_table}
-    reached |= {report.name for report in lake.config.reports_from(reached)}
+    reached |= {report.name for report in config.reports_from(reached)}
     while more := {name for name, (_, inputs) in read.items() if inputs & reached} - reached:
         reached |= more
     return [stored for name, (stored, _) in read.items() if name in reached]
@@ -94,10 +117,8 @@ def _reports(lake: Lake, table: Table) -> list[StoredTable]:
 
 def _require_a_next_cut(lake: Lake, database: Database) -> None:
     """A purge takes the table's snapshot out of every cut so far, so it must be able to record another."""
-    stored = reading.find_table(lake, database.name)
-    if stored and stored.state.rolling_back:
-        raise LakehouseError(recording.unfinished_rollback(database.name, stored.state.rolling_back))
-    if stored and database.consistent and (astray := cutting.off_the_cutoff(lake, database)):
+    recording.require_no_rollback(lake, database.name)
+    if database.consistent and cuts.latest(lake, database.name) and (astray := cutting.off_the_cutoff(lake, database)):
         raise LakehouseError(
             f"{astray[0]} holds back the cut of {database.name}, so this would leave no cut to read, and nothing was "
             f"changed. Run `lakehouse sync {database.name}`, mend what it names, and try again."

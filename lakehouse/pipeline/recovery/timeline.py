@@ -91,18 +91,22 @@ def rollback(lake: Lake, table: Table, reference: str) -> tuple[Snapshot, TableR
     return snapshot, sync.follow(lake, table)
 
 
-def restore(lake: Lake, table: Table, target: Snapshot | None) -> Snapshot:
-    """Roll the table alone back. None stands for the time before its first snapshot."""
+def restore(lake: Lake, table: Table, target: Snapshot | None, with_unmerged: bool = False) -> Snapshot:
+    """Roll the table alone back. None stands for the time before its first snapshot.
+
+    `with_unmerged` also undoes the changes that a merge would take now.
+    """
 
     def attempt() -> Snapshot:
         planned = plan(lake, table)
+        undone = planned.goal if with_unmerged else planned.done
         if target is None:
-            nothing = Progress().passing_over(planned.done).but(rules=planned.log.fingerprint)
+            nothing = replace(planned, goal=Progress().passing_over(undone).but(rules=planned.log.fingerprint))
             if planned.done.live:
-                return apply(replace(planned, goal=nothing))
-            return writes.replace(lake, planned.base, lake.read(table.name).limit(0), Commit(action="repair"))
+                return apply(nothing)
+            return writes.replace(lake, planned.base, lake.read(table.name).limit(0), nothing.commit("load"))
         then = progress.at(planned.base, target) or _estimated(lake, table, target)
-        goal = then.passing_over(planned.done).but(rules=planned.log.fingerprint)
+        goal = then.passing_over(undone).but(rules=planned.log.fingerprint)
         if planned.is_redefined or not _is_usable(planned, target, then):
             return apply(replace(planned, goal=goal, restores=target))
         commit = Commit(action="rollback", progress=goal, previous=planned.done)

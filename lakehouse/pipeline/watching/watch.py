@@ -13,7 +13,6 @@ from lakehouse.config import Database
 from lakehouse.errors import LakehouseError
 from lakehouse.iceberg.lake import Lake
 from lakehouse.pipeline import catalogued, databases, status
-from lakehouse.pipeline.merging import checkpoints
 from lakehouse.pipeline.watching import notifications, series
 from lakehouse.pipeline.watching.owners import CUT, Owners
 from lakehouse.pipeline.watching.series import Look, Tip
@@ -154,14 +153,10 @@ class Watch:
             position.swept_through = name
             if time.monotonic() > deadline:
                 return
-        if self._is_cut_waiting():  # once a sweep, so that its check comes to fail although nothing lands
+        # Once a sweep, so that the check of a stalled cut comes to fail although nothing lands.
+        if self._database.consistent and position.swept_at:
             self._woken.add(CUT)
         position.sweeping, position.swept_through, position.swept_at = None, "", time.time()
-
-    def _is_cut_waiting(self) -> bool:
-        if not (self._database.consistent and self._lake.metadata.is_readable and self.position.swept_at):
-            return False
-        return any(limit.waiting for limit in checkpoints.load(self._lake, self._database).limits.values())
 
     def _is_behind(self, name: str) -> bool:
         lake, database = self._lake, self._database
