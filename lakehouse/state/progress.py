@@ -150,8 +150,8 @@ class Progress(BaseModel, frozen=True):
         if waiting and live == self.live:
             return self
         if generation > self.through:
-            if generation in waiting and generation not in live:  # the reload would only empty the table
-                return self
+            if limit and generation in waiting and generation not in live:  # the reload would only empty the table
+                return self.caught_up(generation - 1, limit.generation if limit.generation < generation else 0, limit)
             earlier = Batches.between(1, generation - 1)
             live, replaced, waiting = live - earlier, replaced | (live & earlier), waiting - earlier
         return Progress(through=last_batch, live=live, replaced=replaced, waiting=waiting, rules=self.rules)

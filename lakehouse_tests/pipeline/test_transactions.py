@@ -118,7 +118,7 @@ def test_sets_of_parts_of_batches_behave_as_sets():
 
 def test_a_reload_beyond_the_cutoff_does_not_empty_the_table():
     done = Progress(through=2, live=Batches.between(1, 1), waiting=Batches.between(2, 2))
-    assert done.caught_up(3, 3, Limit(through=3, waiting=Batches.between(3, 3))) == done
+    assert done.caught_up(3, 3, Limit(through=3, waiting=Batches.between(3, 3))).live == Batches.between(1, 2)
     reloaded = done.caught_up(3, 3, Limit(through=3))
     assert (reloaded.live, reloaded.waiting) == (Batches.between(3, 3), Batches())
 
@@ -292,3 +292,37 @@ def test_history_a_table_without_a_key_and_a_reload_keep_to_the_cutoff(bank):
     assert synced() == ([(1, True)], [1])
     bank.land("b", 2, event("b", 1, 3, 11, 3, second=2, op="c"))
     assert synced() == ([(1, False), (2, True)], [1, 2, 3])
+
+
+def test_a_later_snapshot_waits_its_turn_even_in_a_reload(bank):
+    bank.edit(exclude=["*.audit"])
+    bank.land(
+        "a", 0, event("a", 1, 50, snapshot="first"), event("a", 1, 40, 10, second=1)
+    )  # the first table's only row
+    bank.land("b", 0, event("b", 1, 50, snapshot="last"), event("b", 1, 60, 10, 2, second=1))
+    bank.land("transaction", 0, *boundaries(10, 1, a=1, b_2024=1, audit=1), *boundaries(11, 2, a=1, b=1))
+    assert bank.find().value.transaction == "10", "b_2024 was routed to b"
+    bank.land("a", 2, event("a", 1, 30, 11, second=2), event("a", 1, 30, second=5, snapshot="last"))
+    bank.find()
+    reloads.reload(bank.lake, bank.table("a"), Roster(bank.lake).landing(bank.table("a")))
+    bank.sync()
+    assert bank.amounts() == {"a1": 40, "b1": 60}
+    bank.land("b", 2, event("b", 1, 70, 11, 2, second=2))
+    bank.sync()
+    assert bank.amounts() == {"a1": 30, "b1": 70}
+
+
+def test_counts_that_prove_nothing_are_not_trusted(bank):
+    begin, end = boundaries(10, 1, a=1)
+    bank.land("a", 0, event("a", 1, 1, 10, second=1))
+    bank.land("transaction", 0, begin)
+    bank.find()
+    bank.land("transaction", 1, begin, end)
+    finding = bank.find().finding
+    assert not finding.passed and "restarted within it" in finding.description
+    bank.edit(consistent_since="2024-06-12T10:00:02")
+    assert bank.find().value.transaction == "10"
+
+    bank.land("a", 1, {"id": 2, "amount": 2, "__op": "r"})
+    finding = bank.find().finding
+    assert not finding.passed and "source.snapshot" in finding.description

@@ -11,7 +11,7 @@ from lakehouse.pipeline.transactions.pieces import Piece, Pieces
 from lakehouse.pipeline.transactions.tails import Tail
 from lakehouse.pipeline.transactions.topic import Record, Topic
 from lakehouse.pipeline.transactions.waits import Wait
-from lakehouse.sources.debezium.transactions import shown_id
+from lakehouse.sources.debezium.transactions import Boundary, shown_id
 from lakehouse.sources.listing import Landing
 from lakehouse.state.progress import Checkpoint
 
@@ -34,6 +34,9 @@ def advance(
         first_waiting = walk.decide(wait)
         if first_waiting and not wait:
             wait = _wait_for_end(first_waiting, has_topic=bool(files))
+        # A reload replaces a table, so it cannot pass without its snapshot, and no transaction can pass without it.
+        if any(tail.has_reload and tail.lacks_load for tail in tails):
+            walk.hold_all()
     from_file = walk.last.file.path if walk.last else checkpoint.from_file
     moved = {
         "topics": tuple(one for one in folders if not files or files[0].path.startswith(f"{one}/")),
@@ -60,18 +63,21 @@ class Walk:
         """Say what keeps every change from being judged."""
         for one in self._tables:
             table = one.tail.table
-            changes = [c for c in one.loose if c.kind == "change" and not one.tail.is_merged(c.batch, c.file)]
+            changes = [c for c in one.loose if c.lacks_boundaries and not one.tail.is_merged(c.batch, c.file)]
             last = max(changes, key=lambda change: change.committed_at or datetime.max, default=None)
             if last and not waits.is_excused(self._database, last.committed_at or last.ingested_at):
                 return waits.for_boundaries("debezium", table.name, last.file, last.committed_at or last.ingested_at)
             if table.where and not table.key and table.origin and table.origin.knows_key:
                 what = f"{table.name} to have a `key` or no `where`, since the rows that it leaves out are not counted"
                 return Wait(what, None)
-        unfinished = (snapshots.missing(self._database, one) for one in self._tables)
+        unfinished = (snapshots.missing(self._database, one, self._tables) for one in self._tables)
         return self._topic.fault() or next(filter(None, unfinished), None)
 
     def hold_all(self) -> None:
+        """Leave the cutoff where it was."""
+        self.last, self.transaction, self.committed_at = None, self._start.transaction, self._start.committed_at
         for one in self._tables:
+            one.tail.snapshot = None
             one.tail.lacks_load = bool(one.loose or one.of_transactions)
             for piece in one.of_transactions:
                 one.tail.decide(piece.batch, piece.transaction, False)
@@ -79,21 +85,26 @@ class Walk:
                 one.tail.decide(loose.batch, loose.file, False)
 
     def pass_whole_transactions(self) -> Wait | None:
+        begun: list[str] = []  # since the last END
         for record in self._topic.records():
             if isinstance(record, Wait):
                 if waits.is_excused(self._database, record.committed_at):
                     continue
                 return record
             end = record.boundary
-            if end.total is not None and end.transaction not in self._passed:
-                wait = None if waits.is_excused(self._database, end.committed_at) else self._missing(record)
+            if end.total is None:
+                begun.append(end.transaction)
+                continue
+            if end.transaction not in self._passed:
+                wait = _wait_for_a_person(end) if begun.count(end.transaction) > 1 else self._missing(record)
+                wait = None if waits.is_excused(self._database, end.committed_at) else wait
                 if wait and not self._had_passed(end.transaction, end.committed_at):
                     return wait
                 self._passed.add(end.transaction)
                 if not wait:
                     self.transaction = shown_id(end.transaction)
                 self.committed_at = max(filter(None, (self.committed_at, end.committed_at)), default=None)
-            self.last = record
+            self.last, begun = record, []
         return None
 
     def decide(self, wait: Wait | None) -> Piece | None:
@@ -126,14 +137,14 @@ class Walk:
         # The first snapshot precedes every transaction, whatever the clocks say. Any snapshot passes whole.
         snapshot = snapshots.latest(one)
         began = min((rows.committed_at for rows in snapshot if rows.committed_at), default=None)
-        has_snapshot = not self._start.offset or tail.ledger.generation > tail.limit.generation or is_due(began)
+        position = snapshot[0].snapshot_position if snapshot else None
+        has_snapshot = not self._start.offset or position == tail.limit.snapshot or is_due(began)
         held = {(rows.batch, rows.file) for rows in one.loose if not is_due(rows.committed_at)}
         with_snapshot = {(r.batch, r.file) for r in one.loose if r.snapshot_position or r.kind == "start"}
         for batch, file in {(rows.batch, rows.file) for rows in one.loose}:
             passes = has_snapshot if (batch, file) in with_snapshot else (batch, file) not in held
             tail.decide(batch, file, passes or tail.is_merged(batch, file))
-        if snapshot and has_snapshot:
-            tail.limit = tail.limit.model_copy(update={"snapshot": snapshot[0].snapshot_position})
+        tail.snapshot = position if has_snapshot else None
         tail.lacks_load = bool(snapshot) and not has_snapshot
 
     def _passes(self, piece: Piece) -> bool:
@@ -152,14 +163,20 @@ class Walk:
 
     def _missing(self, record: Record) -> Wait | None:
         end = record.boundary
+        wanted = []
         for collection, expected in end.counts.items():
             name = ".".join(collection.split(".")[-2:])
             one = self._by_name.get(name.lower()) or self._by_name.get(name.rpartition(".")[2].lower())
+            if one or is_wanted(self._database, name):
+                wanted.append((name, one, expected))
+        for name, one, expected in wanted:
             logged = one.counts.get(end.transaction, 0) if one else 0
-            if logged >= expected or not (one or is_wanted(self._database, name)):
+            if logged >= expected:
                 continue
             # A transform may have sent the events to the topic of another name.
-            if sum(other.counts.get(end.transaction, 0) for other in self._tables) >= (end.total or 0):
+            if sum(other.counts.get(end.transaction, 0) for other in self._tables) >= sum(
+                count for *_, count in wanted
+            ):
                 return None
             what = (
                 f"transaction {shown_id(end.transaction)}: {logged} of its {expected} changes to {name} are logged. "
@@ -176,6 +193,14 @@ def _likely_cause(one: Pieces | None) -> str:
     if quarantine.count(one.tail.lake, table):
         return f"The rest may be in quarantine: correct them, and run `lakehouse replay {table.name}`"
     return "A file of that table has not landed, or is held"
+
+
+def _wait_for_a_person(end: Boundary) -> Wait:
+    what = (
+        f"you to judge transaction {shown_id(end.transaction)}. The connector restarted within it, so its END may "
+        "count only the changes after that. Let the sink land every table's files up to that time"
+    )
+    return Wait(what, None, end.committed_at)
 
 
 def _wait_for_end(piece: Piece, has_topic: bool) -> Wait:

@@ -39,6 +39,11 @@ class Loose(NamedTuple):
     rows: int
     last_line: int
 
+    @property
+    def lacks_boundaries(self) -> bool:
+        """Whether nothing tells which transaction or snapshot these are of."""
+        return self.kind == "change" or (self.kind in SNAPSHOT_MARKS and not self.snapshot_position)
+
 
 @dataclass
 class Pieces:

@@ -28,6 +28,8 @@ class Tail:
     limit: Limit
     lacks_load: bool = False
     """Whether what waits includes a load or a snapshot."""
+    snapshot: str | None = None
+    """The position of a snapshot that passes now."""
     _passed: dict[int, dict[str, bool]] = field(default_factory=dict)
 
     @staticmethod
@@ -43,6 +45,11 @@ class Tail:
     def is_new(self) -> bool:
         """Whether the cutoff has let nothing of this generation through."""
         return not Batches.between(max(1, self.ledger.generation), self.ledger.last_batch) - self.batches
+
+    @property
+    def has_reload(self) -> bool:
+        """Whether a reload lies beyond the cutoff."""
+        return self.ledger.generation > self.limit.generation
 
     def is_merged(self, batch: int, piece: str) -> bool:
         """Whether the table has it already, from before the database was consistent."""
@@ -60,6 +67,7 @@ class Tail:
             "through": through,
             "waiting": waiting,
             "generation": reload if Batches.between(reload, reload) - waiting else self.limit.generation,
+            "snapshot": self.snapshot or self.limit.snapshot,
             "is_unloaded": self.lacks_load and waiting == Batches.between(1, through),
         }
         return self.limit.model_copy(update=moved)

@@ -7,11 +7,12 @@ from lakehouse.config import Database
 from lakehouse.pipeline.checks.finding import Finding
 
 CHECK = "cut_advances"
+FLATTENED_FIELDS = "op,lsn,source.ts_ms,source.snapshot,transaction.id,transaction.total_order"
 TURN_ON = {
     "debezium": (
         "Set the connector's `provide.transaction.metadata=true`, and have the sink write the topic "
         "PREFIX.transaction beside the tables' topics. A flattening transform needs "
-        "`add.fields=op,transaction.id,transaction.total_order` too"
+        f"`add.fields={FLATTENED_FIELDS}` too, with its connector's position in place of `lsn`"
     ),
     "dms": "Set `PreserveTransactions=true` on DMS's S3 endpoint, with a `CdcPath` under the database's `path`",
 }
