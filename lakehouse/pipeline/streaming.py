@@ -64,7 +64,7 @@ def stream_changes(
         session.configure(spark, session_settings(config))
         lake.adopt(spark)
         if is_kafka:
-            taken = kafka.take_records(lake, table, rows)
+            taken = kafka.take_records(lake, table, rows, is_first=number == 0)
         else:
             taken = take_rows(lake, table, rows, f"{_query_id(spark, checkpoint)}/{number}", offset)
         _merge_and_follow(lake, table, taken)

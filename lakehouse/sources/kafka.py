@@ -1,5 +1,6 @@
 """What runs in Spark's tasks for Kafka's records: each run of offsets is read as the file that a sink would write."""
 
+import codecs
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import groupby
 from operator import itemgetter
@@ -9,11 +10,14 @@ from typing import Any, NamedTuple
 import pyarrow as pa
 
 from lakehouse.sources import formats
+from lakehouse.sources.debezium import containers
 from lakehouse.sources.reports import FileReport
 from lakehouse.sources.tasks import Batches, Outcome, Reader
 
 BYTES_IN_MEMORY = 32 * 2**20
-LINE_ENDS_AS_SPACES = bytes.maketrans(b"\r\n", b"  ")
+DAMAGE = b"\xff"
+"""No UTF-8 has this byte, so a line with it goes to quarantine."""
+AS_TEXT = bytes.maketrans(b"\r\n" + bytes(range(8)), b"  " + DAMAGE * 8)
 
 
 class File(NamedTuple):
@@ -26,7 +30,11 @@ def read(reader: Reader, files: Sequence[File], batches: Iterable[pa.RecordBatch
     for number, records in groupby(_records(batches), itemgetter(0)):
         outcome = Outcome(FileReport(files[number].path), files[number].digest)
         with SpooledTemporaryFile(BYTES_IN_MEMORY) as values, SpooledTemporaryFile(BYTES_IN_MEMORY) as keys:
+            for stream in (values, keys):
+                stream.write(codecs.BOM_UTF8)  # so that no record's bytes decide how the others are read
             for _, key, value in records:
+                if value and containers.IS_FRAMED(value):  # then so are all the topic's
+                    outcome.report.held_because = containers.FRAMED
                 keys.write(_line(key))
                 values.write(_line(value))
             changes = formats.read(values, reader.shape, outcome.report, keys if reader.shape.key else None)
@@ -40,4 +48,8 @@ def _records(batches: Iterable[pa.RecordBatch]) -> Iterator[tuple[Any, ...]]:
 
 def _line(content: bytes | None) -> bytes:
     """Return a key or a value on one line. To JSON, a line's end is a space."""
-    return b"null\n" if content is None else content.translate(LINE_ENDS_AS_SPACES) + b"\n"
+    if content is None:
+        return b"null\n"
+    line = content.translate(AS_TEXT)
+    # An array at the start of a file would be taken for the whole file.
+    return (DAMAGE + line if line.lstrip().startswith(b"[") else line) + b"\n"

@@ -21,9 +21,9 @@ def event(op, key, note=None, **source):
     return json.dumps({"id": key}).encode(), json.dumps(value, indent=1).encode()
 
 
-def take(project, records, topic="notes", day=1):
+def take(project, records, topic="notes", day=1, is_first=False):
     rows = [(*record, topic, datetime(2024, 6, day, tzinfo=UTC)) for record in records]
-    taken = kafka.take_records(project.lake, project.table, project.lake.spark.createDataFrame(rows, COLUMNS))
+    taken = kafka.take_records(project.lake, project.table, project.lake.spark.createDataFrame(rows, COLUMNS), is_first)
     merge.merge(project.lake, project.table)
     return taken.rows, taken.quarantined
 
@@ -56,6 +56,21 @@ def test_offsets_order_the_events_and_each_is_taken_once(make_project):
     assert project.commits() == before
     project.run("reload", "products", "--yes")
     assert take(project, [(1, 0, *event("c", 7, "new"))], day=2) == (1, 0) and project.rows() == [(7, "new")]
+
+
+def test_a_bad_record_costs_only_itself_and_missed_offsets_fail_a_check(make_project):
+    project = make_project(TABLE)
+    bad = [b"\0\x01junk", b"\x08\0\x12\x01a", b'[{"a":1}]', b"PAR1", b"\xff\xfe"]
+    records = [
+        record
+        for key, junk in enumerate(bad)
+        for record in ((key, 0, b"\0\0\0\x07", junk), (key, 1, *event("c", key, "é")), (key, 2, *event("d", 9)))
+    ]
+    assert take(project, records) == (10, 5) and project.rows() == [(key, "é") for key in range(5)]
+    take(project, [(0, 3, *event("u", 0, "b"))], is_first=True)
+    assert "changes_count" not in project.failed_checks()
+    take(project, [(0, 90, *event("u", 0, "c"))], is_first=True)
+    assert "offset 90, and the last one taken was 3" in project.failed_checks()["changes_count"]
 
 
 def test_a_new_snapshot_replaces_the_table(make_project):

@@ -20,7 +20,7 @@ from lakehouse.iceberg import sql
 from lakehouse.iceberg.lake import Lake
 from lakehouse.iceberg.retry import retrying
 from lakehouse.pipeline.intake import ledger as ledgers
-from lakehouse.pipeline.intake import raw_log, reading, snapshots
+from lakehouse.pipeline.intake import notices, raw_log, reading, snapshots
 from lakehouse.pipeline.intake.ledger import Ledger
 from lakehouse.pipeline.intake.raw_log import Taken
 from lakehouse.pipeline.schema import migration
@@ -28,7 +28,7 @@ from lakehouse.pipeline.schema.shapes import shape_of
 from lakehouse.sources import kafka
 from lakehouse.sources.listing import STREAMS_PREFIX, Landing
 from lakehouse.sources.tasks import Reader
-from lakehouse.state import Entry
+from lakehouse.state import Entry, Notice
 
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame
@@ -37,6 +37,8 @@ COLUMNS = ("key", "value", "topic", "partition", "offset", "timestamp")
 FOLDER = f"{STREAMS_PREFIX}kafka/"
 NAME = rf"^{FOLDER}(?P<topic>.*)\+(?P<partition>\d+)\+\d+\.json$"
 DIGEST = r"^(?P<first>\d+) to (?P<last>\d+) at (?P<newest>-?\d+)$"
+MARKER_OFFSETS = 1
+"""The end of a producer's transaction takes an offset, and is no record."""
 SPANS = pa.schema([("topic", pa.string()), *((name, pa.int64()) for name in ("partition", "first", "last", "newest"))])
 
 
@@ -84,8 +86,11 @@ def are_records(table: Table, columns: Sequence[str]) -> bool:
     return True
 
 
-def take_records(lake: Lake, table: Table, records: DataFrame) -> Taken:
-    """Log the records whose offsets the log does not have, and follow the source if it has been snapshotted again."""
+def take_records(lake: Lake, table: Table, records: DataFrame, is_first: bool = False) -> Taken:
+    """Log the records whose offsets the log does not have, and follow the source if it has been snapshotted again.
+
+    `is_first` says that they are the first of a new checkpoint, which cannot tell whether it has missed any.
+    """
     records = records.selectExpr(
         *("binary(key) AS key", "binary(value) AS value", "topic", "partition", "offset"),
         "coalesce(unix_millis(timestamp), -1) AS time",
@@ -93,6 +98,8 @@ def take_records(lake: Lake, table: Table, records: DataFrame) -> Taken:
     records = records.localCheckpoint()  # so that the broker is asked once
     bounds = (sql.column(records, bound) for bound in ("min(offset)", "max(offset)", "max(time)"))
     delivered = [Span(*row) for row in records.groupBy("topic", "partition").agg(*bounds).collect()]
+    if is_first:
+        _notice_gaps(lake, table, delivered)
     taken = retrying(lake, table.raw_log, partial(_take, lake, table, records, delivered))[0]
     snapshots.follow(lake, table, Landing(lake.config, table.source))
     return taken
@@ -126,6 +133,20 @@ def _take(lake: Lake, table: Table, records: DataFrame, delivered: Sequence[Span
         )
     entries = [Entry(file.path, "", file.digest, modified=time.time()) for file in files if file.path in batch.digests]
     return raw_log.commit(log, ledger, batch, entries)
+
+
+def _notice_gaps(lake: Lake, table: Table, delivered: Sequence[Span]) -> None:
+    log, ledger = migration.migrate(lake, table), ledgers.repair(lake, table)
+    logged = _logged(ledger)
+    for span in delivered:
+        last = max((earlier.last for earlier in _overlapping(logged, span._replace(first=0))), default=span.first)
+        if span.first > last + 1 + MARKER_OFFSETS:
+            text = (
+                f"A new checkpoint starts {span.topic}+{span.partition} at offset {span.first}, and the last one taken "
+                f"was {last}. If the records between have expired, take a new snapshot. If the topic is compacted, "
+                f"run `lakehouse dismiss {table.name}`."
+            )
+            notices.post(log, "changes_lost", Notice(text=text, generation=ledger.generation))
 
 
 def _logged(ledger: Ledger) -> pa.Table:

@@ -13,6 +13,10 @@ from lakehouse.sources.shape import MAX_ROW_BYTES
 
 # A zero byte and the schema's number. UTF-32 starts with zeros too, but then comes a `{` or its mark.
 IS_FRAMED = re.compile(rb"\0\0(?!\0[{n\r\n ]|\xfe\xff|\"\0|\0\0\0\0)...", re.DOTALL).match
+FRAMED = (
+    "it has Kafka's bytes as a schema registry frames them, which is not supported. "
+    "Have the sink write JSON, Avro or Parquet files"
+)
 IS_ONE_DOCUMENT = re.compile(rb'\s*(\{[ \t]*[\r\n]\s*"|\[\s*\{)').match
 
 
@@ -26,10 +30,7 @@ def records(stream: IO[bytes], encoding: str | None = None) -> Iterator[Record]:
     if head.startswith(b"PAR1"):
         return _binary(parquet.records, stream, "Parquet")
     if IS_FRAMED(head):
-        raise UnreadableFileError(
-            "it has Kafka's bytes as a schema registry frames them, which is not supported. "
-            "Have the sink write JSON, Avro or Parquet files"
-        )
+        raise UnreadableFileError(FRAMED)
     return _lines(stream, encoding)
 
 
