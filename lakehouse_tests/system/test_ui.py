@@ -27,6 +27,7 @@ def test_a_day_in_the_ui(tmp_path):
     subprocess.run([*LAKEHOUSE, "init", tmp_path], check=True)
     shutil.rmtree(tmp_path / "landing/reviews")
     shutil.rmtree(tmp_path / "landing/shop")
+    shutil.rmtree(tmp_path / "landing/bank")
     with (tmp_path / "lakehouse.yaml").open("a") as file:
         file.write("spark: {spark.driver.extraJavaOptions: -XX:TieredStopAtLevel=1}\n")
         file.write(f"automation: {{sensor_seconds: 2, first_day: {datetime.now(UTC).date() - timedelta(days=3)}}}\n")
