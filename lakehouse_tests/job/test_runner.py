@@ -88,7 +88,7 @@ def test_a_table_s_sync_audit_compaction_and_rollback_each_take_one_job(cloud, q
 
 def test_one_job_on_emr_serves_a_database_and_one_table_s_failure_stops_no_other(cloud, quick_job, configure):
     name, root = cloud.stack.bucket, f"s3://{cloud.stack.bucket}"
-    tables = {"public.bad": {"key": ["missing"]}}
+    tables = {"public.bad": {"mask": {"note": "hash"}, "mask_key": "${env:UNSET_KEY}"}}
     database = {"path": f"{root}/dms", "schema": "schema.sql", "tables": tables}
     url = configure(databases={name: database}, runner=EMR | {"bundle": f"{root}/job"})
     dump = "".join(f"CREATE TABLE public.{table} (id int PRIMARY KEY, note text);\n" for table in ("a", "b", "bad"))
@@ -96,7 +96,7 @@ def test_one_job_on_emr_serves_a_database_and_one_table_s_failure_stops_no_other
     cloud.put("dms/public", {f"{table}/LOAD00000001.csv": f"1,{table}\n" for table in ("a", "b", "bad")})
     result = daemon_of(url, name).run(f"{name}_sync")
     assert [run.script for run in cloud.runs] == [f"{root}/job/job.py"] and cloud.runs[0].state == "FAILED"
-    assert f"{name}_public.bad" in failure(result) and "missing" in failure(result), failure(result)
+    assert f"{name}_public.bad" in failure(result) and "UNSET_KEY" in failure(result), failure(result)
     assert {f"{name}_public/a", f"{name}_public/b"} <= made(result).keys()
     assert rows(url, f"{name}_public.b") == [(1, "b")]
 
