@@ -35,10 +35,15 @@ def locate(config: Config, table: str) -> tuple[str, str]:
     return database or config.namespace, name
 
 
+def job_role(config: Config) -> str | None:
+    assert config.lake_formation
+    return config.lake_formation.job_role or (config.runner.role if config.runner else None)
+
+
 def foundation(config: Config, locations: Mapping[str, str]) -> list[Piece]:
     """What the pipeline needs in order to go on writing the shared tables. It is never taken back."""
     assert config.lake_formation
-    roles = [role for role in (config.lake_formation.pipeline_role, config.lake_formation.job_role) if role]
+    roles = [role for role in (config.lake_formation.pipeline_role, job_role(config)) if role]
     pieces = []
     for table, location in locations.items():
         arn = f"arn:{roles[0].split(':')[1]}:s3:::{location.removeprefix('s3://')}"

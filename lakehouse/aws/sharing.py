@@ -40,6 +40,8 @@ def plan(config: Config, tables: Mapping[str, Sequence[str]]) -> Plan:
         locations = {table: api.location_of(table) for listed in tables.values() for table in listed}
         wanted, owned = grants.shared(config, tables), api.owned()
         state, needs = api.state(owned), cross_account.needs(config)
+    if locations and config.runner and not grants.job_role(config):
+        needs.append("Sharing would lock the Glue job out. Set `lake_formation.job_role` to the ARN of its role.")
 
     # A location is covered by any registered prefix of it.
     registered = tuple(f"{piece.name.rstrip('/')}/" for piece in state if piece.kind == "location")

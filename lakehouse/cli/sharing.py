@@ -51,6 +51,7 @@ def apply(yes: bool) -> None:
         confirm(_lines(planned), yes or not planned.changes)
     sharing.apply(lake.config, planned)
     click.echo(f"{len(planned.changes)} changes made")
+    _say_how_to_accept(planned)
 
 
 @share.command()
@@ -70,6 +71,11 @@ def accept(path: str | None, producer: str, database: str, link: str | None) -> 
         load() if path else Config.model_validate({}), producer, database, link or f"{database}_shared"
     )
     click.echo("\n".join(done) or "Nothing to do.")
+
+
+def _say_how_to_accept(planned: Plan) -> None:
+    for database in dict.fromkeys(piece.name for piece in planned.add if piece.on == "database" and piece.grantable):
+        click.echo(f"Each other account runs: lakehouse share accept --from THIS_ACCOUNT --database {database}")
 
 
 def _lines(planned: Plan) -> list[str]:

@@ -10,6 +10,7 @@ from pydantic import Field, PrivateAttr
 from lakehouse.aws import address, clients
 from lakehouse.config import Config, load_config
 from lakehouse.defs import runner
+from lakehouse.errors import LakehouseError
 from lakehouse.iceberg.lake import Lake
 from lakehouse.iceberg.spark.session import open_session
 from lakehouse.job import tasks
@@ -53,6 +54,8 @@ class LakehouseSpark(LazyPySparkResource):
     def perform(self, roster: Roster, task: tasks.Task) -> Iterator[TableResult]:
         """Do the task here, or in one run of the `runner`."""
         if self.lake.config.runner:
+            if not self.lake.metadata.is_readable:
+                raise LakehouseError(runner.NEEDS_SPARK)  # now, and not once the job has run
             return runner.run(dg.OpExecutionContext.get(), self.lake.config, task)
         return task.run(roster)
 
@@ -60,23 +63,23 @@ class LakehouseSpark(LazyPySparkResource):
         self, roster: Roster, tables: Sequence[str], only: Collection[str] | None, only_checks: bool
     ) -> Iterator[TableResult]:
         """Run the sync's steps, or `only` some, that merge among them, for the assets."""
-        config = self.lake.config
-        if config.runner and only and len(only) == len(tables) == 1 and tables[0] in config.tables:
-            return self._run_step(roster, tables[0], next(iter(only)), only_checks)
         if not tables:
             return iter(())
+        if self.lake.config.runner and only is not None and not only_checks:
+            return self._run_ahead(roster, list(tables), sorted(only))
         return self.perform(roster, tasks.Sync(list(tables), None if only is None else sorted(only), only_checks))
 
-    def _run_step(self, roster: Roster, table: str, step: str, only_checks: bool) -> Iterator[TableResult]:
-        """Run a declared table's step. Its job also does the later steps of this run, which then start none."""
-        ahead = self._done_ahead.get(table)
-        if only_checks or not (ahead and step in {*ahead.done, *ahead.failed, *ahead.checked}):
-            steps = [step] if only_checks else runner.steps_from(dg.OpExecutionContext.get(), roster, table, step)
-            results = list(self.perform(roster, tasks.Sync([table], steps, only_checks)))
-            (ahead,) = [result for result in results if result.name == table]
-            if not only_checks:
-                self._done_ahead[table] = ahead
-        yield ahead
+    def _run_ahead(self, roster: Roster, tables: list[str], steps: list[str]) -> Iterator[TableResult]:
+        """Run these steps in a job, and with them this run's later ones, which then start no job of their own."""
+        ahead = self._done_ahead.get(tables[0]) if len(tables) == 1 else None
+        if ahead and set(steps) <= {*ahead.done, *ahead.failed, *ahead.checked}:
+            yield ahead
+            return
+        later = runner.later_steps(dg.OpExecutionContext.get(), roster.lake.config, tables, steps)
+        for result in self.perform(roster, tasks.Sync(tables, [*steps, *later])):
+            self._done_ahead[result.name] = result
+            if result.kind != "report" or result.name not in later:
+                yield result
 
     def _load_config(self) -> Config:
         return load_config(self.config_path)

@@ -9,6 +9,7 @@ import time
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from itertools import dropwhile
 from typing import Any, NoReturn
 
 import dagster as dg
@@ -23,10 +24,13 @@ from lakehouse.job import messages, services
 from lakehouse.job.tasks import Task
 from lakehouse.pipeline import sync
 from lakehouse.pipeline.results import TableResult
-from lakehouse.pipeline.roster import Roster
 
 POLL_SECONDS = 3.0
 IN_PROCESS = ("in_process", "execute_in_process")
+NEEDS_SPARK = (
+    "This needs Spark, and with a `runner` Dagster starts none. If the catalog is one that only Spark can read, "
+    "install its extra, choose another `catalog.type`, or remove `runner`."
+)
 
 
 class LakeWithoutSpark(Lake):
@@ -34,10 +38,7 @@ class LakeWithoutSpark(Lake):
 
     @property
     def _session(self) -> NoReturn:
-        raise LakehouseError(
-            "This needs Spark, and with a `runner` Dagster starts none. If the catalog is one that only Spark can "
-            "read, choose another `catalog.type`, or remove `runner`."
-        )
+        raise LakehouseError(NEEDS_SPARK)
 
 
 def run(context: dg.OpExecutionContext, config: Config, task: Task) -> Iterator[TableResult]:
@@ -63,16 +64,16 @@ def run(context: dg.OpExecutionContext, config: Config, task: Task) -> Iterator[
     )
 
 
-def steps_from(context: dg.OpExecutionContext, roster: Roster, table: str, first: str) -> list[str]:
-    """Return the step, and the table's later ones that this process is going to be asked for."""
+def later_steps(context: dg.OpExecutionContext, config: Config, tables: list[str], steps: list[str]) -> list[str]:
+    """Return what this process is going to be asked for next: a declared table's other steps, and joined reports."""
     if not context.job_def.executor_def.name.startswith(IN_PROCESS):
-        return [first]
+        return []
     layer, planned = context.job_def.asset_layer, context.run.step_keys_to_execute
     keys = [key for key in layer.executable_asset_keys if not planned or key.to_python_identifier() in planned]
     selected = {".".join(key.path) for key in keys}
-    names = [step.name for step in sync.steps(roster.lake.config, roster.table(table))]
-    later = names[names.index(first) + 1 :] if first in names else []
-    return [first, *(name for name in later if name in selected)]
+    own = [step.name for name in tables if name in config.tables for step in sync.steps(config, config.tables[name])]
+    following = [*dropwhile(lambda name: name not in steps, own), *(report.name for report in config.joined_reports)]
+    return [name for name in following if name in selected and name not in steps]
 
 
 def _follow(

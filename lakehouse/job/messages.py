@@ -45,6 +45,8 @@ Reply = Progress | Finished
 def fingerprint(config: Config) -> str:
     """Return a digest of the settings that decide what the tables hold."""
     settings = config.model_dump(mode="json", exclude=OWN_SETTINGS)
+    if "warehouse" not in config.model_fields_set:  # the default lies beside the file, wherever that is
+        del settings["warehouse"]
     return hashlib.sha256(json.dumps(settings).encode()).hexdigest()
 
 

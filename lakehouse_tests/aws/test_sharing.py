@@ -214,3 +214,15 @@ def test_a_database_s_share_has_its_published_tables_and_nothing_else(producer, 
     project.document["shares"] = {"one": {"table": f"{public}.theirs", "principals": [PARTNER]}}
     project.edit()
     assert "is not a published table" in project.run("share", "plan", status=2).output
+
+
+def test_sharing_waits_until_it_knows_the_glue_job_s_role(producer, aws):
+    project, role = producer.project, "arn:aws:iam::123456789012:role/job"
+    project.document["runner"] = {"type": "glue", "job": "lakehouse", "bundle": f"s3://{aws.bucket}/job"}
+    project.edit(source=aws.source)
+    producer.declare(method="named")
+    assert "Set `lake_formation.job_role`" in project.run("share", "apply", "--yes", status=1).output
+    project.document["lake_formation"]["job_role"] = role
+    project.edit()
+    assert f"accept --from THIS_ACCOUNT --database {aws.bucket}" in project.run("share", "apply", "--yes").output
+    assert (role, "Table", "ALL") in producer.grants()

@@ -101,6 +101,17 @@ def test_one_job_on_emr_serves_a_database_and_one_table_s_failure_stops_no_other
     assert rows(url, f"{name}_public.b") == [(1, "b")]
 
 
+def test_a_database_s_job_also_refreshes_its_joined_reports(cloud, quick_job, configure):
+    name = cloud.stack.bucket
+    report = {"sql": f"SELECT a.note, b.note AS other FROM {name}_public.a a JOIN {name}_public.b b USING (id)"}
+    url = configure(databases={name: {"path": "../dms", "schema": "schema.sql"}}, reports={"both": report})
+    cloud.put("job", {"schema.sql": "".join(f"CREATE TABLE public.{t} (id int PRIMARY KEY, note text);" for t in "ab")})
+    cloud.put("dms/public", {f"{table}/LOAD00000001.csv": f"1,{table}\n" for table in "ab"})
+    result = daemon_of(url, name).run(f"{name}_sync")
+    assert result.success, failure(result)
+    assert len(cloud.runs) == 1 and "both" in made(result) and rows(url, "both") == [("a", "b")]
+
+
 def test_a_job_with_another_configuration_does_nothing(cloud, configure):
     cloud.launch = lambda run: main.run(run.argv, "no Spark is needed")
     config = load_config(configure(tables={"notes": NOTES}))
