@@ -49,16 +49,21 @@ LOCAL_TUNING = {
 }
 
 
-def launch_settings(config: Config) -> dict[str, str]:
-    """What must be known before the JVM starts."""
-    paths = [str(jar) for jar in jars.resolve(jars.coordinates(config))]
-    log4j = Path(__file__).with_name("log4j2.properties").as_uri()
-    own = {key: with_environment(value) for key, value in config.spark.items() if key != "spark.remote"}
+def redaction(config: Config) -> str:
+    """Return the pattern of the settings that Spark must not show: the usual ones, and all from the environment."""
     secret_keys = [
         re.escape(key)
         for key, value in (config.spark | config.catalog.properties | {"uri": config.catalog.uri or ""}).items()
         if ENVIRONMENT_REFERENCE.search(value)
     ]
+    return "|".join(["(?i)secret|password|token|access[.-]?key|credential", *secret_keys])
+
+
+def launch_settings(config: Config) -> dict[str, str]:
+    """What must be known before the JVM starts."""
+    paths = [str(jar) for jar in jars.resolve(jars.coordinates(config))]
+    log4j = Path(__file__).with_name("log4j2.properties").as_uri()
+    own = {key: with_environment(value) for key, value in config.spark.items() if key != "spark.remote"}
     settings = {
         "spark.app.name": "lakehouse",
         "spark.driver.memory": "2g",
@@ -70,7 +75,7 @@ def launch_settings(config: Config) -> dict[str, str]:
         "spark.sql.codegen.cache.maxEntries": "1000",
         "spark.sql.catalogImplementation": "in-memory",
         "spark.sql.warehouse.dir": str(config.state_folder / "spark-warehouse"),
-        "spark.redaction.regex": "|".join(["(?i)secret|password|token|access[.-]?key|credential", *secret_keys]),
+        "spark.redaction.regex": redaction(config),
         **(LOCAL if config.spark_is_local else {}),
         **own,
     }

@@ -10,13 +10,14 @@ from lakehouse.config.base import with_environment
 from lakehouse.iceberg.spark import jars
 from lakehouse.iceberg.spark.fitness import EXTENSIONS
 from lakehouse.iceberg.spark.session import open_session
+from lakehouse.iceberg.spark.settings import redaction
 
+REDACTION = "spark.redaction.regex"
 JDBC_DRIVERS = ("org.sqlite.JDBC", "org.postgresql.Driver")
 DEFAULTS = {
     "spark.python.sql.dataFrameDebugging.enabled": "false",
     "spark.sql.artifact.isolation.enabled": "false",  # one class loader for all sessions, to share generated code
     "spark.sql.codegen.cache.maxEntries": "1000",
-    "spark.redaction.regex": "(?i)secret|password|token|access[.-]?key|credential",
 }
 
 
@@ -27,6 +28,7 @@ def session(config: Config) -> SparkSession:
     submitted = {pair._1(): pair._2() for pair in jvm.org.apache.spark.SparkConf().getAll()}
     own = {key: with_environment(value) for key, value in config.spark.items() if _is_for_a_job(key)}
     settings = DEFAULTS | own | {key: submitted[key] for key in submitted.keys() & {*DEFAULTS, *own}}
+    settings[REDACTION] = "|".join(filter(None, [redaction(config), own.get(REDACTION), submitted.get(REDACTION)]))
     for key, values in (("spark.sql.extensions", [EXTENSIONS]), ("spark.jars", _supply_jars(jvm, config))):
         given = settings.get(key) or submitted.get(key, "")
         if listed := [value for value in dict.fromkeys([*given.split(","), *values]) if value]:
