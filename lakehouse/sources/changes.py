@@ -158,6 +158,8 @@ def _standard_ops(ops: pa.Array, shape: Shape, is_load: bool) -> pa.Array:
         known["T"] = "T"
     if is_load:
         known[""] = "I"
+    if ops.type == pa.string() and not ops.null_count and pc.all(pc.equal(ops, "I")).as_py():  # as in a full load
+        return ops
     spellings = ops.fill_null("").dictionary_encode()
     standard = [known.get(spelling.strip().upper()) for spelling in spellings.dictionary.to_pylist()]
     return pa.array(standard, pa.string()).take(spellings.indices)

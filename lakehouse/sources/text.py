@@ -7,6 +7,8 @@ import zlib
 from collections.abc import Iterable, Iterator
 from typing import IO, NamedTuple
 
+import numpy as np
+
 from lakehouse.errors import UnreadableFileError
 from lakehouse.sources.shape import MAX_ROW_BYTES
 
@@ -122,7 +124,7 @@ def _whole_lines(chunks: Iterable[bytes]) -> Iterator[Block]:
         if end:
             data, pending = pending[:end], pending[end:]
             yield Block(line, data.removeprefix(codecs.BOM_UTF8) if line == 1 else data, line_end, {})
-            line += data.count(line_end)
+            line += int(np.count_nonzero(np.frombuffer(data, np.uint8) == ord(line_end)))  # bytes.count is slower
     if pending:
         line_end = line_end or b"\n"
         yield Block(line, pending + line_end, line_end, {})

@@ -13,7 +13,18 @@ from lakehouse.iceberg import maintenance
 from lakehouse.iceberg.lake import Lake
 from lakehouse.pipeline.intake import quarantine, reading
 from lakehouse.pipeline.upkeep import expiry
-from lakehouse_tests.support.project import FIRST, LOAD, NOTES, PRODUCTS, REPORT, SECOND, THIRD, THREE_ROWS, change
+from lakehouse_tests.support.project import (
+    FIRST,
+    LOAD,
+    NOTES,
+    PRODUCTS,
+    REPORT,
+    SECOND,
+    THIRD,
+    THREE_ROWS,
+    Project,
+    change,
+)
 from lakehouse_tests.support.races import before_first
 
 UNPARTITIONED = PRODUCTS | {"partition_by": []}
@@ -148,7 +159,7 @@ def test_replay_clears_the_quarantine_that_a_killed_reload_left(make_project):
 
 def test_a_file_that_vanishes_in_mid_sync_is_simply_not_there(make_project):
     project = make_project(NOTES)
-    with before_first(reading, "read", project.path(FIRST).unlink):
+    with before_first(reading, "read_files", project.path(FIRST).unlink):
         project.sync({LOAD: "1,a\n", FIRST: "I,2,b\n", SECOND: "I,3,c\n"})
     assert project.rows() == [(1, "a"), (3, "c")]
 
@@ -182,3 +193,12 @@ def test_a_sync_uses_the_object_and_the_spark_that_it_is_given_and_changes_neith
     project.land({FIRST: "I,2,b\n"})
     assert definitions.resolve_job_def("products_sync").execute_in_process().success
     assert lakehouse.spark_session(config).table("products").count() == 2
+
+
+def test_a_key_that_names_no_column_is_the_error(jvm, tmp_path):
+    (tmp_path / "schema.sql").write_text("CREATE TABLE a (id int);")
+    database = {"path": "landing", "schema": "schema.sql", "defaults": {"key": ["code"]}}
+    project = Project(tmp_path, NOTES | {"source": {"path": "other"}}, databases={"shop": database})
+    (tmp_path / "landing" / "a").mkdir(parents=True)
+    (tmp_path / "landing" / "a" / LOAD).write_text("I,1\n")
+    assert "its key names `code`, and its columns are id" in project.run("sync", "shop", status=2).output

@@ -4,7 +4,7 @@ import logging
 from dataclasses import dataclass, replace
 
 from lakehouse.config import Backoff, Table
-from lakehouse.errors import ConflictError
+from lakehouse.errors import ConfigError, ConflictError
 from lakehouse.iceberg.lake import Lake
 from lakehouse.iceberg.retry import retrying
 from lakehouse.iceberg.snapshots import Snapshot
@@ -40,6 +40,11 @@ def merge(
 
     def attempt() -> tuple[Plan, Snapshot] | None:
         migrated = migration.migrate(lake, table)
+        if migrated.columns and (missing := [name for name in migrated.key if name not in migrated.columns]):
+            raise ConfigError(
+                f"{table.name}: its key names `{missing[0]}`, and its columns are {', '.join(migrated.columns)}. "
+                "Correct `key`."
+            )
         planned = plan(lake, table, restore_undone, cutoff)
         if planned.log.table_types != migrated.table_types:
             raise ConflictError("another run has just changed the columns")

@@ -73,11 +73,12 @@ def cut_to(width: int, records: pa.RecordBatch, dialect: Dialect) -> pa.RecordBa
 def parse_fields(records: pa.RecordBatch, dialect: Dialect, width: int, null_value: str | None) -> list[pa.Array]:
     """Return `width` columns of text. A field that a record lacks is null."""
     widths = records["width"].to_numpy()
-    separator, is_ragged = dialect.separator, widths.min() < width
-    padding = pc.binary_repeat(separator, width - np.clip(widths, 1, width)) if is_ragged else ""
+    separator, lines = dialect.separator, records["regular"]
+    if widths.min() < width:
+        lines = pc.binary_join_element_wise(lines, pc.binary_repeat(separator, width - np.clip(widths, 1, width)), "")
+    joined = pc.binary_join(pa.ListArray.from_arrays([0, len(lines)], lines), f"\n{separator}")[0].as_buffer()
     # An empty field goes first, so that Arrow can take no record for an empty line or a byte order mark.
-    lines = pc.binary_join_element_wise(separator, records["regular"], padding, "\n", "")
-    data = lines.buffers()[2][: pc.sum(pc.binary_length(lines)).as_py()]
+    data = b"".join([separator.encode(), joined, b"\n"])
     names = [str(place) for place in range(width)]
     table = pyarrow.csv.read_csv(
         pa.BufferReader(data),
