@@ -51,7 +51,7 @@ bench: install ## Measure against the recipe and delta-rs
 	@$(INSTALL) --editable '.[bench]'
 	$(BIN)/python -m benchmarks
 
-bench-quick: install ## Measure the four headline ratios, once each
+bench-quick: install ## Measure the four headline ratios
 	@$(INSTALL) --editable '.[bench]'
 	$(BIN)/python -m benchmarks --quick
 

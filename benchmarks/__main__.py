@@ -12,7 +12,7 @@ from pathlib import Path
 
 from benchmarks import database, features, large_table, latency, results, sensor
 from benchmarks.systems import SYSTEMS
-from benchmarks.worker import RUNS, Sample, Worker
+from benchmarks.worker import Sample, Worker
 
 OUTPUT = Path("build", "benchmark.json")
 HEADLINES = ["large-table", "database"]
@@ -23,7 +23,7 @@ class Bench(ExitStack):
 
     def __init__(self, rows: int, is_quick: bool):
         super().__init__()
-        self.rows, self.is_quick, self.runs = rows, is_quick, 1 if is_quick else RUNS
+        self.rows, self.is_quick = rows, is_quick
 
     @cached_property
     def workers(self) -> dict[str, Worker]:
@@ -42,8 +42,8 @@ class Bench(ExitStack):
 
 
 PARTS = {
-    "database": lambda b, folder: database.thirty_tables(folder, b.all, b.runs, None if b.is_quick else b.ours),
-    "large-table": lambda b, folder: large_table.beside_peers(folder, b.all, b.rows, b.runs),
+    "database": lambda b, folder: database.thirty_tables(folder, b.all, None if b.is_quick else b.ours),
+    "large-table": lambda b, folder: large_table.beside_peers(folder, b.all, b.rows),
     "report": lambda b, folder: large_table.report(folder, b.ours, b.rows),
     "other-loads": lambda b, folder: large_table.other_loads(folder, b.ours, b.rows),
     "features": lambda b, folder: features.measure(folder, b.ours, b.rows // 40),
@@ -66,7 +66,7 @@ def main():
     parser = argparse.ArgumentParser(description="Figures of parts that are not run are kept from the last run.")
     parser.add_argument("parts", nargs="*", metavar="PART", help=", ".join(PARTS))
     parser.add_argument("--rows", type=int, default=10_000_000)
-    parser.add_argument("--quick", action="store_true", help="Only the headlines, each measured once.")
+    parser.add_argument("--quick", action="store_true", help="Only the four headline ratios.")
     arguments = parser.parse_args()
     os.environ["DAGSTER_DISABLE_TELEMETRY"] = "1"
     output = OUTPUT.with_stem("benchmark-quick") if arguments.quick else OUTPUT

@@ -9,10 +9,10 @@ from benchmarks.worker import Sample, Worker, require_same_rows
 
 CHANGED_TABLES, ALL_TABLES, ROWS, CHANGES = 30, 500, 20_000, 50
 IDLE_ROWS = 100
-WARM_UP_ROUNDS = 3
+WARM_UP_ROUNDS, ROUNDS = 2, 2
 
 
-def thirty_tables(folder: Path, workers: Sequence[Worker], runs: int, among: Worker | None = None) -> Iterator[Sample]:
+def thirty_tables(folder: Path, workers: Sequence[Worker], among: Worker | None = None) -> Iterator[Sample]:
     """The worker `among` also takes the same changes into a database that has 470 idle tables beside them."""
     names = [f"table_{number:03}" for number in range(ALL_TABLES)]
     sources = [Source(folder / "files", ROWS, name) for name in names[:CHANGED_TABLES]]
@@ -20,7 +20,7 @@ def thirty_tables(folder: Path, workers: Sequence[Worker], runs: int, among: Wor
     if among:
         idle = [Source(folder / "files", IDLE_ROWS, name) for name in names[CHANGED_TABLES:]]
         projects.append(("30-among-500", among.loaded(folder / "among", Layout((), names), *sources, *idle)))
-    rounds = [[source.batch(CHANGES) for source in sources] for _ in range(WARM_UP_ROUNDS + runs)]
+    rounds = [[source.batch(CHANGES) for source in sources] for _ in range(WARM_UP_ROUNDS + ROUNDS)]
     for number, files in enumerate(rounds):
         samples = [project.take(workload, *files) for workload, project in projects]
         yield from samples if number >= WARM_UP_ROUNDS else ()

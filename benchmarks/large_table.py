@@ -10,7 +10,7 @@ from pathlib import Path
 
 from benchmarks.data import Debezium, Source
 from benchmarks.systems import BUCKETED, BY_CATEGORY, Layout
-from benchmarks.worker import RUNS, Sample, Worker, mean, require_same_rows, timed
+from benchmarks.worker import RUNS, Sample, Table, Worker, mean, require_same_rows, timed
 
 DEBEZIUM = Layout(settings={"source": {"path": "landing/products", "format": "debezium"}, "sequence_by": None})
 MONTHLY = """
@@ -29,15 +29,27 @@ def warm_up(folder: Path, workers: Sequence[Worker], rows: int) -> None:
             table.take("", file)
 
 
-def beside_peers(folder: Path, workers: Sequence[Worker], rows: int, runs: int) -> Iterator[Sample]:
+def beside_peers(folder: Path, workers: Sequence[Worker], rows: int) -> Iterator[Sample]:
     source = Source(folder / "files", rows)
-    sizes = {"1k": 1000, "100k": min(100_000, rows // 100)}
-    batches = [(name, source.batch(size)) for name, size in sizes.items() for _ in range(runs)]
-    for _ in range(runs):
+    for run in range(RUNS):
         tables = [worker.new_table(folder, BY_CATEGORY) for worker in workers]
-        yield from (table.take("load", *source.load) for table in tables)
-    yield from (table.take(workload, file) for workload, file in batches for table in tables)
+        yield from (table.take("load", *source.load) for table in tables if run == RUNS - 1 or not _is_recipe(table))
+    yield from _batches(tables, source, "")
+
+
+def _batches(tables: Sequence[Table], source: Source, suffix: str) -> Iterator[Sample]:
+    """The recipe rewrites the whole table for any batch. So it is timed on one of each size, and then gets the rest."""
+    sizes = {"1k": 1000, "100k": min(100_000, len(source.alive) // 100)}
+    batches = [(name + suffix, source.batch(size)) for _ in range(RUNS) for name, size in sizes.items()]
+    for number, (workload, file) in enumerate(batches):
+        yield from (table.take(workload, file) for table in tables if number < len(sizes) or not _is_recipe(table))
+    for table in filter(_is_recipe, tables):
+        table.take("", *(file for _, file in batches[len(sizes) :]))
     require_same_rows(tables)
+
+
+def _is_recipe(table: Table) -> bool:
+    return table.worker.system == "recipe"
 
 
 def other_loads(folder: Path, ours: Worker, rows: int) -> Iterator[Sample]:
@@ -48,7 +60,7 @@ def other_loads(folder: Path, ours: Worker, rows: int) -> Iterator[Sample]:
     shutil.copy(source.load[-1], damaged)
     with damaged.open("a") as text:
         text.write("I,-1,Toys,Kite,many,2024-01-01 00:00:00\n")
-    for _ in range(RUNS):
+    for _ in range(2):
         tables = [ours.new_table(folder / name, BY_CATEGORY) for name in ("whole", "bad-row", "in-ten")]
         yield tables[0].take("load-again", *source.load)
         yield tables[1].take("load-with-a-bad-row", *source.load[:-1], damaged)
@@ -66,15 +78,8 @@ def bucketed(folder: Path, ours: Worker, recipe: Worker, rows: int) -> Iterator[
     source, tenth = Source(folder / "files", rows), Source(folder / "tenth-files", rows // 10)
     tables = [worker.loaded(folder, BUCKETED, source) for worker in (ours, recipe)]
     small = ours.loaded(folder / "tenth", BUCKETED, tenth)
-    for name, size in {"1k": 1000, "100k": min(100_000, rows // 100)}.items():
-        files = [source.batch(size) for _ in range(RUNS)]
-        for file in files:
-            yield tables[0].take(f"{name}-bucketed", file)
-            if name == "1k":
-                yield small.take("1k-bucketed-tenth", tenth.batch(size))
-        # The recipe rewrites the whole table for any batch, so it is timed once, and gets the others together.
-        yield tables[1].take(f"{name}-bucketed", *files)
-    require_same_rows(tables)
+    yield from (small.take("1k-bucketed-tenth", tenth.batch(1000)) for _ in range(RUNS))
+    yield from _batches(tables, source, "-bucketed")
 
 
 def ten_times_larger(folder: Path, ours: Worker, rows: int) -> Iterator[Sample]:
@@ -92,6 +97,7 @@ def report(folder: Path, ours: Worker, rows: int) -> Iterator[Sample]:
     """A report by month and category, refreshed after 1,000 changes, and then again in full."""
     source = Source(folder / "files", rows)
     table = ours.loaded(folder, Layout(reports={"monthly": {"sql": MONTHLY}}), source)
+    table.take("", source.batch(1000))  # the first refresh works out the totals that later ones adjust
     for _ in range(5):
         incremental, full = table.call("run", _refresh_both_ways, source.batch(1000))
         yield Sample("report-from-changes", "lakehouse", incremental)

@@ -27,6 +27,8 @@ from lakehouse.pipeline.derived.incremental_syntax import NotIncrementalError
 from lakehouse.pipeline.derived.incremental_totals import IS_EXACT, KEPT, ROWS, Totals, can_go_by_delta
 from lakehouse.state.definition import fingerprint
 
+ALWAYS_FEW_ROWS, MAX_WRITTEN_SHARE = 20_000, 0.005
+"""Fetching a changed row costs about as much as scanning a hundred, and an update changes two."""
 MAX_GROUPS = 20_000
 MAX_RECOMPUTED_GROUPS = 1_000
 TOTALS_VERSION = 1
@@ -104,6 +106,8 @@ class _Refresh:
         if saved.snapshots != self.before:
             return self._in_full(totals, "its totals were from other snapshots")
         name = changed.table
+        if _has_grown_much(self.tables[name], self.before[name], self.after[name]):
+            return self._in_full(totals, "so many rows were written that this is quicker")
         rows = row_changes.few_changes(self.tables[name], self.before[name], self.after[name], self.query.columns[name])
         if isinstance(rows, str):
             return self._in_full(totals, rows)
@@ -228,3 +232,11 @@ class _Refresh:
 
 def _is_exact(found: pa.Table) -> bool:
     return bool(pc.all(found[IS_EXACT], min_count=0).as_py())
+
+
+def _has_grown_much(stored: StoredTable, before: int | None, after: int | None) -> bool:
+    """Whether the table's files hold many more rows. An update adds one, until a compaction."""
+    then, now = (
+        stored.snapshots[one].count("total-records") if one in stored.snapshots else 0 for one in (before, after)
+    )
+    return now - then > max(ALWAYS_FEW_ROWS, MAX_WRITTEN_SHARE * now)
