@@ -13,8 +13,8 @@ from pydantic import BaseModel
 from lakehouse.config import Config, Database, Table
 from lakehouse.defs import database_assets, joined_reports, troubles
 from lakehouse.defs.database_assets import NewTables
-from lakehouse.defs.resources import S3, resource_keys, spark_of
-from lakehouse.defs.sensors import FIRST_WAIT_SECONDS, MAX_WAIT_SECONDS, UNFINISHED
+from lakehouse.defs.resources import S3, spark_of
+from lakehouse.defs.sensors import FIRST_WAIT_SECONDS, MAX_WAIT_SECONDS, waking
 from lakehouse.defs.steps import asset_key
 from lakehouse.iceberg.lake import Lake
 from lakehouse.pipeline import catalogued, cuts
@@ -51,17 +51,13 @@ class Cursor(BaseModel):
 
 
 def database_sensor(config: Config, database: Database, tables: Mapping[str, Table], job: Any) -> dg.SensorDefinition:
-    @dg.sensor(
-        name=f"{database.name}_sensor",
-        job=job,
-        minimum_interval_seconds=config.automation.sensor_seconds,
-        default_status=dg.DefaultSensorStatus.RUNNING,
-        required_resource_keys=resource_keys(config),
-        description="Requests one sync of all the tables that have work, new tables among them.",
+    @waking(
+        config,
+        f"{database.name}_sensor",
+        job,
+        "Requests one sync of all the tables that have work, new tables among them.",
     )
     def sensor(context: dg.SensorEvaluationContext) -> dg.RunRequest | dg.SkipReason:
-        if context.instance.get_run_records(dg.RunsFilter(job_name=job.name, statuses=UNFINISHED), limit=1):
-            return dg.SkipReason("A sync is under way.")
         lake, cursor = spark_of(context).lake, Cursor.read(context.cursor)
         current = lake.config.databases[database.name]
         if cursor.asked:

@@ -8,8 +8,8 @@ import dagster as dg
 
 from lakehouse.config import Config, Report
 from lakehouse.defs import events, specs
-from lakehouse.defs.resources import resource_keys, roster_of, spark_of
-from lakehouse.defs.sensors import FIRST_WAIT_SECONDS, MAX_WAIT_SECONDS, UNFINISHED, Asked
+from lakehouse.defs.resources import roster_of, spark_of
+from lakehouse.defs.sensors import FIRST_WAIT_SECONDS, MAX_WAIT_SECONDS, UNFINISHED, Asked, waking
 from lakehouse.defs.steps import Events, asset_key, step
 from lakehouse.iceberg.lake import Lake
 from lakehouse.pipeline.derived import report_inputs
@@ -48,18 +48,11 @@ def sensor_for(config: Config, assets: Sequence[dg.AssetsDefinition]) -> dg.Sens
     own = {one.key for one in assets}
     sync_jobs = {f"{name}_sync" for name in (*config.tables, *config.databases)}
 
-    @dg.sensor(
-        name=f"{JOB}_sensor",
-        job=job,
-        minimum_interval_seconds=config.automation.sensor_seconds,
-        default_status=dg.DefaultSensorStatus.RUNNING,
-        required_resource_keys=resource_keys(config),
-        description="Requests the joined reports that no sync has refreshed since an input changed.",
+    @waking(
+        config, f"{JOB}_sensor", job, "Requests the joined reports that no sync has refreshed since an input changed."
     )
     def sensor(context: dg.SensorEvaluationContext) -> dg.RunRequest | dg.SkipReason:
         running = {run.job_name for run in context.instance.get_runs(dg.RunsFilter(statuses=UNFINISHED))}
-        if JOB in running:
-            return dg.SkipReason("A refresh is under way.")
         lake = spark_of(context).lake
         if not lake.metadata.is_readable:
             return dg.SkipReason("Only Spark can read this catalog, so reports are refreshed with their tables.")

@@ -1,6 +1,7 @@
 """The sensor that wakes a table's sync. It never starts Spark, and the run itself decides what is new."""
 
 import time
+from collections.abc import Callable
 from typing import Any
 
 import dagster as dg
@@ -11,6 +12,7 @@ from lakehouse.defs.resources import resource_keys, roster_of
 from lakehouse.pipeline import status
 
 FIRST_WAIT_SECONDS, MAX_WAIT_SECONDS = 30, 900
+Look = Callable[[dg.SensorEvaluationContext], dg.RunRequest | dg.SkipReason]
 Status = dg.DagsterRunStatus
 UNFINISHED = [Status.NOT_STARTED, Status.QUEUED, Status.STARTING, Status.STARTED, Status.CANCELING]
 
@@ -23,18 +25,36 @@ class Asked(BaseModel):
     at: float = 0
 
 
+def waking(config: Config, name: str, job: Any, description: str) -> Callable[[Look], dg.SensorDefinition]:
+    """Declare a sensor for the job, which looks only while no run of that job is under way."""
+
+    def declare(look: Look) -> dg.SensorDefinition:
+        @dg.sensor(
+            name=name,
+            job=job,
+            minimum_interval_seconds=config.automation.sensor_seconds,
+            default_status=dg.DefaultSensorStatus.RUNNING,
+            required_resource_keys=resource_keys(config),
+            description=description,
+        )
+        def sensor(context: dg.SensorEvaluationContext) -> dg.RunRequest | dg.SkipReason:
+            if context.instance.get_run_records(dg.RunsFilter(job_name=job.name, statuses=UNFINISHED), limit=1):
+                return dg.SkipReason("A sync is under way.")
+            return look(context)
+
+        return sensor
+
+    return declare
+
+
 def table_sensor(config: Config, table: Table, job: Any) -> dg.SensorDefinition:
-    @dg.sensor(
-        name=f"{table.name}_sensor",
-        job=job,
-        minimum_interval_seconds=config.automation.sensor_seconds,
-        default_status=dg.DefaultSensorStatus.RUNNING,
-        required_resource_keys=resource_keys(config),
-        description="Requests one sync for whatever is new: landed files, or someone else's write to the table.",
+    @waking(
+        config,
+        f"{table.name}_sensor",
+        job,
+        "Requests one sync for whatever is new: landed files, or someone else's write to the table.",
     )
     def sensor(context: dg.SensorEvaluationContext) -> dg.RunRequest | dg.SkipReason:
-        if context.instance.get_run_records(dg.RunsFilter(job_name=job.name, statuses=UNFINISHED), limit=1):
-            return dg.SkipReason("A sync is under way.")
         roster = roster_of(context)
         current = roster.table(table.name)
         work = status.waiting_work(roster.lake, current, roster.landing(current))
