@@ -2,12 +2,14 @@
 
 import json
 import os
+import shutil
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 from benchmarks import data
 
+LARGE_FILE_BYTES = 2**24
 COLUMNS = {
     "product_id": "bigint",
     "category": "string",
@@ -53,14 +55,18 @@ class Lakehouse:
     def land(self, files):
         for file in files:
             (self.landing / file.parent.name).mkdir(parents=True, exist_ok=True)
-            os.link(file, self.landing / file.parent.name / file.name)
+            # A new link counts as a change to a file, in any other project that has it. Large ones are not shared.
+            put = os.link if file.stat().st_size > LARGE_FILE_BYTES else shutil.copy2
+            put(file, self.landing / file.parent.name / file.name)
 
     def take(self, files):
         from lakehouse import sync
 
         result = sync(self.lake.config)
-        assert result.succeeded, result
-        assert sum(table.taken.files for table in result.tables.values() if table.taken) == len(files), result
+        assert result.succeeded, [
+            table.failed or table.findings for table in result.tables.values() if not table.succeeded
+        ]
+        assert sum(table.taken.files for table in result.tables.values() if table.taken) == len(files)
 
     def query(self):
         self.lake.spark.sql(REPORT.format("products")).collect()
