@@ -141,7 +141,8 @@ class Recipe:
             WHEN MATCHED AND s.op = 'D' THEN DELETE
             WHEN MATCHED THEN UPDATE
                 SET t.quantity_available = s.quantity_available, t.last_update_time = s.last_update_time
-            WHEN NOT MATCHED THEN INSERT ({", ".join(COLUMNS)}) VALUES ({", ".join(f"s.{c}" for c in COLUMNS)})""")
+            WHEN NOT MATCHED AND s.op != 'D'
+                THEN INSERT ({", ".join(COLUMNS)}) VALUES ({", ".join(f"s.{c}" for c in COLUMNS)})""")
 
     def rows(self, table):
         from pyiceberg.catalog.sql import SqlCatalog
