@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import logging
+import os
 from collections.abc import Callable
 from dataclasses import replace
 from datetime import UTC, datetime
@@ -55,6 +56,8 @@ def add_kafka_connector(spark: SparkSession) -> None:
 def stream_changes(
     config: Config, table: Table, changes: DataFrame, checkpoint: str, offset: str | None, trigger_seconds: float
 ) -> StreamingQuery:
+    if ":" not in checkpoint and config.spark_is_local:  # the JVM keeps the working folder that it began in
+        checkpoint = os.path.abspath(checkpoint)
     is_kafka = kafka.are_records(table, changes.columns)
     if offset and offset not in changes.columns:
         raise ConfigError(f"The stream has no column `{offset}`. It has: {', '.join(changes.columns)}.")
