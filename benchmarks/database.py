@@ -9,7 +9,7 @@ from benchmarks.worker import Sample, Worker, require_same_rows
 
 CHANGED_TABLES, ALL_TABLES, ROWS, CHANGES = 30, 500, 20_000, 50
 IDLE_ROWS = 100
-WARM_UP_ROUNDS, ROUNDS = 2, 2
+WARM_UP_ROUNDS, ROUNDS = 3, 3
 
 
 def thirty_tables(folder: Path, workers: Sequence[Worker], among: Worker | None = None) -> Iterator[Sample]:
@@ -22,6 +22,7 @@ def thirty_tables(folder: Path, workers: Sequence[Worker], among: Worker | None 
         projects.append(("30-among-500", among.loaded(folder / "among", Layout((), names), *sources, *idle)))
     rounds = [[source.batch(CHANGES) for source in sources] for _ in range(WARM_UP_ROUNDS + ROUNDS)]
     for number, files in enumerate(rounds):
-        samples = [project.take(workload, *files) for workload, project in projects]
+        in_turn = reversed(projects) if number % 2 else projects  # a JVM that is still warming favours the later
+        samples = [project.take(workload, *files) for workload, project in in_turn]
         yield from samples if number >= WARM_UP_ROUNDS else ()
     require_same_rows([project for _, project in projects], names[:CHANGED_TABLES])

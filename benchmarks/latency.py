@@ -80,7 +80,9 @@ def _under_dev(project: Project, files: list[Path]) -> Iterator[Sample]:
                 while instance.get_runs_count(succeeded) < number:
                     assert dev.poll() is None
                     time.sleep(0.5)
-                tick = instance.schedule_storage.get_tick(int(instance.get_runs(succeeded, 1)[0].tags["dagster/tick"]))
+                tick = instance.schedule_storage.get_tick(
+                    int(instance.get_runs(succeeded, limit=1)[0].tags["dagster/tick"])
+                )
                 committed = project.files.lake.table("inventory_report").current.committed_at.timestamp()
                 if number > len(files) - RUNS:
                     yield Sample("file-to-report", project.system, committed - tick.timestamp)
