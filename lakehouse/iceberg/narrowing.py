@@ -29,6 +29,8 @@ MAX_KEYS = 1_000_000
 """A larger source is not narrowed down."""
 SMALL_TABLE_ROWS = 200_000
 FEW_KEYS = 20_000
+FEW_FILES = 100
+"""Each file that gets deletes costs a wait, so one task should not have more."""
 MAX_LISTED = 200  # Iceberg does not compare a longer list with statistics
 MAX_RANGES = 32
 MAX_WORDS = 2**17
@@ -56,7 +58,7 @@ def for_few_rows(lake: Lake, rows: int | None) -> Iterator[None]:
 def narrowed(
     lake: Lake, base: StoredTable, key: list[str], source: DataFrame, keys: pa.Table | None
 ) -> Iterator[tuple[DataFrame, list[str]]]:
-    """Yield the source to merge, and the conditions to merge it on. `keys` has the source's `key_columns`."""
+    """Yield the source to merge, and the conditions to merge it on. `keys` has the source's key, or `key_columns`."""
     found = [f"t.{sql.name(column)} = s.{sql.name(column)}" for column in key]
     if keys is None or not len(keys):
         yield source, found
@@ -70,11 +72,13 @@ def narrowed(
         if not (is_small or is_listed) and len(keys) <= base.total("records") // 4:
             words = min(2 ** (len(keys) // 4).bit_length(), MAX_WORDS)
             word, bits = _word_and_bits(key, words)
+            hashes = keys if HASH in keys.column_names else source.selectExpr(key_columns(key)[-1]).toArrow()
             # MERGE resolves no variables. Spark moves a constant column into the conditions, and never stores it.
-            variable = scope.enter_context(_variable(source.sparkSession, _bloom_filter(keys[HASH], words)))
+            variable = scope.enter_context(_variable(source.sparkSession, _bloom_filter(hashes[HASH], words)))
             source = source.selectExpr("*", f"{variable} AS _cdc_keys")
             found.append(f"({bits} & ~s._cdc_keys[{word}]) = 0")
-        if len(keys) <= FEW_KEYS and (is_small or base.properties.get("write.merge.mode") == "merge-on-read"):
+        writes_little = is_small or base.properties.get("write.merge.mode") == "merge-on-read"
+        if len(keys) <= FEW_KEYS and writes_little and min(len(keys), base.total("data-files")) <= FEW_FILES:
             scope.enter_context(lake.settings(ONE_TASK | UNSHUFFLED_WRITE | (INTERPRETED if is_small else {})))
         yield source, found
 

@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
-from pyiceberg.manifest import DataFileContent, FileFormat
+from pyiceberg.manifest import DataFile, DataFileContent, FileFormat
 
 from lakehouse.iceberg import statistics
 from lakehouse.iceberg.data_files import columns_by_id
@@ -17,12 +17,17 @@ MAX_FILES = 100
 
 def read(stored: StoredTable, snapshot: Snapshot, columns: Sequence[str]) -> pa.Table | None:
     """Return the snapshot's live rows. Returns None if only Spark can read them, or would be quicker."""
-    table, fields = stored.iceberg, {field.name: field.field_id for field in stored.iceberg.schema().fields}
-    found = table.snapshot_by_id(snapshot.id)
+    table, found = stored.iceberg, stored.iceberg.snapshot_by_id(snapshot.id)
     if not found or snapshot.count("total-data-files") + snapshot.count("total-delete-files") > MAX_FILES:
         return None
     manifests = statistics.manifests_of(table.io, found)
     files = [entry.data_file for manifest in manifests for entry in statistics.entries_of(table.io, manifest)]
+    return read_files(stored, files, columns)
+
+
+def read_files(stored: StoredTable, files: Sequence[DataFile], columns: Sequence[str]) -> pa.Table | None:
+    """Return the rows of some of the table's data files, less those of the delete files among them."""
+    table, fields = stored.iceberg, {field.name: field.field_id for field in stored.iceberg.schema().fields}
     is_plain = all(f.file_format == FileFormat.PARQUET and f.content != DataFileContent.EQUALITY_DELETES for f in files)
     if not (is_plain and all(name in fields and not stored.columns[name].num_fields for name in columns)):
         return None
@@ -35,7 +40,8 @@ def read(stored: StoredTable, snapshot: Snapshot, columns: Sequence[str]) -> pa.
             if file.content != DataFileContent.DATA:
                 deletes.append(parquet.read(["file_path", "pos"], use_threads=False))
                 continue
-            names = [columns_by_id(parquet).get(fields[name]) for name in columns]
+            by_id = columns_by_id(parquet)
+            names = [by_id.get(fields[name]) for name in columns]
             if any(name is None or "." in name for name in names):
                 return None
             rows = parquet.read(names, use_threads=False).select(names).rename_columns(list(columns))

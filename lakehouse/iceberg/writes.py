@@ -96,7 +96,7 @@ def merge(
     commit: Commit,
     branch: str | None = None,
 ) -> Snapshot:
-    """MERGE `source`, as `s`, into the table, as `t`. The source must be checkpointed."""
+    """MERGE `source`, as `s`, into the table, as `t`. The source must give the same rows each time."""
     view = f"source_{uuid.uuid4().hex}"
     guard = "true" if branch else _unmoved(lake, base)
     statement = (

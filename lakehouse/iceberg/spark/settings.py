@@ -19,6 +19,9 @@ REQUIRED = {
     "spark.sql.variable.substitute": "false",
 }
 LOCAL = {
+    # Iceberg sleeps for 10 ms whenever it loads a file's deletes. Spare slots let another task use the core meanwhile.
+    # Of a larger machine, a container may have only a share, which Java knows.
+    "spark.master": f"local[{CORES + 2}]" if CORES <= 4 else "local[*]",
     "spark.driver.host": "127.0.0.1",
     "spark.driver.bindAddress": "127.0.0.1",
     "spark.hadoop.fs.file.impl": "com.globalmentor.apache.hadoop.fs.BareLocalFileSystem",

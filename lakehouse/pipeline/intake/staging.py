@@ -10,9 +10,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from lakehouse.iceberg.data_files import Destination, Output, Values, Writer
+from lakehouse.sources.prefetch import prefetched
 from lakehouse.sources.tasks import FILE_FIELDS, REPORT
 
 Batches = Iterator[pa.RecordBatch]
+BATCHES_AHEAD = 3
 
 
 @dataclass(frozen=True)
@@ -29,7 +31,7 @@ class Stage:
     def run(self, read: Callable[[Any], Batches], task_input: Any) -> Batches:
         """Yield the bad rows and the reports among what `read` gives, and last a row with what was staged."""
         writer, schema = Writer(self.destination), None
-        for batch in read(task_input):
+        for batch in prefetched(read(task_input), BATCHES_AHEAD):
             schema = batch.schema
             if batch[REPORT].null_count < len(batch):
                 yield batch

@@ -9,6 +9,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, NamedTuple
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from lakehouse.column_types import spark_sql
 from lakehouse.iceberg import casts, narrowing, sql, writes
@@ -17,7 +18,7 @@ from lakehouse.pipeline.merging import keyless, loading, rivals, surprises
 from lakehouse.pipeline.merging.counts import was_edited
 from lakehouse.pipeline.merging.plan import Plan
 from lakehouse.pipeline.merging.rebuild import rebuild
-from lakehouse.pipeline.order import versions
+from lakehouse.pipeline.order import key_counts, ordering, versions
 from lakehouse.pipeline.schema.columns import in_batches
 from lakehouse.pipeline.schema.log import Log
 
@@ -51,6 +52,8 @@ def apply(plan: Plan, branch: str | None = None) -> Snapshot:
         return rebuild(plan, branch)
     alone = log.limited_to(new)
     if rivals.stand_alone(log, plan.ledger, earlier, new) and not (versions.omissions(alone) and was_edited(plan.base)):
+        if (lone := key_counts.lone_changes(alone, new)) is not None:
+            return _merge_lone_changes(plan, alone, lone, branch)
         changes = log.count_from_statistics(new) or log.rows(new).count()
         with narrowing.for_few_rows(log.lake, changes):
             source, figures = _source(plan, alone, versions.winners(alone, alone.rows()), changes)
@@ -73,10 +76,23 @@ def _types(plan: Plan) -> dict[str, pa.DataType]:
     return {column: stored_types[column.lower()] for column in plan.log.table_types}
 
 
+def _as_stored(plan: Plan) -> list[str]:
+    return [f"CAST({sql.name(name)} AS {spark_sql(kind)}) AS {sql.name(name)}" for name, kind in _types(plan).items()]
+
+
+def _merge_lone_changes(plan: Plan, log: Log, changes: pa.Table, branch: str | None) -> Snapshot:
+    """Where no key has two changes, each is a winner, and the MERGE can read them straight from the log."""
+    source = versions.with_sync_time(log, log.rows())
+    source = source.selectExpr(*_as_stored(plan), f"{ordering.IS_DELETE} AS _cdc_delete")
+    upserts = pc.sum(pc.is_in(changes["_cdc_op"], pa.array(["I", "U"]))).as_py()
+    keys = changes.select(log.key).cast(pa.schema({name: _types(plan)[name] for name in log.key}))
+    return _merge(plan, log, source, Figures(len(changes), upserts, 0, [], keys), len(changes), branch)
+
+
 def _source(plan: Plan, log: Log, winners: DataFrame, changes: int) -> tuple[DataFrame, Figures]:
     """Return the MERGE's source, and what one pass over it tells."""
     source = winners.selectExpr(
-        *(f"CAST({sql.name(name)} AS {spark_sql(kind)}) AS {sql.name(name)}" for name, kind in _types(plan).items()),
+        *_as_stored(plan),
         *versions.unknown_flags(log).values(),
         "_cdc_delete",
         "_cdc_file",

@@ -12,6 +12,7 @@ import pyarrow.parquet as pq
 
 from lakehouse.iceberg.data_files import Destination, Output, TooManyPartitionsError, Writer, columns_by_id
 from lakehouse.sources import storage
+from lakehouse.sources.prefetch import prefetched
 from lakehouse.sources.storage import LandedFile
 
 RESULT = "result"
@@ -42,7 +43,7 @@ class Copier:
     def copy(self, files: Sequence[LandedFile]) -> Copied:
         writer, ends = Writer(self.destination), list[tuple[Any, Any] | None]()
         try:
-            for rows in filter(len, chain.from_iterable(map(self._read, files))):
+            for rows in prefetched(filter(len, chain.from_iterable(map(self._read, files))), 1):
                 writer.write(rows)
                 ends.append(_rising(rows[self.key]) if self.key else None)
         except TooManyPartitionsError:
