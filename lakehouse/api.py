@@ -11,6 +11,7 @@ from lakehouse.iceberg.lake import Lake
 from lakehouse.iceberg.spark.session import open_session
 from lakehouse.pipeline import streaming
 from lakehouse.pipeline import sync as steps
+from lakehouse.pipeline.alerts import Alerter
 from lakehouse.pipeline.cuts import pinning
 from lakehouse.pipeline.derived import feed
 from lakehouse.pipeline.recovery import spans
@@ -36,7 +37,11 @@ def sync(
     names, loaded = [tables] if isinstance(tables, str) else tables or (), _loaded(config)
     if spark is not None:
         open_session(loaded, spark)  # so that it is checked before anything is written
-    return steps.sync(Roster(Lake(loaded, spark)), names)
+    with Alerter(loaded, "lakehouse.sync") as alerter:
+        result = steps.sync(Roster(Lake(loaded, spark)), names)
+        for one in (result.tables | result.others).values():
+            alerter.observe_result(one)
+    return result
 
 
 def changes(

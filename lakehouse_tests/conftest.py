@@ -1,4 +1,7 @@
+import json
 import os
+import threading
+from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
 
@@ -46,3 +49,22 @@ def aws(moto_server):
     from lakehouse_tests.support.moto_server import Account
 
     return Account(moto_server)
+
+
+@pytest.fixture
+def webhook():
+    """A server with its `url`, the `messages` that it has taken, and the `status` that it answers with."""
+
+    class Hook(BaseHTTPRequestHandler):
+        def do_POST(self):
+            message = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+            if server.status == 200:
+                server.messages.append(message)
+            self.send_response_only(server.status)
+            self.end_headers()
+
+    with HTTPServer(("127.0.0.1", 0), Hook) as server:
+        server.url, server.messages, server.status = f"http://127.0.0.1:{server.server_port}/secret-path", [], 200
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        yield server
+        server.shutdown()

@@ -8,7 +8,7 @@ import warnings
 
 import click
 
-from lakehouse.cli import bundle, dbt, feed, inspection, privacy, projects, recovery, running, sharing, upkeep
+from lakehouse.cli import bundle, dbt, feed, health, inspection, privacy, projects, recovery, running, sharing, upkeep
 from lakehouse.cli.common import BAD_USAGE, FAILED
 from lakehouse.errors import ConfigError, LakehouseError
 from lakehouse.iceberg import failures
@@ -40,7 +40,7 @@ def lakehouse(context: click.Context, config: str | None) -> None:
     context.obj = config
 
 
-for module in (projects, running, bundle, inspection, feed, dbt, recovery, privacy, upkeep, sharing):
+for module in (projects, running, bundle, inspection, health, feed, dbt, recovery, privacy, upkeep, sharing):
     for command in module.COMMANDS:
         lakehouse.add_command(command)
 

@@ -1,18 +1,16 @@
-"""Commands that look at tables: sql, status and history."""
+"""Commands that look at tables: sql and history."""
 
 from __future__ import annotations
 
 import json
 import re
-import sys
-from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 import click
 
-from lakehouse.cli import output, overview
-from lakehouse.cli.common import BAD_USAGE, FAILED, format_option, key_option, load, open_roster, tables_argument
-from lakehouse.errors import ConfigError, LakehouseError
+from lakehouse.cli import output
+from lakehouse.cli.common import format_option, key_option, load, open_roster
+from lakehouse.errors import ConfigError
 
 if TYPE_CHECKING:
     from lakehouse.aws.athena import Answer
@@ -63,71 +61,6 @@ def _at_cut(config: Config, query: str, reference: str) -> str:
     if others:
         click.echo(output.printable(f"In no cut, so read as they are now: {', '.join(others)}"), err=True)
     return pinned
-
-
-@click.command()
-@tables_argument
-@click.option("--format", "style", type=click.Choice(["table", "json"]), default="table")
-@click.option("--json", "as_json", is_flag=True, help="The same as --format json.")
-def status(tables: tuple[str, ...], style: str, as_json: bool) -> None:
-    """Show freshness, pending and held files, quarantine and file health. A database is summed up, trouble first.
-
-    Example: lakehouse status --format json
-    """
-    from lakehouse.pipeline import status
-
-    roster, errors = open_roster(), dict[str, LakehouseError]()
-    names, databases = roster.names(tables), overview.whole_databases(roster, tables)
-    found: dict[str, overview.Status] = {}
-    for name in output.with_progress(names, len(names), "Looking") if databases else names:
-        try:
-            table = roster.table(name)
-            found[name] = status.summary(roster.lake, table, roster.landing(table))
-        except LakehouseError as error:
-            found[name], errors[name] = {"table": name, "error": str(error)}, error
-
-    for database, members in databases.items():
-        cut = status.of_cut(roster, roster.lake.config.databases[database])
-        found |= {name: {**found[name], **cut} for name in members}
-
-    summed_up = {name for members in databases.values() for name in members}
-    if as_json or style == "json":
-        output.print_records(list(found.values()), "json")
-    else:
-        if in_full := [one for name, one in found.items() if name not in summed_up and name not in errors]:
-            _print_statuses(in_full)
-        for database, members in databases.items():
-            for line in overview.of_status(database, [found[name] for name in members]):
-                click.echo(output.printable(line))
-    for message in dict.fromkeys(str(error) for name, error in errors.items() if name not in summed_up):
-        click.echo(f"Error: {message}", err=True)
-    if errors:
-        sys.exit(BAD_USAGE if any(isinstance(error, ConfigError) for error in errors.values()) else FAILED)
-
-
-def _print_statuses(found: Sequence[overview.Status]) -> None:
-    names = [
-        "table",
-        "merged at",
-        "lag (s)",
-        "pending files",
-        "held files",
-        "quarantined",
-        "data files",
-        "delete files",
-    ]
-    rows = [
-        [
-            *(one["table"], one["merged_at"] or "never", one["lag_seconds"], one["pending_files"]),
-            *(len(one["held_files"]), one["quarantined_rows"]),
-            *((one["file_health"] or {}).get(kind, 0) for kind in ("data_files", "delete_files")),
-        ]
-        for one in found
-    ]
-    output.print_rows(names, rows, "table")
-    for one in found:
-        for note in overview.notes_on(one):
-            click.echo(output.printable(f"{one['table']}: {note}"))
 
 
 @click.command()
@@ -184,4 +117,4 @@ def _print_answer(answer: Answer, style: str, verbatim: bool) -> None:
     output.print_json("{" + ",".join(row) + "}" for row in members)
 
 
-COMMANDS = [sql, status, history]
+COMMANDS = [sql, history]

@@ -74,6 +74,8 @@ def notes_on(table: Status, with_behind: bool = True) -> list[str]:
     if with_behind:
         notes += [f"{name} is behind. Run `lakehouse sync`." for name in table["behind"]]
     notes += table["failed_checks"].values()
+    if table["overdue"]:
+        notes.append(f"It is overdue, by a lag of {table['lag_seconds']:.0f} s. Run `lakehouse sync` to see why.")
     if table["audit_waiting"]:
         notes.append("A batch failed its audit. See `lakehouse audit show`.")
     if table["landing_emptied"]:

@@ -19,6 +19,7 @@ from lakehouse.iceberg import failures
 
 if TYPE_CHECKING:
     from lakehouse.iceberg.lake import Lake
+    from lakehouse.pipeline.alerts import Alerter
     from lakehouse.pipeline.results import TableResult
     from lakehouse.pipeline.roster import Roster
 
@@ -33,21 +34,35 @@ def sync_and_report(roster: Roster, names: Sequence[str] = ()) -> int:
     """Sync, say what happened, and return the exit status."""
     from lakehouse.pipeline import sync
 
-    tables, databases = sync.table_names(roster, names), overview.whole_databases(roster, names)
-    finishing = sync.each_result(roster, names)
-    with _without_progress_lines({table for members in databases.values() for table in members}):
-        total = len(tables) + len(databases) + len(roster.lake.config.joined_reports)
-        finished = list(with_progress(finishing, total, "Syncing") if databases else finishing)
+    with _alerter(roster.lake) as alerter:
+        tables, databases = sync.table_names(roster, names), overview.whole_databases(roster, names)
+        finishing = alerter.watching(sync.each_result(roster, names))
+        with _without_progress_lines({table for members in databases.values() for table in members}):
+            total = len(tables) + len(databases) + len(roster.lake.config.joined_reports)
+            finished = list(with_progress(finishing, total, "Syncing") if databases else finishing)
     order = {name: place for place, name in enumerate(tables)}
-    return report(roster.lake, sorted(finished, key=lambda result: order.get(result.name, len(order))), databases)
+    return _say(roster.lake, sorted(finished, key=lambda result: order.get(result.name, len(order))), databases)
 
 
-def report(lake: Lake, results: Sequence[TableResult], databases: Mapping[str, Collection[str]] | None = None) -> int:
+def report(lake: Lake, results: Sequence[TableResult]) -> int:
+    """Alert for what followed a command, say what happened, and return the exit status."""
+    with _alerter(lake) as alerter:
+        for result in results:
+            alerter.observe_result(result)
+    return _say(lake, results, {})
+
+
+def _alerter(lake: Lake) -> Alerter:
+    from lakehouse.pipeline.alerts import Alerter
+
+    return Alerter(lake.config, "the command line")
+
+
+def _say(lake: Lake, results: Sequence[TableResult], databases: Mapping[str, Collection[str]]) -> int:
     """Say what happened, record it as a run if the project has a Dagster instance, and return the exit status.
 
     The tables of `databases` are summed up, and every other has a line of its own.
     """
-    databases = databases or {}
     summed_up = {table for members in databases.values() for table in members}
     for result in results:
         if result.name not in summed_up and (line := _summary(result)):
@@ -105,6 +120,4 @@ def _summary(result: TableResult) -> str | None:
 def error_message(step: str, error: Exception) -> str:
     if os.environ.get("LAKEHOUSE_DEBUG"):
         return f"{step}: {''.join(traceback.format_exception(error))}"
-    if isinstance(error, LakehouseError):
-        return str(error)
-    return f"{step}: {failures.brief(error) if failures.is_from_spark(error) else repr(error)}"
+    return str(error) if isinstance(error, LakehouseError) else f"{step}: {failures.describe(error)}"

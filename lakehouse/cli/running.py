@@ -40,6 +40,7 @@ def stream(tables: tuple[str, ...], trigger: float, checkpoint: str | None) -> N
     from lakehouse.defs import local
     from lakehouse.iceberg.spark.session import own_session
     from lakehouse.pipeline import status, streaming
+    from lakehouse.pipeline.alerts import Alerter
     from lakehouse.pipeline.roster import Roster
 
     first = open_roster()
@@ -47,19 +48,25 @@ def stream(tables: tuple[str, ...], trigger: float, checkpoint: str | None) -> N
     first.names(tables)  # so that a wrong name is refused at once
     local.open_instance(config).dispose()  # so that each batch is recorded as a run
     stopping, busy = threading.Event(), threading.Lock()
+    troubled = set[str]()  # each is synced once it can be read again, which clears its alert
 
-    def has_work(roster: Roster, name: str) -> bool:
+    def has_work(roster: Roster, name: str, alerter: Alerter) -> bool:
         try:
             table = roster.table(name)
-            return bool(status.waiting_work(lake, table, roster.landing(table)))
+            return bool(status.waiting_work(lake, table, roster.landing(table))) or name in troubled
         except LakehouseError as error:  # the other tables go on, and the next trigger tries again
             click.echo(f"Error: {error}", err=True)
+            troubled.add(name)
+            alerter.observe(name, str(error))
             return False
 
     def batch() -> None:
         with busy:
             roster = Roster(lake)
-            if not stopping.is_set() and (due := [name for name in roster.names(tables) if has_work(roster, name)]):
+            with Alerter(config, "the stream") as alerter:
+                due = [name for name in roster.names(tables) if has_work(roster, name, alerter)]
+            if due and not stopping.is_set():
+                troubled.difference_update(due)
                 sync_and_report(roster, due)
 
     def stop(*_: object) -> None:

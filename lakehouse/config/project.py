@@ -55,7 +55,7 @@ class Automation(Section):
     first_day: date = date(2025, 1, 1)
     """The first partition of the daily compaction."""
     webhook: str | None = None
-    """A URL that is sent a JSON message when a run or a check fails."""
+    """A URL that is sent a JSON message when a run or a check fails, and when that clears."""
 
 
 class Config(Section):

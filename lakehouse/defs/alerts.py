@@ -1,47 +1,95 @@
-"""Tell a webhook when a run fails, or a check newly does."""
+"""The sensor that alerts for what no run can say itself: a run that died, and a sensor that keeps failing.
+
+Each run observes its own results, through the Spark resource. This also sends what an earlier attempt could not.
+"""
+
+import time
 
 import dagster as dg
+from dagster._core.scheduler.instigation import InstigatorStatus, TickStatus
 
-from lakehouse.defs import checks
-from lakehouse.job import webhook
+from lakehouse.config import Config
+from lakehouse.defs.resources import ALERTED, SPARK, spark_of
+from lakehouse.pipeline.alerts import Alerter
+
+NAME = "lakehouse_failure_alert"
+FAILED_TICKS = 3
+FIRST_LOOK_SECONDS = 3600
+RUNS_PER_TICK = 200
+ENDINGS = (dg.DagsterEventType.RUN_FAILURE, dg.DagsterEventType.RUN_SUCCESS)
 
 
-def alert_sensors(url: str) -> list[dg.SensorDefinition]:
-    def alert(context: dg.RunStatusSensorContext) -> None:
-        run = context.dagster_run
-        if problems := _problems(context.instance, run):
-            webhook.send(url, run.job_name, run.run_id, problems)
+def alert_sensor(config: Config) -> dg.SensorDefinition:
+    @dg.sensor(
+        name=NAME,
+        minimum_interval_seconds=config.automation.sensor_seconds,
+        default_status=dg.DefaultSensorStatus.RUNNING,
+        required_resource_keys={SPARK},
+        description="Tells the webhook of failed runs and sensors, and sends alerts that are still waiting.",
+    )
+    def sensor(context: dg.SensorEvaluationContext) -> dg.SkipReason:
+        current = spark_of(context).lake.config
+        _observe_runs(context, current)
+        alerter = Alerter(current, NAME)
+        _observe_sensors(context, alerter)
+        return dg.SkipReason("No alert is waiting." if alerter.deliver() else "The webhook did not take an alert.")
 
-    return [
-        dg.run_status_sensor(status, name=name, default_status=dg.DefaultSensorStatus.RUNNING)(alert)
-        for name, status in (
-            ("lakehouse_failure_alert", dg.DagsterRunStatus.FAILURE),
-            ("lakehouse_check_alert", dg.DagsterRunStatus.SUCCESS),  # a held file fails a check, and not the run
-        )
+    return sensor
+
+
+def _observe_runs(context: dg.SensorEvaluationContext, config: Config) -> None:
+    """Go through every run that has ended since the last tick, however many, in order."""
+    last = int(context.cursor) if (context.cursor or "").isdigit() else None
+    since = time.time() - FIRST_LOOK_SECONDS if last is None else None
+    endings = [
+        record
+        for kind in ENDINGS
+        for record in context.instance.fetch_run_status_changes(
+            dg.RunStatusChangeRecordsFilter(kind, after_timestamp=since, after_storage_id=last),
+            RUNS_PER_TICK,
+            ascending=True,
+        ).records
     ]
+    for ending in sorted(endings, key=lambda record: record.storage_id)[:RUNS_PER_TICK]:
+        run = context.instance.get_run_by_id(ending.run_id)
+        if run and _is_here(context, run) and not (run.is_failure and ALERTED in run.tags):
+            problem = _why_it_failed(context.instance, run, ending) if run.is_failure else None
+            Alerter(config, run.job_name, run.run_id).observe(f"The job {run.job_name}", problem)
+        context.update_cursor(str(ending.storage_id))
 
 
-def _problems(instance: dg.DagsterInstance, run: dg.DagsterRun) -> list[str]:
-    problems = []
-    kinds = {dg.DagsterEventType.STEP_FAILURE, dg.DagsterEventType.ASSET_CHECK_EVALUATION}
-    for entry in instance.all_logs(run.run_id, of_type=kinds):
-        event = entry.get_dagster_event()
-        if event.is_step_failure:
-            problems.append(_failure_message(event) or f"{event.step_key} was stopped by a check.")
-        elif not (check := event.asset_check_evaluation_data).passed:
-            history = instance.event_log_storage.get_asset_check_execution_history(check.asset_check_key, limit=20)
-            before = next((r.evaluation for r in history if r.run_id != run.run_id and r.evaluation), None)
-            if getattr(before, "description", None) != check.description:
-                problems.append(checks.as_text(check))
-    return problems or (["The run failed before any step did."] if run.is_failure else [])
+def _observe_sensors(context: dg.SensorEvaluationContext, alerter: Alerter) -> None:
+    repository = context.repository_def
+    for state in context.instance.all_instigator_state():
+        if repository and repository.has_sensor_def(state.instigator_name) and state.instigator_name != NAME:
+            ended = [TickStatus.FAILURE, TickStatus.SKIPPED, TickStatus.SUCCESS]
+            ticks = context.instance.get_ticks(
+                state.instigator_origin_id, state.selector_id, limit=FAILED_TICKS, statuses=ended
+            )
+            errors = [tick.error for tick in ticks if tick.error]
+            subject = f"The sensor {state.instigator_name}"
+            if state.status == InstigatorStatus.STOPPED or (ticks and not ticks[0].error):
+                alerter.observe(subject, None)
+            elif len(errors) == FAILED_TICKS:
+                alerter.observe(subject, f"it keeps failing. {_without_trace((errors[0].cause or errors[0]).message)}")
 
 
-def _failure_message(event: dg.DagsterEvent) -> str | None:
-    """Return None where a blocking check stopped the step, since the check says why."""
-    failure = event.step_failure_data
-    if failure.user_failure_data:
-        return failure.user_failure_data.description
-    if not failure.error or failure.error.cls_name == "DagsterAssetCheckFailedError":
-        return None
-    lines = (failure.error.cause or failure.error).message.strip().splitlines()
-    return f"{event.step_key}: " + "\n".join(line for line in lines if not line.startswith("\tat "))[:1500]
+def _is_here(context: dg.SensorEvaluationContext, run: dg.DagsterRun) -> bool:
+    """An instance may serve other code locations too."""
+    theirs, ours = run.remote_job_origin, context.code_location_origin
+    return not (theirs and ours) or theirs.location_name == ours.location_name
+
+
+def _why_it_failed(instance: dg.DagsterInstance, run: dg.DagsterRun, ending: dg.EventLogRecord) -> str:
+    causes = []
+    for entry in instance.all_logs(run.run_id, of_type=dg.DagsterEventType.STEP_FAILURE):
+        failure = entry.get_dagster_event().step_failure_data
+        if failure.user_failure_data and failure.user_failure_data.description:
+            causes.append(failure.user_failure_data.description)
+        elif failure.error:
+            causes.append(_without_trace((failure.error.cause or failure.error).message))
+    return "\n".join(causes) or ending.event_log_entry.message or "it failed before any step did."
+
+
+def _without_trace(message: str) -> str:
+    return "\n".join(line for line in message.strip().splitlines() if not line.startswith("\tat "))

@@ -46,8 +46,3 @@ def _fields(asset: str, finding: Finding) -> dict[str, Any]:
         "severity": dg.AssetCheckSeverity.WARN if finding.severity == "warning" else dg.AssetCheckSeverity.ERROR,
         "description": MARKUP.sub(r"\\\g<0>", finding.description),
     }
-
-
-def as_text(check: dg.AssetCheckEvaluation) -> str:
-    description = re.sub(rf"\\({MARKUP.pattern})", r"\1", check.description or "")
-    return f"{check.asset_key.to_user_string()}, {check.check_name}: {description}"

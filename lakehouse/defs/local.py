@@ -92,6 +92,7 @@ def _replay(
             instance=instance,
             run_config={**QUIET, **run_config},
             raise_on_error=False,
+            tags={resources.ALERTED: "true"},
         )
 
 

@@ -33,7 +33,7 @@ def definitions(config: Config, spark: LakehouseSpark) -> dg.Definitions:
     if config.lake_formation:
         all_assets.append(shares.shares_asset(config))
     if config.automation.webhook:
-        all_sensors += alerts.alert_sensors(config.automation.webhook)
+        all_sensors.append(alerts.alert_sensor(config))
     declared = dg.Definitions(
         assets=all_assets,
         jobs=[jobs.rollback_job()],

@@ -14,11 +14,14 @@ from lakehouse.errors import LakehouseError
 from lakehouse.iceberg.lake import Lake
 from lakehouse.iceberg.spark.session import open_session
 from lakehouse.job import tasks
+from lakehouse.pipeline.alerts import Alerter
 from lakehouse.pipeline.publishing.merge import Merged
 from lakehouse.pipeline.results import TableResult
 from lakehouse.pipeline.roster import Roster
 
 SPARK, S3 = "lakehouse_spark", "lakehouse_s3"
+ALERTED = "lakehouse/alerted"
+"""The tag of a run whose failure has an alert already."""
 Context = dg.AssetExecutionContext | dg.OpExecutionContext | dg.SensorEvaluationContext
 
 
@@ -32,6 +35,7 @@ class LakehouseSpark(LazyPySparkResource):
     spark_config: dict[str, Any] = Field(default={}, description="Spark settings that override the file's.")
     _spark_session: Any = PrivateAttr(default=None)
     _lake: Lake | None = PrivateAttr(default=None)
+    _alerter: Alerter | None = PrivateAttr(default=None)
     _done_ahead: dict[str, TableResult] = PrivateAttr(default_factory=dict)
 
     @property
@@ -52,12 +56,31 @@ class LakehouseSpark(LazyPySparkResource):
         return result.merged
 
     def perform(self, roster: Roster, task: tasks.Task) -> Iterator[TableResult]:
-        """Do the task here, or in one run of the `runner`."""
-        if self.lake.config.runner:
-            if not self.lake.metadata.is_readable:
-                raise LakehouseError(runner.NEEDS_SPARK)  # now, and not once the job has run
-            return runner.run(dg.OpExecutionContext.get(), self.lake.config, task)
-        return task.run(roster)
+        """Do the task here, or in one run of the `runner`, and alert for what it finds."""
+        if not self.lake.config.runner:
+            return self._observed(task.run(roster), task)
+        if not self.lake.metadata.is_readable:
+            raise LakehouseError(runner.NEEDS_SPARK)  # now, and not once the job has run
+        return self._observed(runner.run(dg.OpExecutionContext.get(), self.lake.config, task), task)
+
+    def alerter(self) -> Alerter:
+        """Return this run's alerts, which are sent when it ends."""
+        if self._alerter is None:
+            run = self.get_resource_context().run if self.lake.config.automation.webhook else None
+            self._alerter = Alerter(self.lake.config, run.job_name if run else "Dagster", run.run_id if run else None)
+        return self._alerter
+
+    def teardown_after_execution(self, context: dg.InitResourceContext) -> None:
+        if self._alerter:
+            self._alerter.deliver()
+
+    def _observed(self, results: Iterator[TableResult], task: tasks.Task) -> Iterator[TableResult]:
+        for result in self.alerter().watching(results, tasks.activity(task)):
+            if self.lake.config.automation.webhook and not result.succeeded:
+                context = self.get_resource_context()
+                if context.instance and context.run:
+                    context.instance.add_run_tags(context.run.run_id, {ALERTED: "true"})
+            yield result
 
     def run_steps(
         self, roster: Roster, tables: Sequence[str], only: Collection[str] | None, only_checks: bool

@@ -6,6 +6,7 @@ from lakehouse.aws import sharing
 from lakehouse.config import Config
 from lakehouse.defs import checks
 from lakehouse.defs.database_assets import new_tables_key
+from lakehouse.defs.resources import spark_of
 from lakehouse.defs.steps import Events, asset_key, step
 from lakehouse.iceberg.lake import Lake
 from lakehouse.pipeline import shares
@@ -32,7 +33,9 @@ def shares_asset(config: Config) -> dg.AssetsDefinition:
             plan = shares.plan(lake)
             sharing.apply(lake.config, plan)
             yield dg.MaterializeResult(asset_key=NAME, metadata={"changes": dg.MetadataValue.json(plan.changes)})
-        yield from checks.results(context, NAME, [drift(lake)])
+        found = drift(lake)
+        spark_of(context).alerter().observe_finding(NAME, found)
+        yield from checks.results(context, NAME, [found])
 
     return granted
 

@@ -9,6 +9,7 @@ import dagster as dg
 from lakehouse.config import Config
 from lakehouse.defs.resources import resource_keys, spark_of
 from lakehouse.errors import LakehouseError
+from lakehouse.iceberg import failures
 from lakehouse.iceberg.lake import Lake
 
 KINDS = {"spark", "iceberg"}
@@ -64,3 +65,7 @@ def plain_failures() -> Iterator[None]:
         yield
     except LakehouseError as error:
         raise dg.Failure(str(error), metadata={"error": type(error).__name__}) from None
+    except Exception as error:
+        if not failures.is_from_spark(error):
+            raise
+        raise dg.Failure(failures.brief(error)) from error

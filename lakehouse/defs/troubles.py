@@ -25,11 +25,9 @@ class Troubles:
                     self._causes.setdefault(result.name, []).append(f"{name}, {finding.check}: {finding.description}")
 
     def add_error(self, table: str, step: str, error: Exception) -> None:
-        if isinstance(error, LakehouseError):
-            cause = str(error)
-        else:
+        if not isinstance(error, LakehouseError):
             logger.error("%s failed", step, exc_info=error)
-            cause = failures.brief(error) if failures.is_from_spark(error) else repr(error)
+        cause = failures.describe(error)
         self._causes.setdefault(table, []).append(cause if cause.startswith(step) else f"{step}: {cause}")
 
     def fail_if_any(self) -> None:

@@ -1,6 +1,9 @@
 """Tell Spark's errors apart. Over Spark Connect only their text is dependable, so the text decides."""
 
 import re
+import traceback
+
+from lakehouse.errors import LakehouseError
 
 CONFLICT = re.compile(
     "|".join(
@@ -28,11 +31,29 @@ OUTCOME_UNKNOWN = re.compile(
     "CommitStateUnknownException|Cannot determine whether the commit was successful|UncheckedSQLException"
 )
 
+DIAGNOSES = {
+    "OutOfMemoryError|GC overhead limit|UNABLE_TO_ACQUIRE_MEMORY": (
+        "Spark ran out of memory. Raise `spark.driver.memory` under `spark:`, or on a cluster `spark.executor.memory`. "
+        "Nothing is lost: run it again."
+    ),
+    "Python worker exited unexpectedly": (
+        "One of Spark's Python workers died, as when the machine runs out of memory. Lower `spark.driver.memory` to "
+        "leave them room, or on a cluster raise `spark.executor.memoryOverhead`. Nothing is lost: run it again."
+    ),
+    "Py4JNetworkError|Answer from Java side is empty|SparkContext was shut down|stopped SparkContext"
+    "|StatusCode.UNAVAILABLE|RETRIES_EXCEEDED": (
+        "Spark died or could not be reached. If the system killed it for lack of memory, lower `spark.driver.memory` "
+        "or use a larger machine. Its log is .lakehouse/spark.log. Nothing is lost: run it again."
+    ),
+}
+
 
 def full_text(error: BaseException) -> str:
     """The message together with the JVM's chain of causes."""
-    trace = getattr(error, "getStackTrace", lambda: None)()
-    return f"{error}\n{trace or ''}"
+    try:
+        return f"{error}\n{getattr(error, 'getStackTrace', lambda: None)() or ''}"
+    except Exception as unreachable:  # Py4J asks the JVM for the text
+        return f"Py4JNetworkError: {unreachable!r}"
 
 
 def is_conflict(error: BaseException) -> bool:
@@ -44,11 +65,31 @@ def outcome_is_unknown(error: BaseException) -> bool:
 
 
 def is_from_spark(error: BaseException) -> bool:
-    return type(error).__module__.startswith(("pyspark", "py4j"))
+    return type(error).__module__.startswith(("pyspark", "py4j")) or _has_lost_the_jvm(error)
 
 
 def brief(error: BaseException) -> str:
     """The line of a Spark error that says what went wrong."""
+    if is_from_spark(error):
+        text = "Py4JNetworkError" if _has_lost_the_jvm(error) else full_text(error)
+        if diagnosis := next((said for signs, said in DIAGNOSES.items() if re.search(signs, text)), None):
+            return diagnosis
     lines = [line.removeprefix(": ") for line in str(error).splitlines() if line.strip()]
     lines = [line for line in lines if not line.startswith("An error occurred while calling")]
     return lines[0][:600] if lines else type(error).__name__
+
+
+def describe(error: BaseException) -> str:
+    """Return the one line or few that a user needs of any error."""
+    if isinstance(error, LakehouseError):
+        return str(error)
+    return brief(error) if is_from_spark(error) else repr(error)
+
+
+def _has_lost_the_jvm(error: BaseException) -> bool:
+    """Py4J then raises a socket's own error, or one of its own that has no answer to show."""
+    if type(error).__name__ == "Py4JError":
+        return "Trace:" not in str(error) and str(error).startswith("An error occurred while calling")
+    frames = traceback.walk_tb(error.__traceback__)
+    is_in_py4j = any(frame.f_globals.get("__name__", "").startswith("py4j") for frame, _ in frames)
+    return is_in_py4j and (isinstance(error, ConnectionError) or type(error).__name__ == "Py4JNetworkError")

@@ -64,13 +64,6 @@ def decode_reply(document: Any) -> Reply:
     return reply
 
 
-def describe(error: Exception) -> str:
-    """Return the one line or few that a user needs of an error."""
-    if isinstance(error, LakehouseError):
-        return str(error)
-    return failures.brief(error) if failures.is_from_spark(error) else repr(error)
-
-
 def _decode(document: Any, kind: Any) -> Any:
     try:
         return msgspec.convert(document, kind, dec_hook=_typed, str_keys=True)
@@ -80,7 +73,7 @@ def _decode(document: Any, kind: Any) -> Any:
 
 def _plain(value: object) -> Any:
     if isinstance(value, Exception):
-        return {"kind": type(value).__name__, "message": describe(value)}
+        return {"kind": type(value).__name__, "message": failures.describe(value)}
     if isinstance(value, BaseModel):
         return value.model_dump(mode="json")
     raise NotImplementedError(f"A {type(value).__name__} cannot be sent from a job.")

@@ -1,10 +1,10 @@
-"""What a job's results come to: lines for its log, problems for an alert, and its exit status."""
+"""What a job's results come to: lines for its log, and its exit status."""
 
 import logging
 from dataclasses import dataclass, field
 
 from lakehouse.errors import ConfigError, LakehouseError
-from lakehouse.job.messages import describe
+from lakehouse.iceberg.failures import describe
 from lakehouse.pipeline.checks.finding import Finding
 from lakehouse.pipeline.results import TableResult
 
@@ -14,7 +14,7 @@ DONE, FAILED, BAD_USAGE, INPUT_SET_ASIDE = range(4)  # as for `lakehouse sync`
 
 @dataclass
 class Outcome:
-    problems: list[str] = field(default_factory=list)
+    _warned: set[str] = field(default_factory=set)
     _statuses: set[int] = field(default_factory=set)
 
     @property
@@ -41,12 +41,12 @@ class Outcome:
             self._statuses.add(FAILED if finding.blocks else INPUT_SET_ASIDE)
 
     def add_warning(self, problem: str) -> None:
-        if problem not in self.problems:
-            self.problems.append(problem)
+        if problem not in self._warned:
+            self._warned.add(problem)
             logger.warning("%s", problem)
 
     def add_error(self, step: str, error: Exception) -> None:
         cause = describe(error)
-        self.problems.append(cause if cause.startswith(step) else f"{step}: {cause}")
-        logger.error("%s", self.problems[-1], exc_info=None if isinstance(error, LakehouseError) else error)
+        problem = cause if cause.startswith(step) else f"{step}: {cause}"
+        logger.error("%s", problem, exc_info=None if isinstance(error, LakehouseError) else error)
         self._statuses.add(BAD_USAGE if isinstance(error, ConfigError) else FAILED)

@@ -77,3 +77,11 @@ class Rollback(msgspec.Struct, tag=True):
 
 
 Task = Sync | Compact | Merge | Rollback
+CHECKING = "The checks"
+
+
+def activity(task: Task) -> str:
+    """Return what alerts call the task's work, unless that is a sync."""
+    if isinstance(task, Compact):
+        return "The compaction"
+    return CHECKING if isinstance(task, Sync) and task.only_checks else ""

@@ -2,12 +2,13 @@
 
 import hashlib
 import time
+from collections.abc import Mapping
 
 from lakehouse.config import Database, Report, Table
 from lakehouse.errors import LakehouseError
 from lakehouse.iceberg.lake import Lake
 from lakehouse.iceberg.snapshots import StoredTable
-from lakehouse.pipeline import cuts, cutting
+from lakehouse.pipeline import cuts, cutting, lag
 from lakehouse.pipeline.checks import advisories
 from lakehouse.pipeline.checks.file_health import file_health
 from lakehouse.pipeline.cuts import reading, recording
@@ -20,10 +21,11 @@ from lakehouse.pipeline.publishing import audit
 from lakehouse.pipeline.roster import Roster
 from lakehouse.pipeline.schema import log as logs
 from lakehouse.pipeline.transactions import cutoff
-from lakehouse.sources.listing import Landing, waited_seconds
+from lakehouse.sources.listing import Landing
 
 # These have fields of their own in the summary.
 SUMMARISED = ("no_held_files", "landing_not_emptied")
+TROUBLES = ("error", "held_files", "quarantined_rows", "overdue", "failed_checks", "audit_waiting", "cut_held_back")
 
 
 def behind(lake: Lake, table: Table) -> list[str]:
@@ -112,23 +114,35 @@ def of_cut(roster: Roster, database: Database) -> dict[str, object]:
     return {"cut": cut.number if cut else None, "cut_held_back": trouble}
 
 
-def summary(lake: Lake, table: Table, landing: Landing) -> dict[str, object]:
+def is_healthy(summary: Mapping[str, object]) -> bool:
+    return not any(summary.get(trouble) for trouble in TROUBLES)
+
+
+def summary(lake: Lake, table: Table, landing: Landing, max_lag_seconds: float | None = None) -> dict[str, object]:
     waiting, is_set_up = backlog.of(lake, table, landing), backlog.is_set_up(lake, table)
     stored = lake.find(table.name) if is_set_up else None
     merged = (progress.recorded_in(stored) or stored.current) if stored else None
     findings = [*advisories.check_log(lake, table, waiting), *advisories.check_merges(lake, table)] if is_set_up else []
     joined = [report for report in lake.config.reports_from(table.iceberg_tables) if not lake.config.table_of(report)]
+    failed = {f.check: f.description for f in findings if not f.passed and f.check not in SUMMARISED}
+    if stored and stored.state.checked == "failed":
+        failed["last_scan"] = f"Its keys or its row count are wrong. Run `lakehouse verify {table.name}`."
+    stale = list(dict.fromkeys([*behind(lake, table), *(one.name for one in report_inputs.stale(lake, joined))]))
+    lagging = lag.of(lake, table, landing, waiting)
+    if stale and not lagging.lag_seconds and stored and stored.current:  # a report or a cut has yet to follow
+        lagging = lagging._replace(lag_seconds=round(time.time() - stored.current.committed_at.timestamp(), 1))
     return {
         "table": table.name,
         "snapshot_id": stored.current_id if stored else None,
         "merged_at": merged.committed_at.isoformat(timespec="seconds") if merged else None,
-        "lag_seconds": waited_seconds(waiting.pending),
+        **lagging._asdict(),
+        "overdue": lagging.lag_seconds > (60 * table.freshness_minutes if max_lag_seconds is None else max_lag_seconds),
         "pending_files": len(waiting.pending),
         "held_files": waiting.held,
         "quarantined_rows": quarantine.count(lake, table) if is_set_up else 0,
         "landing_emptied": waiting.is_emptied,
-        "failed_checks": {f.check: f.description for f in findings if not f.passed and f.check not in SUMMARISED},
-        "behind": list(dict.fromkeys([*behind(lake, table), *(one.name for one in report_inputs.stale(lake, joined))])),
+        "failed_checks": failed,
+        "behind": stale,
         "audit_waiting": bool(stored and audit.waiting(stored)),
         "file_health": file_health(stored, table)._asdict() if stored else None,
     }

@@ -18,10 +18,12 @@ from lakehouse.iceberg.retry import retrying
 from lakehouse.iceberg.spark import jars, session
 from lakehouse.iceberg.spark.settings import session_settings
 from lakehouse.pipeline import sync
+from lakehouse.pipeline.alerts import Alerter
 from lakehouse.pipeline.checks import advisories
 from lakehouse.pipeline.intake import kafka, quarantine, raw_log, reading
 from lakehouse.pipeline.intake import ledger as ledgers
 from lakehouse.pipeline.intake.raw_log import Taken
+from lakehouse.pipeline.results import TableResult
 from lakehouse.pipeline.schema import migration
 from lakehouse.pipeline.schema.shapes import shape_of
 from lakehouse.sources.listing import STREAMS_PREFIX, Landing
@@ -66,11 +68,14 @@ def stream_changes(
         spark, lake = rows.sparkSession, Lake(config)
         session.configure(spark, session_settings(config))
         lake.adopt(spark)
-        if is_kafka:
-            taken = kafka.take_records(lake, table, rows, is_first=number == 0)
-        else:
-            taken = take_rows(lake, table, rows, f"{_query_id(spark, checkpoint)}/{number}", offset)
-        _merge_and_follow(lake, table, taken)
+        with Alerter(config, f"the stream into {table.name}") as alerter:
+            if is_kafka:
+                taken = kafka.take_records(lake, table, rows, is_first=number == 0)
+            else:
+                taken = take_rows(lake, table, rows, f"{_query_id(spark, checkpoint)}/{number}", offset)
+            result = _merge_and_follow(lake, table, taken)
+            alerter.observe_result(result)
+        _stop_if_failed(result)
 
     return _start(changes, on_batch, checkpoint, trigger_seconds)
 
@@ -108,18 +113,24 @@ def take_rows(lake: Lake, table: Table, rows: DataFrame, batch_id: str, offset: 
     return retrying(lake, table.raw_log, attempt)[0]
 
 
-def _merge_and_follow(lake: Lake, table: Table, taken: Taken) -> None:
-    """Run the steps after the raw log's. What would fail a sync stops the stream. Other failed checks are logged."""
+def _merge_and_follow(lake: Lake, table: Table, taken: Taken) -> TableResult:
+    """Run the steps after the raw log's, and log each failed check."""
     later = [step.name for step in sync.steps(lake.config, table) if step.after]
     result = sync.sync_table(lake, table, Landing(lake.config, table.source), later)
-    findings = [*result.findings, *([advisories.check_quarantine(lake, table)] if taken.quarantined else [])]
-    for finding in findings:
+    if taken.quarantined:
+        result.checked[table.quarantine] = [advisories.check_quarantine(lake, table)]
+    for finding in result.findings:
         if not finding.passed:
             logger.warning("Check failed: %s, %s: %s", table.name, finding.check, finding.description)
+    return result
+
+
+def _stop_if_failed(result: TableResult) -> None:
+    """What would fail a sync stops the stream."""
     if result.errors:
         raise result.errors[0]
-    if blocking := [finding for finding in findings if finding.blocks]:
-        raise LakehouseError(f"Check failed: {table.name}, {blocking[0].check}: {blocking[0].description}")
+    if blocking := [finding for finding in result.findings if finding.blocks]:
+        raise LakehouseError(f"Check failed: {result.name}, {blocking[0].check}: {blocking[0].description}")
 
 
 def _position(rows: DataFrame, offset: str | None) -> str:

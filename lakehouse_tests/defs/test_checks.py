@@ -1,19 +1,15 @@
 """Each check, failing."""
 
-import json
-import threading
-from http.server import BaseHTTPRequestHandler, HTTPServer
 from pathlib import Path
 from unittest import mock
 
-import dagster as dg
 import pytest
 
 from lakehouse.iceberg import writes
 from lakehouse.iceberg.lake import Lake
 from lakehouse.pipeline.checks import integrity
 from lakehouse.state import Commit
-from lakehouse_tests.support.project import FIRST, PRODUCTS, SECOND, THIRD, THREE_ROWS, change
+from lakehouse_tests.support.project import FIRST, PRODUCTS, SECOND, THREE_ROWS, change
 from lakehouse_tests.support.stories import Daemon
 
 
@@ -82,35 +78,3 @@ def test_piled_up_files(make_project):
     project.sync(THREE_ROWS)
     project.merge({FIRST: "".join(change("I", key, 1, category=f"c{key}") for key in range(4, 8))})
     assert failed(Daemon(project).run("lakehouse_audit")) == {"file_health"}
-
-
-def test_held_files_and_quarantine_fail_checks_and_alert_once(make_project):
-    received = []
-
-    class Hook(BaseHTTPRequestHandler):
-        def do_POST(self):
-            received.append(json.loads(self.rfile.read(int(self.headers["Content-Length"])))["text"])
-            self.send_response(204)
-            self.end_headers()
-
-    def alert(result, sensor):
-        event = result.get_run_success_event() if result.success else result.get_run_failure_event()
-        run = daemon.instance.get_run_by_id(result.run_id)
-        daemon.definitions.resolve_sensor_def(sensor)(
-            dg.build_run_status_sensor_context(sensor, event, daemon.instance, run)
-        )
-
-    with HTTPServer(("127.0.0.1", 0), Hook) as server:
-        threading.Thread(target=server.serve_forever, daemon=True).start()
-        project = make_project(automation={"webhook": f"http://127.0.0.1:{server.server_port}"})
-        project.land(THREE_ROWS | {FIRST: "nonsense\n", THIRD: change("U", 1, 11) + change("U", 2, "x")})
-        daemon = Daemon(project)
-        for _ in range(2):
-            result = daemon.run()
-            assert failed(result) == {"no_held_files", "is_empty"} and result.success
-            alert(result, "lakehouse_check_alert")
-        project.sql("INSERT INTO products SELECT * FROM products")
-        alert(daemon.run(), "lakehouse_failure_alert")
-        server.shutdown()
-    assert len(received) == 2 and FIRST in received[0] and "lakehouse replay" in received[0]
-    assert "keys_unique: 3 rows repeat a key" in received[1]

@@ -109,3 +109,15 @@ def test_a_short_soak_passes_and_fails_without_either_protection(options, verdic
         [sys.executable, "-m", "lakehouse_tests.soak", "--seed", "1", *options], capture_output=True, text=True
     )
     assert verdict in done.stdout + done.stderr and bool(done.returncode) == ("--without" in options), done
+
+
+def test_a_jvm_that_dies_or_runs_out_of_memory_is_named_with_the_setting(tmp_path):
+    project = Project(tmp_path, spark={"spark.driver.memory": "512m"})
+    command = [*LAKEHOUSE, "--config", project.file, "sql"]
+    hungry = subprocess.run(
+        [*command, "SELECT size(array_repeat(id, 900000000 + int(id))) FROM range(1)"], capture_output=True, text=True
+    )
+    assert "Spark ran out of memory. Raise `spark.driver.memory`" in hungry.stderr, hungry.stderr
+    halt = "SELECT java_method('java.lang.System', 'exit', int(id)) FROM range(1)"
+    killed = subprocess.run([*command, halt], capture_output=True, text=True)
+    assert "Spark died" in killed.stderr and "Traceback" not in killed.stderr and killed.returncode == 1, killed.stderr

@@ -59,6 +59,10 @@ def resolve(wanted: list[str]) -> list[Path]:
     return list(jars.values())
 
 
+def is_pinned_one(coordinate: str, jar: Path) -> bool:
+    return hashlib.sha256(jar.read_bytes()).hexdigest() == SHA256[coordinate]
+
+
 def _download(coordinate: str, jar: Path) -> None:
     """Fetch with the Ivy that PySpark ships, and keep the jar only if it is the one that we pinned."""
     logger.info("Downloading %s (once)", coordinate)
@@ -81,7 +85,7 @@ def _download(coordinate: str, jar: Path) -> None:
                 f"Cannot download {coordinate} from {'your Maven mirror' if mirror else 'Maven Central'}. "
                 f"Set LAKEHOUSE_MAVEN_MIRROR to a repository you can reach, or put {jar.name} in {jar.parent}."
             )
-        if hashlib.sha256(fetched.read_bytes()).hexdigest() != SHA256[coordinate]:
+        if not is_pinned_one(coordinate, fetched):
             raise LakehouseError(
                 f"The download of {coordinate} does not have its pinned checksum, and was not kept. "
                 "Check LAKEHOUSE_MAVEN_MIRROR and any proxy."

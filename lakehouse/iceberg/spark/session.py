@@ -41,11 +41,24 @@ def open_session(config: Config, parent: "SparkSession | None" = None, is_tuned:
     """Return a new session on the project's catalog: beside `parent`, or wherever the configuration says."""
     if parent is not None:
         return _beside(parent, config, is_tuned)
-    remote = os.environ.get("LAKEHOUSE_SPARK_REMOTE") or with_environment(config.spark.get("spark.remote", ""))
-    address = remote or server.address(config)
+    address = remote_address(config) or server.address(config)
     session = _connect(address) if address else own_session(config)
     configure(session, session_settings(config, is_tuned))
     return session
+
+
+def remote_address(config: Config) -> str:
+    return os.environ.get("LAKEHOUSE_SPARK_REMOTE") or with_environment(config.spark.get("spark.remote", ""))
+
+
+def require_answer(remote: str) -> None:
+    url = urlsplit(remote)
+    try:
+        socket.create_connection((url.hostname, url.port or CONNECT_PORT), timeout=10).close()
+    except OSError as error:
+        raise LakehouseError(
+            f"No Spark Connect server answers at {url.netloc} ({error}). Start it, or remove `spark.remote`."
+        ) from None
 
 
 def _beside(parent: "SparkSession", config: Config, is_tuned: bool) -> "SparkSession":
@@ -91,13 +104,7 @@ def _connect(remote: str) -> "SparkSession":
     from pyspark.sql.connect.client.retries import DefaultPolicy
     from pyspark.sql.connect.session import SparkSession as RemoteSession
 
-    url = urlsplit(remote)
-    try:  # left alone, the client retries for ten minutes
-        socket.create_connection((url.hostname, url.port or CONNECT_PORT), timeout=10).close()
-    except OSError as error:
-        raise LakehouseError(
-            f"No Spark Connect server answers at {url.netloc} ({error}). Start it, or remove `spark.remote`."
-        ) from None
+    require_answer(remote)  # left alone, the client retries for ten minutes
     _quieten()
     session = RemoteSession.builder.remote(remote).create()
     session.client.set_retry_policies([DefaultPolicy(max_retries=5, max_backoff=2000)])

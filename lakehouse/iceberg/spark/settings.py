@@ -10,6 +10,7 @@ from lakehouse.iceberg.catalogs.properties import catalog_properties
 from lakehouse.iceberg.spark import jars
 
 CORES = max(2, os.cpu_count() or 1)
+DRIVER_MEMORY = "2g"
 
 # Results depend on these, so the configuration cannot override them.
 REQUIRED = {
@@ -69,7 +70,7 @@ def launch_settings(config: Config) -> dict[str, str]:
     own = {key: with_environment(value) for key, value in config.spark.items() if key != "spark.remote"}
     settings = {
         "spark.app.name": "lakehouse",
-        "spark.driver.memory": "2g",
+        "spark.driver.memory": DRIVER_MEMORY,
         "spark.ui.enabled": "false",
         "spark.ui.showConsoleProgress": "false",
         "spark.python.sql.dataFrameDebugging.enabled": "false",

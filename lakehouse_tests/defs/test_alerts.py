@@ -1,0 +1,106 @@
+"""Each alert arrives at least once, from every way of running, and so does its end."""
+
+import shutil
+import time
+
+import dagster as dg
+import pytest
+from dagster._core.definitions.run_request import InstigatorType
+from dagster._core.remote_origin import RegisteredCodeLocationOrigin, RemoteInstigatorOrigin, RemoteRepositoryOrigin
+from dagster._core.scheduler.instigation import InstigatorState, InstigatorStatus, TickData, TickStatus
+from dagster._utils.error import SerializableErrorInfo
+
+from lakehouse import sync
+from lakehouse.defs.alerts import NAME
+from lakehouse.pipeline.alerts import Alerter
+from lakehouse_tests.support.project import FIRST, THIRD, THREE_ROWS, Project, change
+from lakehouse_tests.support.stories import Daemon
+
+
+def told(webhook):
+    """Return the lines that have arrived since the last call."""
+    lines = [line for message in webhook.messages for line in message["text"].splitlines()[1:]]
+    webhook.messages.clear()
+    return lines
+
+
+def tick_alerts(daemon):
+    definitions = daemon.definitions
+    with dg.build_sensor_context(
+        daemon.instance, daemon.cursor, resources=definitions.resources, definitions=definitions
+    ) as context:
+        daemon.cursor = definitions.resolve_sensor_def(NAME).evaluate_tick(context).cursor
+
+
+@pytest.fixture
+def daemon(tmp_path, webhook):
+    (tmp_path / "dagster").mkdir()
+    with dg.DagsterInstance.local_temp(str(tmp_path / "dagster")) as instance:
+        yield Daemon(Project(tmp_path, automation={"webhook": webhook.url}), instance)
+
+
+def test_commands_calls_and_runs_share_their_alerts(jvm, tmp_path, daemon, webhook):
+    project = Project(tmp_path, automation={"webhook": webhook.url})
+    webhook.status = 500
+    project.sync(THREE_ROWS | {FIRST: "nonsense\n", THIRD: change("U", 1, 11) + change("U", 2, "x")}, status=3)
+    webhook.status = 200
+    sync(project.config)
+    held, quarantined = told(webhook)
+    assert held.startswith("products_raw_cdc, no_held_files") and FIRST in held and "is_empty" in quarantined
+
+    project.path(FIRST).unlink()
+    project.sql("INSERT INTO products SELECT * FROM products")
+    failed = daemon.run()
+    assert {message["run_id"] for message in webhook.messages} == {failed.run_id}
+    tick_alerts(daemon)
+    cleared, repeated = told(webhook)
+    assert cleared == "Cleared: products_raw_cdc, no_held_files" and "keys_unique: 3 rows repeat a key" in repeated
+
+    project.run("verify", "--repair")
+    project.sync()
+    assert told(webhook) == ["Cleared: products, keys_unique"]
+
+
+def test_a_sensor_that_is_behind_misses_no_dead_run(daemon, webhook):
+    @dg.op
+    def nothing():
+        pass
+
+    job = dg.GraphDefinition("nightly", node_defs=[nothing]).to_job()
+    daemon.instance.report_run_failed(daemon.instance.create_run_for_job(job), "Its process is gone.")
+    job.execute_in_process(instance=daemon.instance)
+    webhook.status = 503
+    tick_alerts(daemon)
+    webhook.status = 200
+    for _ in range(2):
+        tick_alerts(daemon)
+    assert told(webhook) == ["The job nightly: Its process is gone.", "Cleared: The job nightly"]
+
+
+def test_a_sensor_that_keeps_failing_is_reported_once(daemon, webhook):
+    repository = RemoteRepositoryOrigin(RegisteredCodeLocationOrigin("here"), "__repository__")
+    origin = RemoteInstigatorOrigin(repository, "products_sensor")
+    state = InstigatorState(origin, InstigatorType.SENSOR, InstigatorStatus.RUNNING)
+    daemon.instance.add_instigator_state(state)
+
+    def tick(error=None):
+        status = TickStatus.FAILURE if error else TickStatus.SKIPPED
+        names = (state.instigator_origin_id, "products_sensor", InstigatorType.SENSOR, status, time.time())
+        daemon.instance.create_tick(TickData(*names, selector_id=state.selector_id, error=error))
+        tick_alerts(daemon)
+        return told(webhook)
+
+    denied = SerializableErrorInfo("Access denied", [], None)
+    alert = "The sensor products_sensor: it keeps failing. Access denied"
+    assert [tick(denied) for _ in range(4)] == [[], [], [alert], []]
+    assert tick() == ["Cleared: The sensor products_sensor"]
+
+
+def test_a_warehouse_that_cannot_be_written_still_alerts(tmp_path, webhook):
+    config = Project(tmp_path, automation={"webhook": webhook.url}).config
+    (tmp_path / "warehouse").write_text("a file in the folder's place")
+    for _ in range(2):
+        with pytest.raises(OSError), Alerter(config, "a job"):
+            shutil.rmtree(tmp_path / "warehouse")
+    (line,) = told(webhook)
+    assert line.startswith("a job: NotADirectoryError")
