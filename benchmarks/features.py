@@ -40,6 +40,8 @@ def measure(folder: Path, ours: Worker, rows: int) -> Iterator[Sample]:
 
 
 def _erase(system) -> None:
-    from lakehouse.pipeline.recovery.erase import erase
+    from lakehouse.pipeline.recovery.erasing.erase import erase
+    from lakehouse.pipeline.recovery.erasing.request import Request
+    from lakehouse.pipeline.roster import Roster
 
-    erase(system.lake, system.lake.config.table("products"), [str(ERASED_KEY)])
+    erase(Roster(system.lake), Request("products", [[str(ERASED_KEY)]]))

@@ -1,57 +1,57 @@
 """Commands that destroy values for good: erase and scrub."""
 
-from __future__ import annotations
-
 import sys
-from typing import TYPE_CHECKING
+from pathlib import Path
 
 import click
 
 from lakehouse.cli import output
-from lakehouse.cli.common import confirm, key_option, open_roster, yes_option
+from lakehouse.cli.common import INPUT_SET_ASIDE, confirm, open_roster, yes_option
 from lakehouse.cli.reporting import report
-
-if TYPE_CHECKING:
-    from lakehouse.pipeline.recovery.purging import Losses
-
-ELSEWHERE = "Previews in Dagster's run history, and old versions in a versioned bucket, may hold them too."
+from lakehouse.wording import counted
 
 
 @click.command()
 @click.argument("table")
-@key_option
-@click.option("--undo", is_flag=True, help="Let later changes to an erased key in again. Its values stay erased.")
+@click.option("--key", multiple=True, help="A key value. Give one for each key column in turn, for any number of rows.")
+@click.option("--keys-from", type=click.Path(True, dir_okay=False, path_type=Path), help="A CSV file of keys.")
+@click.option("--cascade", is_flag=True, help="Also the rows that point at these, by foreign keys.")
+@click.option("--blank", multiple=True, metavar="[TABLE.]COLUMN", help="Null this column, and keep its table's rows.")
+@click.option("--keep", multiple=True, metavar="TABLE", help="Leave this table's rows out of the cascade.")
+@click.option("--undo", is_flag=True, help="Let later changes to erased keys in again. Their values stay erased.")
 @yes_option
-def erase(table: str, key: tuple[str, ...], undo: bool, yes: bool) -> None:
-    """Physically remove one key's values from the warehouse, for good.
+def erase(
+    table: str,
+    key: tuple[str, ...],
+    keys_from: Path | None,
+    cascade: bool,
+    blank: tuple[str, ...],
+    keep: tuple[str, ...],
+    undo: bool,
+    yes: bool,
+) -> None:
+    """Physically remove a person's values from the warehouse, for good.
 
-    Example: lakehouse erase reviews --key R1002
+    Example: lakehouse erase customers --key 7 --cascade --blank orders.address
     """
-    from lakehouse.pipeline.recovery import erase
+    from lakehouse.pipeline.recovery.erasing import erase, request
 
     roster = open_roster()
-    lake, declared = roster.lake, roster.table(table)
+    declared = roster.table(table)
+    keys = [*request.grouped(declared, key), *(request.read_keys(declared, keys_from) if keys_from else ())]
+    asked = request.Request(table, keys, cascade, blank, keep)
     if undo:
-        confirm(["Changes to this key will be taken again. `lakehouse reload` reads those that were ignored."], yes)
-        return click.echo(f"{table}: {'no longer erased' if erase.undo(lake, declared, key) else 'was not erased'}")
-    plan = erase.plan(lake, declared, roster.landing(declared), key)
-    unread = [f"Has not been taken, and may hold the values: {path}" for path in plan.unread_files]
-    if not plan.is_known:
-        click.echo("\n".join(map(output.printable, [f"{table}: nothing is stored under this key", *unread])))
+        confirm(["Changes to these rows will be taken again. `lakehouse reload` reads those that were ignored."], yes)
+        for name, count in erase.undo(roster, asked).items():
+            click.echo(f"{name}: {counted(count, 'key')} no longer erased")
         return None
-    earlier = f", {plan.earlier_changes} from its earlier keys," if plan.earlier_changes else ""
-    lines = [
-        f"This erases the row, its {plan.changes} logged changes{earlier} and {plan.quarantined} quarantined rows.",
-        "Later changes to this key will be ignored, until `--undo`.",
-        _lost(plan.losses),
-        *(f"Still holds the values, and is yours to clean: {url}" for url in plan.landing_files),
-        *unread,
-        ELSEWHERE,
-    ]
-    confirm(list(map(output.printable, lines)), yes)
-    followed = erase.erase(lake, declared, key)
-    click.echo(f"{table}: erased")
-    sys.exit(report(lake, [followed]))
+    plan = erase.plan(roster, asked)
+    if not plan.has_work:
+        return click.echo("\n".join(map(output.printable, plan.lines)))
+    confirm(list(map(output.printable, plan.lines)), yes)
+    erased = erase.erase(roster, asked)
+    click.echo("\n".join(map(output.printable, erased.lines)))
+    sys.exit(report(roster.lake, erased.followed) or (INPUT_SET_ASIDE if erased.search.found else 0))
 
 
 @click.command()
@@ -63,6 +63,7 @@ def scrub(table: str, yes: bool) -> None:
     Example: lakehouse scrub customers
     """
     from lakehouse.pipeline.recovery import scrub
+    from lakehouse.pipeline.recovery.erasing.erase import ELSEWHERE
 
     roster = open_roster()
     declared = roster.table(table)
@@ -76,19 +77,14 @@ def scrub(table: str, yes: bool) -> None:
             for name, how in plan.new.mask.items()
         ),
         *([f"This removes the rows that `{plan.new.where}` leaves out."] if plan.new.where else []),
-        f"Quarantine loses the text of its {plan.quarantined} rows, which can then be replayed only from their files.",
-        _lost(plan.losses),
+        f"Quarantine loses the text of {counted(plan.quarantined, 'row')}, to be replayed only from the files.",
+        str(plan.losses),
         f"The landed files still hold the values. {ELSEWHERE}",
     ]
     confirm(list(map(output.printable, lines)), yes)
-    result = scrub.scrub(roster.lake, declared)
+    followed = scrub.scrub(roster.lake, declared)
     click.echo(f"{table}: scrubbed")
-    sys.exit(report(roster.lake, [result]))
-
-
-def _lost(losses: Losses) -> str:
-    lost = [*(f"{count} snapshots of {name}" for name, count in losses.snapshots.items()), *losses.refs]
-    return f"Time travel is lost to: {', '.join(lost) or 'nothing'}."
+    sys.exit(report(roster.lake, followed))
 
 
 COMMANDS = [erase, scrub]

@@ -23,6 +23,14 @@ class Audit(Section):
     """The greatest share of the table's rows that one batch may delete."""
 
 
+class ForeignKey(Section):
+    columns: list[str] = Field(min_length=1)
+    parent: str
+    """The table that they point at."""
+    parent_columns: list[str] = Field(default_factory=list)
+    """By default its key."""
+
+
 class Upkeep(Section):
     optimizer: Literal["lakehouse", "glue"] = "lakehouse"
     """Who compacts the table's files."""
@@ -95,6 +103,8 @@ class TableSettings(Section):
     """The secret for `mask: hash`, as ${env:NAME}."""
     where: str | None = None
     """A SQL filter. Of any other row, only the key is stored."""
+    foreign_keys: list[ForeignKey] = Field(default_factory=list)
+    """What `erase --cascade` follows, beside those of a database's schema."""
     soft_delete: str | None = None
     """The name of a column that marks deleted rows, which then stay."""
     synced_at: str | None = None
@@ -195,6 +205,9 @@ class Table(TableSettings):
         ):
             for index, name in enumerate(names):
                 require_among(name, self.columns, "one of the table's columns", setting, index)
+        for index, foreign_key in enumerate(self.foreign_keys):
+            for name in foreign_key.columns:
+                require_among(name, self.columns, "one of the table's columns", "foreign_keys", index)
         for old, new in self.renamed.items():
             require_among(new, logged, "one of the table's columns", "renamed", old)
             if old in logged:

@@ -50,11 +50,26 @@ def _forget_metadata_files(lake: Lake, stored: StoredTable) -> None:
         retrying(lake, stored.name, partial(lake.set_properties, stored.name, {setting: kept}))
 
 
-def _remove_strays(stored: StoredTable, started: datetime, holds_values: Callable[[Any], bool]) -> None:
-    from pyarrow import ArrowException, fs, parquet
+def files_of(stored: StoredTable) -> tuple[Any, list[Any]]:
+    """Return Arrow's file system for the table, and every file in its folder."""
+    from pyarrow import fs
+
+    io = _arrow_io(stored)
+    scheme, host, root = io.parse_location(stored.iceberg.location(), io.properties)
+    files = io.fs_by_scheme(scheme, host)
+    return files, [file for file in files.get_file_info(fs.FileSelector(root, recursive=True)) if file.is_file]
+
+
+def _arrow_io(stored: StoredTable) -> Any:
     from pyiceberg.io.pyarrow import PyArrowFileIO
 
-    io: Any = PyArrowFileIO(stored.iceberg.io.properties)
+    return PyArrowFileIO(stored.iceberg.io.properties)
+
+
+def _remove_strays(stored: StoredTable, started: datetime, holds_values: Callable[[Any], bool]) -> None:
+    from pyarrow import ArrowException, parquet
+
+    io = _arrow_io(stored)
 
     def path_of(location: str) -> str:
         return str(io.parse_location(location, io.properties)[2])
@@ -76,11 +91,11 @@ def _remove_strays(stored: StoredTable, started: datetime, holds_values: Callabl
         except (ArrowException, OSError):  # half written
             return bool(file.mtime < started)
 
-    scheme, host, root = io.parse_location(stored.iceberg.location(), io.properties)
-    files = io.fs_by_scheme(scheme, host)
-    for file in files.get_file_info(fs.FileSelector(root, recursive=True)):
-        if file.is_file and file.path not in referenced and must_go(file):
+    files, listed = files_of(stored)
+    for file in listed:
+        if file.path not in referenced and must_go(file):
             files.delete_file(file.path)
+    scheme, _, root = io.parse_location(stored.iceberg.location(), io.properties)
     if scheme == "file":  # a partition's folder is named after a value
         for folder, _, _ in os.walk(os.path.join(root, "data"), topdown=False):
             if all(name.endswith(".crc") for name in os.listdir(folder)):

@@ -1,7 +1,8 @@
-"""Changes that are logged without their values: those to an erased key, and those that the row filter leaves out."""
+"""Changes that are logged without their values: those to an erased row, and those that the row filter leaves out."""
 
 from __future__ import annotations
 
+import json
 import re
 from collections.abc import Mapping
 from typing import TYPE_CHECKING
@@ -9,11 +10,13 @@ from typing import TYPE_CHECKING
 from lakehouse.errors import ConfigError
 from lakehouse.iceberg import failures, sql
 from lakehouse.pipeline.schema.log import Log
+from lakehouse.sources.listing import COMMANDS_PREFIX
 
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame
 
 UNDECIDED = "`where` needs a value that this update left out. Filter by another column, or have the source log it"
+BLANKED_AND_BAD = "the line is bad. Its text and the reason are left out, because its row has blanked columns"
 
 
 def value_columns(log: Log, keeps_order: bool = False) -> list[str]:
@@ -23,26 +26,54 @@ def value_columns(log: Log, keeps_order: bool = False) -> list[str]:
 
 
 def erased_keys(log: Log) -> DataFrame:
-    """Each erase logs a marker, which sorts as a full load. Statistics tell its file from those of changes."""
-    markers = log.rows().where("_cdc_op = 'E' AND _cdc_load = true AND _cdc_line = 1")
-    return markers.selectExpr(*map(sql.name, log.key))
+    """Return the keys that are erased, or have blanked columns."""
+    return _markers(log, "BE").selectExpr(*map(sql.name, log.key))
 
 
 def without_erased(log: Log, rows: DataFrame) -> DataFrame:
     if not log.stored.state.erased:
         return rows
-    erased = erased_keys(log).selectExpr("*", "true AS _cdc_erased").distinct()
+    erased = _markers(log, "E").selectExpr(*map(sql.name, log.key), "true AS _cdc_erased").distinct()
     blanked = dict.fromkeys([*value_columns(log), "_cdc_committed_at", "_cdc_raw", "_cdc_fault"], "NULL")
     joined = rows.join(erased.hint("broadcast"), log.key, "left")
     rows = _changed(joined, "_cdc_erased", blanked | {"_cdc_op": "'E'"}).drop("_cdc_erased")
     # An erased row's earlier key may belong to another row by now, so its changes are known by their places.
-    place = ["_cdc_file", "_cdc_line", *log.key]
-    earlier = (
-        log.rows().where("_cdc_blanked = true").selectExpr(*map(sql.name, place), "true AS _cdc_erased").distinct()
-    )
+    place, earlier = ["_cdc_file", "_cdc_line", *log.key], log.rows().where("_cdc_blanked = true")
+    deleted = earlier.where("_cdc_columns IS NULL").selectExpr(*map(sql.name, place), "true AS _cdc_erased").distinct()
     blanked = dict.fromkeys([*value_columns(log, keeps_order=True), "_cdc_unchanged"], "NULL")
-    joined = rows.join(earlier.hint("broadcast"), place, "left")
-    return _changed(joined, "_cdc_erased", blanked | {"_cdc_op": "'D'", "_cdc_blanked": "true"}).drop("_cdc_erased")
+    joined = rows.join(deleted.hint("broadcast"), place, "left")
+    rows = _changed(joined, "_cdc_erased", blanked | {"_cdc_op": "'D'", "_cdc_blanked": "true"}).drop("_cdc_erased")
+    rows = _without_columns(log, rows, _markers(log, "B"), log.key, {})
+    return _without_columns(log, rows, earlier, place, {"_cdc_blanked": "true"})
+
+
+def _markers(log: Log, ops: str) -> DataFrame:
+    """An erase logs a marker for each key, which sorts as a full load. Statistics tell its file from the others."""
+    from_a_command = f"_cdc_load = true AND startswith(_cdc_file, {sql.text(COMMANDS_PREFIX)})"
+    return log.rows().where(f"_cdc_op IN ({sql.texts(ops)}) AND {from_a_command}")
+
+
+def _without_columns(
+    log: Log, rows: DataFrame, examples: DataFrame, matched_by: list[str], marks: Mapping[str, str]
+) -> DataFrame:
+    """In each row that matches one of the log's, null the columns which that one lists as blanked."""
+    examples = examples.where("_cdc_columns IS NOT NULL")
+    listed = examples.select("_cdc_columns").distinct().collect()
+    if not (names := sorted({name for (columns,) in listed for name in json.loads(columns)})):
+        return rows
+    together = "array_distinct(flatten(collect_list(from_json(_cdc_columns, 'array<string>')))) AS _cdc_names"
+    lists = examples.groupBy(*map(sql.name, matched_by)).agg(sql.column(rows, together))
+    rows = rows.join(lists.hint("broadcast"), matched_by, "left")
+    for name in names:
+        column = log.definition.renamed.get(name, name)
+        rows = _changed(rows, f"array_contains(_cdc_names, {sql.text(name)})", {column: "NULL"})
+    noted = {
+        "_cdc_columns": "to_json(_cdc_names)",
+        "_cdc_raw": "NULL",
+        "_cdc_layout": "NULL",
+        "_cdc_fault": f"IF(_cdc_fault IS NULL, NULL, {sql.text(BLANKED_AND_BAD)})",
+    }
+    return _changed(rows, "_cdc_names IS NOT NULL AND _cdc_op != 'E'", noted | dict(marks)).drop("_cdc_names")
 
 
 def filtered(log: Log, rows: DataFrame) -> DataFrame:
@@ -55,7 +86,7 @@ def filtered(log: Log, rows: DataFrame) -> DataFrame:
         rows.schema  # noqa: B018 (Spark Connect analyses on demand)
     except Exception as error:
         raise ConfigError(f"{log.table.name}: correct `where`: {failures.brief(error)}") from error
-    is_change = "_cdc_fault IS NULL AND _cdc_op NOT IN ('T', 'E')"
+    is_change = "_cdc_fault IS NULL AND _cdc_op NOT IN ('T', 'E', 'B')"
     if not log.key:
         return rows.where(f"_cdc_passes OR NOT ({is_change})").drop("_cdc_passes")
     used = [name for name in log.columns if re.search(rf"(?i)(?<!\w){re.escape(name)}(?!\w)", where)]

@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from pyspark.sql import DataFrame
 
 IS_BAD = "_cdc_fault IS NOT NULL"
+REASON_REMOVED = "the reason was removed, because it may have quoted a value. Run `lakehouse replay` to see it again"
 
 
 def count(lake: Lake, table: Table) -> int:
@@ -44,6 +45,14 @@ def put(log: Log, bad: DataFrame, batch: int) -> None:
     ).dropDuplicates(["file", "line"])
     stored, commit = log.lake.table(log.table.quarantine), Commit(action="quarantine", batch=batch)
     writes.replace_keys(log.lake, stored, rows.select("file", "line"), rows, commit)
+
+
+def remove_text(lake: Lake, table: Table, where: str, keeps_key: bool = True) -> None:
+    """Remove what these rows said. They stay, and can still be replayed from their files."""
+    removed = f"raw = NULL, layout = NULL, reason = {sql.text(REASON_REMOVED)}{'' if keeps_key else ', key = NULL'}"
+    statement = f"UPDATE {lake.id(table.quarantine)} SET {removed} WHERE {where}"
+    if count(lake, table):
+        retrying(lake, table.quarantine, lambda: lake.spark.sql(statement))
 
 
 def is_ahead(lake: Lake, table: Table, last_batch: int) -> bool:

@@ -120,13 +120,15 @@ def write_batch(log: Log, ledger: Ledger, rows: DataFrame | Sequence[Written], s
     return writes.replace(log.lake, ledger.log, rows, summary, f"_cdc_batch >= {summary.batch}", options=ONE_PARTITION)
 
 
-def marker(log: Log, op: str, key: Sequence[str] = ()) -> tuple[Batch, Entry]:
-    """Return a change that comes from a command and not from a file. It sorts as a full load, before all others."""
+def markers(log: Log, op: str, keys: DataFrame | None = None, token: str = "") -> tuple[Batch, Entry]:
+    """Return a row for each key, or just one, that comes from a command. It sorts as a full load, before all others."""
     entry = command_entry()
-    keyed = [f"{value} AS {sql.name(name)}" for name, value in zip(log.key, key, strict=False)]
-    columns = [f"{sql.text(entry.file)} AS _cdc_file", "'' AS _cdc_digest", "true AS _cdc_load", "1L AS _cdc_line"]
-    row = log.lake.spark.sql(f"SELECT {', '.join([*columns, f'{sql.text(op)} AS _cdc_op', *keyed])}")
-    return Batch(shape_of(log), row), entry
+    rows = (log.lake.spark.sql("SELECT 0 AS _cdc_unused") if keys is None else keys).selectExpr(
+        "*",
+        *(f"{sql.text(entry.file)} AS _cdc_file", f"{sql.text(token)} AS _cdc_digest", f"{sql.text(op)} AS _cdc_op"),
+        *("true AS _cdc_load", "row_number() OVER (PARTITION BY 0 ORDER BY 0) AS _cdc_line"),
+    )
+    return Batch(shape_of(log), rows), entry
 
 
 def command_entry() -> Entry:

@@ -120,7 +120,7 @@ def reload(lake: Lake, table: Table, landing: Landing, latest: bool = False) -> 
         entries = raw_log.entries_for(files, batch)
         entries += [Entry(file.path, file.stamp, "", modified=file.modified, is_outdated=True) for file in outdated]
         if not any(report.rows > report.bad_rows for report in batch.reports):
-            batch, entry = raw_log.marker(log, "T")
+            batch, entry = raw_log.markers(log, "T")
             entries.append(entry)
         return raw_log.commit(log, ledger, batch, entries, is_reload=True)
 

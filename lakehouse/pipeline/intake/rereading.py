@@ -51,7 +51,7 @@ def _differences(log: Log, ledger: Ledger, batch: Batch, edited: list[str]) -> d
     logged, read = _logged(log, ledger, edited), batch.rows
     types = {name: kind for name, kind in types_read(log, batch.shape).items() if name in log.columns}
     nulled = [name for name, how in log.definition.privacy.mask.items() if how == "null"]
-    # An erase or a filter may have turned a change into a delete without values, so those compare by key.
+    # An erase or a filter may have taken values out of a change, so those compare by key.
     values = [name for name in types if name not in (*log.key, *nulled) and name in _named(batch, types)]
 
     def compared(columns: list[str], old_types: bool) -> list[str]:
@@ -72,8 +72,9 @@ def _differences(log: Log, ledger: Ledger, batch: Batch, edited: list[str]) -> d
             ends = read.groupBy("_cdc_file").agg(sql.column(read, "max(_cdc_line) AS _cdc_end"))
             logged = logged.join(ends, "_cdc_file").where("_cdc_line <= _cdc_end")
         whole = [*log.key, *values]
-        upserts = logged.where("_cdc_op IN ('I', 'U')").selectExpr("_cdc_op", *compared(whole, True))
-        others = logged.where("_cdc_op NOT IN ('I', 'U')").selectExpr(*compared(log.key, True))
+        is_whole = "_cdc_op IN ('I', 'U') AND _cdc_columns IS NULL"
+        upserts = logged.where(is_whole).selectExpr("_cdc_op", *compared(whole, True))
+        others = logged.where(f"NOT ({is_whole})").selectExpr(*compared(log.key, True))
         differing = upserts.exceptAll(read.selectExpr("_cdc_op", *compared(whole, False))).select(*PLACE)
         differing = differing.union(others.exceptAll(read.selectExpr(*compared(log.key, False))).select(*PLACE))
     cure = "Restore it (blank a bad line instead of removing it), or run `lakehouse reload`"

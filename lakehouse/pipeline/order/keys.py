@@ -42,9 +42,7 @@ def literals(log: Log, given: Sequence[str]) -> list[str]:
     return found
 
 
-def as_rows(log: Log, key: Sequence[str]) -> DataFrame:
-    return log.lake.spark.sql(f"SELECT {', '.join(f'{v} AS {sql.name(c)}' for c, v in zip(log.key, key, strict=True))}")
-
-
-def matches(log: Log, key: Sequence[str]) -> str:
-    return sql.all_of(f"{sql.name(column)} = {value}" for column, value in zip(log.key, key, strict=True))
+def as_rows(log: Log, *keys: Sequence[str]) -> DataFrame:
+    """Return a row for each list of `literals`."""
+    rows = ", ".join(f"({', '.join(key)})" for key in keys)
+    return log.lake.spark.sql(f"SELECT * FROM VALUES {rows} AS given({sql.names(log.key)})")

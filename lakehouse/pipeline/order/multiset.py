@@ -25,7 +25,7 @@ def identity(log: Log) -> str:
 
 
 def rows_left(log: Log, rows: DataFrame) -> DataFrame:
-    changes = rows.selectExpr("*", f"{identity(log)} AS _cdc_identity")
+    changes = rows.where("_cdc_op != 'B'").selectExpr("*", f"{identity(log)} AS _cdc_identity")
     if log.can.has_log_positions:
         changes = _since_truncate(_delivered_once(changes))
     alike, in_order = "PARTITION BY _cdc_identity", f"ORDER BY {', '.join(FILE_ORDER)}"

@@ -51,7 +51,7 @@ def per_key(log: Log, rows: DataFrame, every_move: bool = False) -> DataFrame:
     A key change is a delete and an upsert that share a `_cdc_move`. Where the source writes it as two changes, they
     are paired only if the upsert leaves a value out, or with `every_move`.
     """
-    rows = rows.where("_cdc_op != 'T'")
+    rows = rows.where("_cdc_op NOT IN ('T', 'B')")
     if log.rules.previous_key:
         return _split_moves(log, rows)
     if not log.can.has_log_positions or not (every_move or has_moves(log)):

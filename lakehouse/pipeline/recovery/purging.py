@@ -1,6 +1,6 @@
 """How an erase or a scrub begins and ends: with every stored copy of what it removed from the tables."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from datetime import UTC, datetime, timedelta
 from functools import partial
 from typing import Any, NamedTuple
@@ -16,12 +16,15 @@ from lakehouse.pipeline.cuts import recording
 from lakehouse.pipeline.derived import report_inputs
 from lakehouse.pipeline.intake import ledger as ledgers
 from lakehouse.pipeline.intake import reloads
+from lakehouse.pipeline.intake.quarantine import REASON_REMOVED
 from lakehouse.pipeline.merging import progress
 from lakehouse.pipeline.results import TableResult
 from lakehouse.pipeline.upkeep.routine import stored_tables
 from lakehouse.state import Commit, TableState
+from lakehouse.wording import counted
 
-REASON_REMOVED = "the reason was removed, because it may have quoted a value. Run `lakehouse replay` to see it again"
+HoldsValues = Callable[[Any], bool]
+"""Whether an Arrow batch of a file that no snapshot refers to has anything that must go."""
 
 
 class Losses(NamedTuple):
@@ -30,33 +33,60 @@ class Losses(NamedTuple):
     snapshots: dict[str, int]
     refs: list[str]
 
+    def __str__(self) -> str:
+        lost = [*(f"{counted(count, 'snapshot')} of {name}" for name, count in self.snapshots.items()), *self.refs]
+        return f"Time travel is lost to: {', '.join(lost) or 'nothing'}."
 
-def losses(lake: Lake, table: Table) -> Losses:
-    lake.can.require_purging(table.name)
-    stored = [*_own_tables(lake, table), *_reports(lake, table)]
+
+def losses(lake: Lake, *tables: Table) -> Losses:
+    lake.can.require_purging(tables[0].name)
+    stored = purged_tables(lake, tables)
     return Losses(
         {one.name: len(one.snapshots) for one in stored if one.snapshots and one.role != "files"},
         [f"{kind} {ref} of {one.name}" for one in stored for kind in ("tag", "branch") for ref in one.refs(kind)],
     )
 
 
-def begin(lake: Lake, table: Table, command: str) -> None:
+def purged_tables(lake: Lake, tables: Sequence[Table]) -> list[StoredTable]:
+    return [*(stored for table in tables for stored in _own_tables(lake, table)), *_reports(lake, tables)]
+
+
+def begin(lake: Lake, tables: Sequence[Table], command: str) -> None:
     """Record the command, so that a check fails until it has finished."""
-    lake.can.require_purging(table.name)
-    if table.origin:
-        _require_a_next_cut(lake, lake.config.databases[table.origin.database])
-    for stored in [*_own_tables(lake, table), *_reports(lake, table)]:
+    for table in tables:
+        lake.can.require_purging(table.name)
+    for database in {table.origin.database for table in tables if table.origin}:
+        _require_a_next_cut(lake, lake.config.databases[database])
+    for stored in purged_tables(lake, tables):
         if not stored.allows_expiry:
             raise LakehouseError(
                 f"{stored.name} has gc.enabled=false, so its old files cannot be removed, and nothing was changed. "
                 "Set that property to true for the length of this command."
             )
-    unfinished = lake.table(table.raw_log).state.purging
-    remember(lake, table.raw_log, TableState(purging=list(dict.fromkeys([*unfinished, command]))))
+    for table in tables:
+        unfinished = lake.table(table.raw_log).state.purging
+        remember(lake, table.raw_log, TableState(purging=list(dict.fromkeys([*unfinished, command]))))
 
 
-def finish(lake: Lake, table: Table, command: str, holds_values: Callable[[Any], bool]) -> TableResult:
+def purge_all(lake: Lake, tables: Sequence[tuple[Table, HoldsValues]]) -> list[TableResult]:
     """Let the reports follow, and leave each table one snapshot and no file beyond it."""
+    for table, holds_values in tables:
+        _purge_table(lake, table, holds_values)
+    # After the tables, since a report reads their snapshots. One that cannot be computed must not keep old rows.
+    purged = [table for table, _ in tables]
+    results = sync.follow_all(lake, purged)
+    for stored in _reports(lake, purged):
+        _purge_report(lake, stored.name, results, lambda rows: any(holds(rows) for _, holds in tables))
+    return results
+
+
+def end(lake: Lake, tables: Sequence[Table], command: str) -> None:
+    for table in tables:
+        unfinished = [other for other in lake.table(table.raw_log).state.purging if other != command]
+        remember(lake, table.raw_log, TableState(purging=unfinished))
+
+
+def _purge_table(lake: Lake, table: Table, holds_values: HoldsValues) -> None:
     ledgers.index(lake, ledgers.recover(lake, table), table)
     blank_reasons = (
         f"UPDATE {lake.id(table.file_index)} SET held_because = {sql.text(REASON_REMOVED)} "
@@ -66,22 +96,16 @@ def finish(lake: Lake, table: Table, command: str, holds_values: Callable[[Any],
     for stored in _own_tables(lake, table):
         progress.remember(lake, stored)
         purge.purge(lake, stored.name, holds_values)
-    # After the table, since a report reads one of its snapshots. One that cannot be computed must not keep old rows.
-    result = sync.follow(lake, table)
-    for stored in _reports(lake, table):
-        _purge_report(lake, stored.name, result, holds_values)
-    unfinished = [other for other in lake.table(table.raw_log).state.purging if other != command]
-    remember(lake, table.raw_log, TableState(purging=unfinished))
-    return result
 
 
 def _own_tables(lake: Lake, table: Table) -> list[StoredTable]:
     return [stored for stored in stored_tables(lake, table) if stored.role != "report"]
 
 
-def _purge_report(lake: Lake, name: str, result: TableResult, holds_values: Callable[[Any], bool]) -> None:
+def _purge_report(lake: Lake, name: str, results: Sequence[TableResult], holds_values: HoldsValues) -> None:
     """Purge a report once those that it reads have been, so that it cannot have read their earlier snapshots."""
     again, report = TableResult(name), lake.config.reports.get(name)
+    result = next((one for one in results if name in (*one.done, *one.failed, *one.checked)), results[0])
     if report and not result.stopped_at(name):
         again.attempt(name, partial(report_steps.refresh, lake, report, again, only_checks=False))
         result.failed |= again.failed
@@ -96,8 +120,8 @@ def _purge_report(lake: Lake, name: str, result: TableResult, holds_values: Call
         maintenance.expire_snapshots(lake, name, datetime.now(UTC) + timedelta(seconds=1), retain_last=1)
 
 
-def _reports(lake: Lake, table: Table) -> list[StoredTable]:
-    """Return each report that reads the table, however indirectly, or that did so in a snapshot which it still has.
+def _reports(lake: Lake, tables: Sequence[Table]) -> list[StoredTable]:
+    """Return each report that reads a table, however indirectly, or that did so in a snapshot which it still has.
 
     Those that have left the configuration are among them. Each of the others comes after the reports that it reads.
     """
@@ -108,7 +132,7 @@ def _reports(lake: Lake, table: Table) -> list[StoredTable]:
         if stored := lake.find(name, "report"):
             earlier = (snapshot.commit.inputs or () for snapshot in stored.snapshots.values())
             read[name] = stored, set(config.reports[name].inputs if name in config.reports else ()).union(*earlier)
-    reached = {*table.iceberg_tables, table.history_table}
+    reached = {name for table in tables for name in (*table.iceberg_tables, table.history_table)}
     reached |= {report.name for report in config.reports_from(reached)}
     while more := {name for name, (_, inputs) in read.items() if inputs & reached} - reached:
         reached |= more

@@ -53,7 +53,7 @@ def plan(lake: Lake, table: Table) -> Scrubbing:
     return Scrubbing(new, quarantine.count(lake, table), purging.losses(lake, table), has_work)
 
 
-def scrub(lake: Lake, table: Table) -> TableResult:
+def scrub(lake: Lake, table: Table) -> list[TableResult]:
     was = logs.load(lake, table).definition.privacy
     as_stored = table.model_copy(update=was.model_dump(exclude={"key_digest"}))
     log = migration.migrate(lake, as_stored)  # any other edit comes first
@@ -61,11 +61,10 @@ def scrub(lake: Lake, table: Table) -> TableResult:
     new = refusals.newly_private(log, privacy)
     scrubbed = replace(log, table=table, definition=log.definition.model_copy(update={"privacy": privacy}))
     blanking.filtered(scrubbed, _as_read(log.rows()))  # a wrong filter is refused before anything is destroyed
-    purging.begin(lake, table, _command(table))
+    purging.begin(lake, [table], _command(table))
     migration.notice_missing_values(log, scrubbed.definition)
 
-    blank = f"raw = NULL, layout = NULL, key = NULL, reason = {sql.text(purging.REASON_REMOVED)}"
-    retrying(lake, table.quarantine, lambda: lake.spark.sql(f"UPDATE {lake.id(table.quarantine)} SET {blank}"))
+    quarantine.remove_text(lake, table, "true", keeps_key=False)
     retrying(lake, table.history_table, lambda: _empty_history(lake, table))
     if new != Privacy():
         retrying(lake, table.name, lambda: _scrub_table(scrubbed, new))
@@ -73,7 +72,9 @@ def scrub(lake: Lake, table: Table) -> TableResult:
     if lake.find(table.name, "table"):
         remember(lake, table.name, TableState(hashed=[]))
         merge(lake, table)
-    return purging.finish(lake, table, _command(table), holds_values=lambda rows: "file_path" not in rows.schema.names)
+    followed = purging.purge_all(lake, [(table, lambda rows: "file_path" not in rows.schema.names)])
+    purging.end(lake, [table], _command(table))
+    return followed
 
 
 def _command(table: Table) -> str:

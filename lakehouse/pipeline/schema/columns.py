@@ -11,7 +11,7 @@ from lakehouse.state import Batches
 from lakehouse.state.progress import Part
 
 LOG_COLUMNS = {
-    "_cdc_op": pa.string(),  # I, U, D, T (truncate) or E (erased)
+    "_cdc_op": pa.string(),  # I, U, D, T (truncate), E (erased) or B (no change: marks a key's blanked columns)
     "_cdc_file": pa.string(),
     "_cdc_line": pa.int64(),
     "_cdc_load": pa.bool_(),
@@ -24,7 +24,8 @@ LOG_COLUMNS = {
     "_cdc_ingested_at": TIMESTAMP,
     "_cdc_day": pa.date32(),
     "_cdc_snapshot": pa.string(),  # first, true, last or incremental; `start` on the truncate that precedes one
-    "_cdc_blanked": pa.bool_(),  # on a delete in place of an erased change: whether a reload must blank it again
+    "_cdc_blanked": pa.bool_(),  # on a change that an erase has altered: whether a reload must blank it again
+    "_cdc_columns": pa.string(),  # a JSON array of the columns that an erase has blanked
     "_cdc_transaction": pa.string(),
     "_cdc_transaction_order": pa.int64(),
 }

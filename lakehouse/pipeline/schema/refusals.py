@@ -43,9 +43,10 @@ def check_key(log: Log, key: list[str]) -> None:
     """Refuse a key that some logged change lacks, or that would fold rows of one full load together."""
     name, listed = log.table.name, ", ".join(key)
     latest = f"(SELECT max(_cdc_generation) FROM {log.lake.id(log.stored.name)})"
-    rows = log.rows().where(f"_cdc_op != 'T' AND (_cdc_generation = {latest} OR _cdc_op = 'E')")
+    is_shut = "(_cdc_op = 'E' OR _cdc_op = 'B' AND _cdc_columns IS NOT NULL)"
+    rows = log.rows().where(f"_cdc_op NOT IN ('T', 'B') AND _cdc_generation = {latest} OR {is_shut}")
     lacks = sql.any_of(f"{sql.name(column)} IS NULL" if column in log.columns else "true" for column in key)
-    if found := _named(rows.where(f"{lacks} AND _cdc_blanked IS NULL"), PLACE):
+    if found := _named(rows.where(f"{lacks if key else is_shut} AND _cdc_blanked IS NULL"), PLACE):
         raise ConfigError(
             f"{name}: the key cannot become ({listed}), because changes would be lost that have no value for it, such "
             f"as {found}. Choose another key. If those keys were erased, run `lakehouse erase --undo` for them first."

@@ -50,7 +50,8 @@ def drop_superseded(lake: Lake, table: Table) -> None:
         )
         generation = ledgers.recover(lake, table).generation
         before_reload = Batches.between(1, min(generation - 1, progress.of(merged).through))
-        replaced = log.rows(before_reload - ever).where(f"{is_old} AND _cdc_op != 'E' AND _cdc_blanked IS NULL")
+        is_ordinary = "_cdc_op NOT IN ('E', 'B') AND _cdc_blanked IS NULL"
+        replaced = log.rows(before_reload - ever).where(f"{is_old} AND {is_ordinary}")
         droppable = superseded.select(*place).unionByName(replaced.select(*place)).localCheckpoint()
         if not droppable.isEmpty():
             remember(lake, table.raw_log, TableState(thinned=generation))

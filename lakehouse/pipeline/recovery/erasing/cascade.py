@@ -1,0 +1,195 @@
+"""Find a person's rows: those that were named, and those that point at them, however indirectly.
+
+A row that points at a named or an erased row is erased, unless its table is kept or has columns to blank. What points
+at a row that stays, stays too. No foreign key is followed back into a table on the way there, since a row such as a
+referred customer is someone else.
+"""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+from lakehouse.column_types import spark_sql
+from lakehouse.config import Table
+from lakehouse.config.base import suggest
+from lakehouse.errors import ConfigError
+from lakehouse.iceberg import sql
+from lakehouse.pipeline.order import keys, ordering
+from lakehouse.pipeline.recovery.erasing.links import Link, all_links
+from lakehouse.pipeline.recovery.erasing.request import Request
+from lakehouse.pipeline.recovery.erasing.targets import Target, published, union
+from lakehouse.pipeline.roster import Roster
+from lakehouse.pipeline.schema import log as logs
+from lakehouse.pipeline.schema.log import Log
+from lakehouse.wording import counted
+
+if TYPE_CHECKING:
+    from pyspark.sql import DataFrame
+
+
+class Cascade:
+    def __init__(self, roster: Roster, request: Request, prepare: Callable[[Log], Log] = lambda log: log) -> None:
+        """`prepare` is given each table's log before it is read."""
+        self._lake, self._request, self._prepare = roster.lake, request, prepare
+        root = roster.table(request.table)
+        self._tables = {table.name: table for table in (roster.select() if request.cascade else [root])}
+        self._links = all_links(roster, self._tables) if request.cascade else []
+        self._logs: dict[str, Log] = {}
+        self._found: dict[str, Target] = {}
+        self.remarks: list[str] = []
+        """What the user might expect to be erased, and is not."""
+
+        log = self._log(root)
+        self.literals = [keys.literals(log, key) for key in request.keys]
+        self.token = hashlib.sha256(json.dumps([root.name, sorted(self.literals)]).encode()).hexdigest()
+        """Stands in the marker of each key, so that a second run finds rows whose foreign keys are gone."""
+        self._blanked = self._columns_to_blank(root)
+        named = keys.as_rows(log, *self.literals)
+        mentions = [*request.keys, *_as_texts(named)]
+        self.root = Target(log, [named], mentions, self._blanked.get(root.name, ()), is_named=True)
+        self._follow(self.root, [root.name], goes=True)
+
+    @property
+    def targets(self) -> list[Target]:
+        """Each table's share. A table comes before those that it points at."""
+        return [*self._found.values(), self.root]
+
+    def _follow(self, parent: Target, path: Sequence[str], goes: bool) -> None:
+        for link in (link for link in self._links if link.parent == path[-1]):
+            table = self._tables.get(link.child)
+            is_erased = goes and link.child not in (*self._blanked, *self._request.keep)
+            if not (is_erased or self._below(link.child, path) & self._blanked.keys()):
+                continue
+            if link.child in path:
+                self._remark(f"Not followed, since its rows may be someone else's: {link}")
+            elif not (table and logs.find(self._lake, table)):
+                if below := sorted(self._replicated_below(link.child)):
+                    self._remark(f"Not reached, since {link.child} has no rows here: {', '.join(below)}")
+            else:
+                child = self._pointing(self._log(table), link, parent)
+                self._follow(child, [*path, link.child], is_erased)
+                if is_erased or link.child in self._blanked:
+                    self._add(child)
+
+    def _add(self, target: Target) -> None:
+        name = target.log.table.name
+        if known := self._found.pop(name, None):
+            target = replace(
+                target, selectors=[*known.selectors, *target.selectors], mentions=[*known.mentions, *target.mentions]
+            )
+        self._found[name] = replace(target, columns=self._blanked.get(name, ()))
+
+    def _pointing(self, log: Log, link: Link, parent: Target) -> Target:
+        """Return the rows that point at the parent's, or did so last, as a deleted row or one whose link was nulled."""
+        _require_comparable(link, log, parent.log)
+        pairs = zip(link.parent_columns, link.columns, strict=True)
+        as_child = (f"try_cast({sql.name(p)} AS {spark_sql(log.columns[c])}) AS {sql.name(c)}" for p, c in pairs)
+        values = _values_of(parent, link.parent_columns).selectExpr(*as_child).localCheckpoint()
+        if not log.key:
+            return Target(log, [values], _as_texts(values))
+        key, pointer = [sql.name(column) for column in log.key], list(link.columns)
+        points = sql.all_of(f"{sql.name(column)} IS NOT NULL" for column in pointer)
+        in_table, logged = published(log).where(points), log.rows().where("_cdc_op != 'B'")
+        ever = union([rows.join(values, pointer, "semi").selectExpr(*key) for rows in (in_table, logged)])
+        ever = ever.distinct().localCheckpoint()
+        # A delete may be filled with zeros, so it counts only where nothing else does.
+        order = f"OVER ({ordering.by_key(log, backwards=True).replace('ORDER BY', f'ORDER BY {ordering.IS_DELETE},')})"
+        last = ordering.sequenced(log, logged, ever).where(points).selectExpr("*", f"row_number() {order} AS _cdc_nth")
+        last = last.where("_cdc_nth = 1").join(in_table, log.key, "anti")
+        now = union([rows.join(values, pointer, "semi").selectExpr(*key) for rows in (in_table, last)])
+        marked = log.rows().where(f"_cdc_digest = '{self.token}' AND _cdc_op IN ('B', 'E')").selectExpr(*key)
+        found = now.unionByName(marked).distinct().localCheckpoint()
+        if moved := ever.join(found, log.key, "anti").count():
+            self._remark(f"Left, since they point at another row now: {counted(moved, 'row')} of {link}")
+        return Target(log, [found], _as_texts(values))
+
+    def _below(self, name: str, path: Sequence[str] = ()) -> set[str]:
+        """Return the table and all that point at it, however indirectly."""
+        found = {name}
+        while more := {link.child for link in self._links if link.parent in found} - found - set(path):
+            found |= more
+        return found
+
+    def _replicated_below(self, name: str) -> set[str]:
+        return {other for other in self._below(name) - {name} if other in self._tables}
+
+    def _columns_to_blank(self, root: Table) -> dict[str, list[str]]:
+        reached = {name for name in self._below(root.name) if name in self._tables}
+        blanked: dict[str, list[str]] = {}
+        for given in self._request.blank:
+            name, _, column = given.rpartition(".")
+            if not name or given in self._log(root).columns:
+                name, column = root.name, given
+            self._require_reached(name, reached)
+            blanked.setdefault(name, []).extend(_with_before_images(self._log(self._tables[name]), column))
+        for name in self._request.keep:
+            self._require_reached(name, reached - {root.name})
+        return {name: sorted(set(columns)) for name, columns in blanked.items()}
+
+    def _require_reached(self, name: str, reached: set[str]) -> None:
+        if name not in reached:
+            cure = suggest(name, reached) if self._request.cascade else "Add --cascade."
+            raise ConfigError(f"This erase does not reach `{name}` from {self._request.table}. {cure}")
+
+    def _log(self, table: Table) -> Log:
+        if table.name not in self._logs:
+            log = logs.load(self._lake, table)
+            if [table.renamed.get(name, name) for name in log.key] != table.key:  # a value would name another row
+                raise ConfigError(f"The key of {table.name} has been edited. Run `lakehouse sync {table.name}` first.")
+            self._logs[table.name] = self._prepare(log)
+        return self._logs[table.name]
+
+    def _remark(self, text: str) -> None:
+        if text not in self.remarks:
+            self.remarks.append(text)
+
+
+def _values_of(parent: Target, columns: Sequence[str]) -> DataFrame:
+    """Return what the rows have or had in these columns, but for values that another row has now."""
+    log, named = parent.log, [sql.name(column) for column in columns]
+    holders = [parent.every_change.where("_cdc_op != 'D'"), parent.rows]
+    holders += [parent.keys] if log.key and set(columns) <= set(log.key) else []
+    others = published(log).selectExpr(*named).exceptAll(parent.rows.selectExpr(*named))
+    return union([rows.selectExpr(*named) for rows in holders]).distinct().join(others, list(columns), "anti")
+
+
+def _as_texts(values: DataFrame) -> list[Sequence[str]]:
+    rows = values.selectExpr(*(f"string({sql.name(column)})" for column in values.columns)).collect()
+    return [list(row) for row in rows if None not in row]
+
+
+def _require_comparable(link: Link, child: Log, parent: Log) -> None:
+    for column, parent_column in zip(link.columns, link.parent_columns, strict=True):
+        sides = ((child, column), (parent, parent_column))
+        stored_as = {
+            (how, log.definition.privacy.key_digest if how else None)
+            for log, name in sides
+            for how in [log.definition.privacy.mask.get(name) if name in log.columns else "null"]
+        }
+        if len(stored_as) > 1 or ("null" in next(iter(stored_as))):
+            raise ConfigError(
+                f"{link} cannot be followed, because `{column}` and `{parent_column}` of {link.parent} are not both "
+                f"stored, or not masked alike. If the names are right, pass `--keep {link.child}`, and erase its rows "
+                "by their own keys."
+            )
+
+
+def _with_before_images(log: Log, column: str) -> list[str]:
+    """Return a column that may be blanked, and those in which DMS gives its earlier value."""
+    name, stored = log.table.name, log.lake.find(log.table.name, "table")
+    if column not in log.columns:
+        raise ConfigError(f"{name} has no column `{column}`. {suggest(column, log.columns)}")
+    if not log.key:
+        raise ConfigError(f"{name} has no key, so later changes would not find a blanked row. Erase its rows whole.")
+    needed = {*log.key, *log.rules.previous_key, log.rules.sequence_by}
+    if column in needed or re.search(rf"(?i)(?<!\w){re.escape(column)}(?!\w)", log.definition.privacy.where or ""):
+        raise ConfigError(f"`{column}` names, orders or filters the rows of {name}, so it cannot be blanked.")
+    if stored and any(field.required and field.name == column for field in stored.iceberg.schema().fields):
+        raise ConfigError(f"{name}.{column} is NOT NULL, so it cannot be blanked. Drop that constraint first.")
+    images = (other for other in log.definition.log_only if other.lower().endswith(f"_{column.lower()}"))
+    return [column, *(other for other in images if other not in needed)]

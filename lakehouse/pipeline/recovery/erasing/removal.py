@@ -1,0 +1,137 @@
+"""Take one table's share of an erase out of its raw log, quarantine, rows and history. Every step can be repeated."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING
+
+from lakehouse.iceberg import sql, writes
+from lakehouse.iceberg.retry import remember, retrying
+from lakehouse.pipeline.derived import history
+from lakehouse.pipeline.intake import blanking, quarantine, raw_log
+from lakehouse.pipeline.intake import ledger as ledgers
+from lakehouse.pipeline.merging import progress
+from lakehouse.pipeline.order import ordering, versions
+from lakehouse.pipeline.recovery.erasing.targets import PLACE, Target
+from lakehouse.pipeline.schema import log as logs
+from lakehouse.pipeline.schema.log import Log
+from lakehouse.state import Commit, TableState
+
+if TYPE_CHECKING:
+    from pyspark.sql import DataFrame
+
+
+def mark(target: Target, token: str) -> None:
+    """Log a marker for each key, so that later changes to it are logged without the values."""
+    log, lake, table = target.log, target.log.lake, target.log.table
+    if not log.key or target.keys.isEmpty():
+        return
+    remember(lake, table.raw_log, TableState(erased=True))
+    listed = sql.text(json.dumps(target.columns) if target.columns else None)
+    keys = target.keys.selectExpr("*", f"{listed} AS _cdc_columns")
+
+    def attempt() -> None:
+        rows, entry = raw_log.markers(log, "B" if target.columns else "E", keys, token)
+        raw_log.commit(logs.load(lake, table), ledgers.repair(lake, table), rows, [entry])
+
+    retrying(lake, table.raw_log, attempt)
+
+
+def remove(target: Target) -> None:
+    if not target.log.key:
+        _delete_without_key(target)
+    elif target.columns:
+        _blank_columns(target)
+    else:
+        _erase_rows(target)
+    if stored := target.log.lake.find(target.log.table.name, "table"):
+        progress.remember(target.log.lake, stored)
+
+
+def unmark(target: Target) -> int:
+    """Let later changes to the keys in again, and return how many of the keys had been shut."""
+    log = target.log
+    if not log.key:
+        return 0
+    shut = target.among(log.rows().where("_cdc_op = 'E' OR _cdc_op = 'B' AND _cdc_columns IS NOT NULL"))
+    shut = shut.localCheckpoint()
+    _update(log, shut.where("_cdc_op = 'E'"), [], {"_cdc_op": "'D'", "_cdc_blanked": "false"})
+    _update(log, shut.where("_cdc_op = 'B'"), [], {"_cdc_columns": "NULL"})
+    return shut.selectExpr(*map(sql.name, log.key)).distinct().count()
+
+
+def _erase_rows(target: Target) -> None:
+    log, lake, table = target.log, target.log.lake, target.log.table
+    every_key, whole = target.every_key, {"_cdc_unchanged": "NULL", "_cdc_columns": "NULL"}
+    as_deletes = whole | {"_cdc_op": "'D'", "_cdc_blanked": "true"}
+    _update(log, target.earlier_changes, blanking.value_columns(log, keeps_order=True), as_deletes)
+    as_erased = whole | {"_cdc_op": "'E'", "_cdc_blanked": "NULL", "_cdc_committed_at": "NULL"}
+    _update(log, target.changes, blanking.value_columns(log), as_erased)
+
+    log = logs.load(lake, table)
+    last = ordering.last_of_each_key(log, ordering.sequenced(log, log.rows(), every_key))
+    gone = last.where("_cdc_delete").selectExpr(*map(sql.name, log.key)).localCheckpoint()  # no other row has these
+    is_theirs = target.is_quarantined(gone) + (f" OR {target.is_mentioned}" if target.is_named else "")
+    statement = f"DELETE FROM {lake.id(table.quarantine)} WHERE {is_theirs}"
+    retrying(lake, table.quarantine, lambda: lake.spark.sql(statement))
+    if not target.is_named:
+        quarantine.remove_text(lake, table, target.is_mentioned)
+    if lake.find(table.name, "table"):
+        commit = Commit(action="erase")
+        retrying(lake, table.name, lambda: writes.replace_keys(lake, lake.table(table.name), gone, None, commit))
+    history.rewrite_keys(log, every_key)
+
+
+def _blank_columns(target: Target) -> None:
+    log, lake, table = target.log, target.log.lake, target.log.table
+    every_key, listed = target.every_key, sql.text(json.dumps(target.columns))
+    before = "from_json(coalesce(t._cdc_columns, '[]'), 'array<string>')"
+    noted = {"_cdc_columns": f"to_json(array_union({before}, from_json({listed}, 'array<string>')))"}
+    _update(log, target.earlier_changes, target.columns, noted | {"_cdc_blanked": "true"})
+    _update(log, target.changes.where("_cdc_op != 'E'"), target.columns, noted)
+    quarantine.remove_text(lake, table, f"{target.is_quarantined(every_key)} OR {target.is_mentioned}")
+    log = logs.load(lake, table)
+    if shown := [column for column in target.columns if column in log.table_columns]:
+        retrying(lake, table.name, lambda: _blank_in_table(log, target.keys, every_key, shown))
+    history.rewrite_keys(log, every_key)
+
+
+def _blank_in_table(log: Log, keys: DataFrame, every_key: DataFrame, columns: Sequence[str]) -> None:
+    """Write what the log now gives: null, or the default where a row is older than the column."""
+    if not (stored := log.lake.find(log.table.name, "table")):
+        return
+    key, values = [sql.name(name) for name in log.key], [sql.name(name) for name in columns]
+    logged = versions.table_rows(log, log.rows(progress.of(stored).live), every_key)
+    # Under an earlier key, the table may have the same row, soft-deleted or not yet moved, or it may have another.
+    logged = logged.where("_cdc_columns IS NOT NULL" if not log.rules.soft_delete else "true").selectExpr(*key, *values)
+    source = logged.unionByName(keys.join(logged, log.key, "anti"), allowMissingColumns=True).localCheckpoint()
+    clause = f"WHEN MATCHED THEN UPDATE SET {', '.join(f't.{value} = s.{value}' for value in values)}"
+    writes.merge(log.lake, stored, source, [f"t.{name} = s.{name}" for name in key], [clause], Commit(action="erase"))
+
+
+def _delete_without_key(target: Target) -> None:
+    """An insert and its delete go together, so the log still adds up to the table."""
+    lake, table = target.log.lake, target.log.table
+    ledgers.index(lake, ledgers.recover(lake, table), table)  # a file may be left with no row to be known by
+
+    def delete(name: str, matching: DataFrame) -> None:
+        retrying(
+            lake, name, lambda: writes.replace_keys(lake, lake.table(name), matching, None, Commit(action="erase"))
+        )
+
+    delete(table.raw_log, target.changes.select(*PLACE))
+    for values in target.selectors if lake.find(table.name, "table") else ():
+        delete(table.name, values.where(sql.all_of(f"{sql.name(name)} IS NOT NULL" for name in values.columns)))
+    quarantine.remove_text(lake, table, target.is_mentioned)
+
+
+def _update(log: Log, changes: DataFrame, nulled: Sequence[str], values: Mapping[str, str]) -> None:
+    """Give these rows of the log these values, and null in these columns and those that held their earlier values."""
+    stored_as = [name for column in nulled for name in (column, *log.former.get(column, ()))]
+    assigned = dict.fromkeys(stored_as, "NULL") | dict(values)
+    listed = ", ".join(f"t.{sql.name(n)} = {value}" for n, value in assigned.items() if n in log.stored.columns)
+    source, on = changes.select(*PLACE).distinct().localCheckpoint(), [f"t.{name} = s.{name}" for name in PLACE]
+    lake, name, clause = log.lake, log.stored.name, f"WHEN MATCHED THEN UPDATE SET {listed}"
+    if not source.isEmpty():
+        retrying(lake, name, lambda: writes.merge(lake, lake.table(name), source, on, [clause], Commit(action="erase")))

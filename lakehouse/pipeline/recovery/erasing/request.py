@@ -1,0 +1,58 @@
+"""What the user asks to have erased."""
+
+import csv
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import islice
+from pathlib import Path
+
+from lakehouse.config import Table
+from lakehouse.errors import ConfigError
+
+MAX_KEYS = 10_000
+
+
+@dataclass(frozen=True)
+class Request:
+    table: str
+    keys: Sequence[Sequence[str]]
+    """Each key's values, as the source has them."""
+    cascade: bool = False
+    """Whether the rows that point at these go too."""
+    blank: Sequence[str] = ()
+    """Columns to null, as COLUMN or TABLE.COLUMN. A table that has any keeps its rows."""
+    keep: Sequence[str] = ()
+    """Tables whose rows the cascade leaves as they are."""
+
+    def __post_init__(self) -> None:
+        if not self.keys:
+            raise ConfigError("Name the rows to erase, with --key or --keys-from.")
+        if len(self.keys) > MAX_KEYS:
+            raise ConfigError(f"One erase takes at most {MAX_KEYS:,} keys. Divide them among several.")
+
+
+def grouped(table: Table, values: Sequence[str]) -> list[Sequence[str]]:
+    """Return the keys that a flat list of values spells, one value for each key column in turn."""
+    width = len(table.key) or 1
+    return [values[start : start + width] for start in range(0, len(values), width)]
+
+
+def read_keys(table: Table, path: Path) -> list[Sequence[str]]:
+    """Return the keys in a CSV file, one to a line. A first line that names the key's columns gives their order."""
+    try:
+        with path.open(encoding="utf-8-sig", newline="") as text:
+            reader = csv.reader(text, skipinitialspace=True, strict=True)
+            filled = ((reader.line_num, fields) for fields in reader if "".join(fields).strip())
+            lines = [(number, [field.strip() for field in fields]) for number, fields in islice(filled, MAX_KEYS + 2)]
+    except (UnicodeError, csv.Error) as error:
+        raise ConfigError(f"Cannot read the keys in {path}: {error}. Save it as CSV in UTF-8.") from None
+    order, key = list(range(len(table.key))), [column.lower() for column in table.key]
+    if lines and sorted(header := [field.lower() for field in lines[0][1]]) == sorted(key):
+        order, lines = [header.index(column) for column in key], lines[1:]
+    for number, fields in lines:
+        if len(fields) != len(key):
+            raise ConfigError(
+                f"{path}, line {number}: the key of {table.name} is ({', '.join(table.key)}). "
+                "Give one key to a line, with commas between its values, and no other column."
+            )
+    return [[fields[place] for place in order] for _, fields in lines]

@@ -1,0 +1,115 @@
+"""One table's share of an erase, and where the raw log and quarantine hold it."""
+
+from __future__ import annotations
+
+import json
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property, reduce
+from typing import TYPE_CHECKING
+
+from lakehouse.iceberg import sql
+from lakehouse.pipeline.intake import quarantine
+from lakehouse.pipeline.order import ordering
+from lakehouse.pipeline.schema.log import Log
+
+if TYPE_CHECKING:
+    from pyspark.sql import DataFrame
+
+PLACE = [*ordering.PLACE, "_cdc_op"]
+
+
+@dataclass(frozen=True, eq=False)
+class Target:
+    log: Log
+    selectors: Sequence[DataFrame]
+    """The rows' keys. A table without a key has the values of each of its foreign keys instead."""
+    mentions: Sequence[Sequence[str]]
+    """A quarantined row may be the person's if its text has all the values of one of these, as whole fields."""
+    columns: Sequence[str] = ()
+    """Those to null. Without any, the rows go."""
+    is_named: bool = False
+    """Whether the user named these rows, and the cascade did not find them."""
+
+    @cached_property
+    def keys(self) -> DataFrame:
+        return union(self.selectors).distinct().localCheckpoint()
+
+    def among(self, rows: DataFrame) -> DataFrame:
+        """Return those of the table's or the log's rows that are the person's."""
+        if self.log.key:
+            return rows.join(self.keys, self.log.key, "semi")
+        found = []
+        for values in self.selectors:
+            found.append(rows.join(values, values.columns, "semi").selectExpr(*map(sql.name, rows.columns)))
+            rows = rows.join(values, values.columns, "anti").selectExpr(*map(sql.name, rows.columns))
+        return union(found)
+
+    @property
+    def changes(self) -> DataFrame:
+        return self.among(self.log.rows().where("_cdc_op != 'B'"))
+
+    @property
+    def rows(self) -> DataFrame:
+        return self.among(published(self.log))
+
+    @cached_property
+    def earlier_changes(self) -> DataFrame:
+        """The rows' changes from before each change of their keys. An old key may have been another row's too."""
+        log, rows = self.log, self.log.rows()
+        if not log.key:
+            return rows.limit(0)
+        changes = ordering.per_key(log, rows, every_move=True)
+        found, moves, seen = changes.limit(0), self.among(changes), set[str]()
+        while links := {row[0] for row in moves.where("_cdc_op != 'D'").select("_cdc_move").collect()} - {None, *seen}:
+            seen |= links
+            is_old_half = f"_cdc_op = 'D' AND _cdc_move IN ({sql.texts(links)})"
+            old_keys = changes.where(is_old_half).selectExpr(*map(sql.name, log.key))
+            # Going back from the move, the row began after the first delete that is not this one.
+            backwards = f"OVER ({ordering.by_key(log, backwards=True)} ROWS UNBOUNDED PRECEDING)"
+            is_ours = f"last(IF({ordering.IS_DELETE}, coalesce({is_old_half}, false), NULL), true) {backwards}"
+            versions = ordering.sequenced(log, rows, old_keys, every_move=True)
+            versions = versions.selectExpr("*", f"{is_ours} AS _cdc_ours").where("_cdc_ours")
+            moves = versions.selectExpr(*map(sql.name, changes.columns)).localCheckpoint()
+            found = found.unionByName(moves)
+        return found.localCheckpoint()
+
+    @property
+    def every_key(self) -> DataFrame:
+        return self.keys.unionByName(self.earlier_changes.selectExpr(*map(sql.name, self.log.key))).distinct()
+
+    @property
+    def every_change(self) -> DataFrame:
+        return self.changes.unionByName(self.earlier_changes.drop("_cdc_move"))
+
+    def is_quarantined(self, more_keys: DataFrame | None = None) -> str:
+        """Return SQL for the rows in quarantine that have one of the keys."""
+        if not self.log.key:
+            return "false"
+        keys = self.keys if more_keys is None else self.keys.unionByName(more_keys)
+        texts = keys.selectExpr(quarantine.key_text([sql.name(column) for column in self.log.key])).collect()
+        return f"coalesce(key IN ({sql.texts([None, *(row[0] for row in texts)])}), false)"
+
+    @property
+    def is_mentioned(self) -> str:
+        """SQL for the rows in quarantine of which only the text can tell."""
+        start, end = r"(?:\A|[,;|\t:\"]) *", r" *(?:\z|[,;|\t\"}])"
+        patterns = [[start + re.escape(value) + end for value in values] for values in self.mentions]
+        listed = f"from_json({sql.text(json.dumps(patterns))}, 'array<array<string>>')"
+        found = f"exists({listed}, fields -> forall(fields, field -> raw RLIKE field))"
+        return f"coalesce({'key IS NULL AND ' if self.is_named else ''}{found}, false)"
+
+
+def published(log: Log) -> DataFrame:
+    """Return the table's rows with the log's columns, or none if it has not been published."""
+    stored = log.lake.find(log.table.name, "table")
+    if not stored:
+        return log.rows().limit(0).selectExpr(*map(sql.name, log.columns))
+    have = {name.lower() for name in stored.columns}
+    values = (f"{sql.name(name) if name.lower() in have else 'NULL'} AS {sql.name(name)}" for name in log.columns)
+    return log.lake.read(stored.name).selectExpr(*values)
+
+
+def union(parts: Sequence[DataFrame]) -> DataFrame:
+    return reduce(lambda one, other: one.unionByName(other), parts)

@@ -1,0 +1,134 @@
+"""Erasing a person: many keys, foreign keys, blanked columns, and the search at the end."""
+
+from unittest import mock
+
+import pytest
+import yaml
+
+from lakehouse.errors import ConfigError
+from lakehouse.iceberg import purge
+from lakehouse.pipeline.recovery.erasing import removal
+from lakehouse.pipeline.recovery.erasing.request import read_keys
+from lakehouse_tests.pipeline.test_erase import traces
+from lakehouse_tests.support.project import FIRST, LOAD, NOTES, SECOND, Project
+
+SCHEMA = """
+CREATE TABLE public.customers (id int PRIMARY KEY, email text UNIQUE, referred_by int REFERENCES public.customers);
+CREATE TABLE public.orders (id int PRIMARY KEY, customer int REFERENCES public.customers, address text, total int);
+CREATE TABLE public.items (id int PRIMARY KEY, order_id int REFERENCES public.orders, engraving text);
+CREATE TABLE public.visits (email text REFERENCES public.customers (email), page text);
+"""
+LOADS = {
+    "customers": "7,zSecret@example.com,\n8,eight@example.com,7\n",
+    "orders": "1,7,zSecret street,10\n2,8,Other street,20\n3,7,zSecret old street,30\n4,7,zSecret lane,40\n5,7,,50\n",
+    "items": "1,1,zSecret words\n2,2,other words\n",
+    "visits": "zSecret@example.com,/zSecret\neight@example.com,/home\n",
+}
+# One order is deleted, one loses its link, and one passes to another customer.
+ORDER_CHANGES = "D,3,,,\nU,4,,zSecret lane,40\nU,5,8,,50\n"
+
+
+class Shop(Project):
+    def __init__(self, root, loads=LOADS):
+        self.root, self.file = root, root / "lakehouse.yaml"
+        database = {"path": "landing", "schema": "schema.sql", "defaults": {"source": {"settle_seconds": 0}}}
+        reports = {"revenue": {"sql": "SELECT sum(total) AS total FROM shop_public.orders"}}
+        self.file.write_text(yaml.safe_dump({"databases": {"shop": database}, "reports": reports}))
+        (root / "schema.sql").write_text(SCHEMA)
+        self.sync({f"{name}/{LOAD}": rows for name, rows in loads.items()} | {f"orders/{FIRST}": ORDER_CHANGES})
+
+    def path(self, name):
+        return self.root / "landing" / "public" / name
+
+    def of(self, table):
+        return self.rows(f"shop_public.{table}")
+
+    def erase(self, *options, status=0):
+        return self.run("erase", "shop_public.customers", "--key", 7, "--cascade", *options, status=status).output
+
+
+def test_a_cascade_erases_what_points_at_the_person_and_is_finished_after_a_kill(jvm, tmp_path):
+    shop = Shop(tmp_path)
+    plan = shop.erase(status=2)
+    assert "In shop_public.orders, this erases 2 rows, 5 logged changes" in plan
+    assert "point at another row now: 1 row of shop_public.orders (customer)" in plan
+    assert "someone else's: shop_public.customers (referred_by)" in plan
+
+    with mock.patch.object(purge, "purge", side_effect=KeyboardInterrupt):
+        shop.erase("--yes", status=1)
+    assert "--cascade` was interrupted" in shop.sync(status=3).output
+    shop.erase("--yes")
+    shop.sync({f"items/{FIRST}": "U,1,1,zSecret again\n"})
+    assert traces(shop) == []
+    assert shop.of("customers") == [(8, "eight@example.com", 7)]
+    assert shop.of("orders") == [(2, 8, "Other street", 20), (5, 8, None, 50)]
+    assert (shop.of("items"), shop.of("visits")) == ([(2, 2, "other words")], [("eight@example.com", "/home")])
+    assert shop.rows("revenue") == [(70,)]
+    shop.run("verify")
+
+
+def test_blanked_columns_stay_null_while_revenue_survives(jvm, tmp_path):
+    shop = Shop(tmp_path, {name: LOADS[name] for name in ("customers", "orders", "items")})
+    assert "cannot be blanked" in shop.erase("--blank", "shop_public.orders.id", status=2)
+    said = shop.erase("--blank", "shop_public.orders.address", "--blank", "shop_public.orders.customer", "--yes")
+    assert "erased texts, and found none" in said
+    assert len(shop.of("items")) == 2  # their orders stay
+
+    late = "U,1,7,zSecret new street,11\nU,1,7,zSecret bad,many\nU,2,8,Other road,20\n"
+    shop.sync({f"orders/{SECOND}": late}, status=3)
+    expected = [(1, None, None, 11), (2, 8, "Other road", 20), (4, None, None, 40), (5, 8, None, 50)]
+    assert (shop.of("orders"), shop.rows("revenue")) == (expected, [(121,)])
+    shop.run("reload", "shop_public.orders", "--yes", status=3)
+    assert shop.of("orders") == expected
+    # The orders no longer say whose they are, but the erase remembers.
+    shop.erase("--blank", "shop_public.items.engraving", "--keep", "shop_public.orders", "--yes")
+    assert (traces(shop), shop.of("items")) == ([], [(1, 1, None), (2, 2, "other words")])
+    shop.run("verify")
+
+
+def test_many_keys_go_in_one_pass_and_the_search_finds_a_copy(make_project, tmp_path):
+    project = make_project({"key": ["id"], "columns": NOTES["columns"] | {"copy": "string"}, "history": True})
+    project.sync({LOAD: "1,zSecret one,\n2,zSecret two,zSecret two\n3,zSecret three,\n4,public,\n"})
+    (tmp_path / "keys.csv").write_text("\ufeffID\r\n2\r\n\r\n")
+    options = ["--key", 1, "--key", 3, "--keys-from", tmp_path / "keys.csv", "--yes"]
+    said = project.run("erase", "products", *options, "--blank", "note", status=3).output
+    assert "the column `copy` has a value that was in products.note" in said and "zSecret" not in said
+    assert [row[1] for row in project.rows()] == [None, None, None, "public"]
+
+    project.run("erase", "products", "--key", 1, "--undo", "--yes")
+    project.merge({FIRST: "U,1,welcome back,\nU,3,zSecret,\n"})
+    assert [row[1] for row in project.rows()] == ["welcome back", None, None, "public"]
+
+    with mock.patch.object(removal, "_update"):
+        assert "has erased values again" in project.run("erase", "products", *options, status=1).output
+    project.run("erase", "products", *options)
+    assert (traces(project), project.rows()) == ([], [(4, "public", None)])
+
+
+def test_declared_foreign_keys_are_followed(make_project):
+    columns = {"id": "int", "about": "bigint"}
+    foreign_keys = [{"columns": ["about"], "parent": "products"}]
+    source = {"path": "landing/remarks", "settle_seconds": 0}
+    project = make_project(NOTES)
+    project.document["tables"]["remarks"] = {"key": ["id"], "columns": columns, "source": source}
+    project.document["tables"]["remarks"]["foreign_keys"] = foreign_keys
+    project.edit()
+    project.sync({LOAD: "1,a\n2,b\n", f"../remarks/{LOAD}": "10,1\n20,2\n"})
+    project.run("erase", "products", "--key", 1, "--cascade", "--yes")
+    assert project.rows("remarks") == [(20, 2)]
+    project.run("erase", "products", "--key", 1, "--cascade", "--undo", "--yes")
+    project.sync({f"../remarks/{FIRST}": "I,10,2\n"})
+    assert project.rows("remarks") == [(10, 2), (20, 2)]
+
+
+def test_a_file_of_keys_may_name_its_columns_in_any_order(tmp_path):
+    table = Project(tmp_path, {"key": ["shop", "id"], "columns": {"shop": "string", "id": "int"}}).table
+    file = tmp_path / "keys.csv"
+    file.write_text('id, Shop\n1, "North, East"\n')
+    assert read_keys(table, file) == [["North, East", "1"]]
+    file.write_text("North,1\nSouth;2\n")
+    with pytest.raises(ConfigError, match=r"keys.csv, line 2: the key of products is \(shop, id\)"):
+        read_keys(table, file)
+    file.write_text("North,1\n", encoding="utf-16")
+    with pytest.raises(ConfigError, match="Save it as CSV in UTF-8"):
+        read_keys(table, file)
