@@ -1,6 +1,14 @@
 """Phrases that messages share."""
 
+from collections.abc import Sequence
+
 
 def counted(count: int, noun: str, plural: str | None = None) -> str:
-    """Return "1 row", or "1,200 rows"."""
-    return f"{count:,} {noun if count == 1 else plural or noun + 's'}"
+    """Return "1 row", or "12 rows"."""
+    return f"{count} {noun if count == 1 else plural or noun + 's'}"
+
+
+def some_of(names: Sequence[str], shown: int = 5) -> str:
+    """Return "a, b, c and 12 more"."""
+    listed = ", ".join(names[:shown]) or "no file"
+    return f"{listed} and {len(names) - shown:,} more" if len(names) > shown else listed

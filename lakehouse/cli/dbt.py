@@ -55,12 +55,12 @@ def dbt_sources(file: Path, database: str | None) -> None:
 
 def _source_table(lake: Lake, name: str, description: str | None) -> dict[str, Any]:
     from lakehouse.column_types import spark_sql
-    from lakehouse.defs.steps import asset_key
+    from lakehouse.defs.naming import asset_key
 
     entry: dict[str, Any] = {"name": lake.locate(name)[1]}
     if description:
         entry["description"] = _as_text(description)
-    entry["config"] = {"meta": {"dagster": {"asset_key": list(asset_key(name).path)}}}
+    entry["config"] = {"meta": {"dagster": {"asset_key": list(asset_key(lake.config, name).path)}}}
     if stored := lake.find(name):
         entry["columns"] = [
             {"name": _as_text(column), "data_type": _as_text(spark_sql(kind))}

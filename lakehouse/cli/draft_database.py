@@ -15,6 +15,7 @@ from lakehouse.errors import ConfigError
 from lakehouse.pipeline.databases import table_name
 from lakehouse.sources.discovery.survey import Surveyed
 from lakehouse.sources.schemas import is_database_url
+from lakehouse.wording import counted
 
 SHOWN_TABLES = 20
 
@@ -67,7 +68,7 @@ def draft(database: Database, tables: Sequence[Surveyed], folder: Path) -> str:
 
 def findings(database: Database, tables: Sequence[Surveyed]) -> Iterator[str]:
     """Yield the lines that say what was found, and what is left to do."""
-    yield f"{database.name} has {len(tables)} tables."
+    yield f"{database.name} has {counted(len(tables), 'table')}."
     known = [table for table in tables if table.key is not None]
     for table in known[:SHOWN_TABLES]:
         key = f"key ({', '.join(table.key)})" if table.key else "no key"

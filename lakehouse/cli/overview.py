@@ -7,6 +7,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from textwrap import shorten
 from typing import TYPE_CHECKING, Any
 
+from lakehouse.wording import counted
+
 if TYPE_CHECKING:
     from lakehouse.pipeline.results import TableResult
     from lakehouse.pipeline.roster import Roster
@@ -37,7 +39,7 @@ def of_sync(database: str, results: Sequence[TableResult]) -> Iterator[str]:
     for result in changed[:SHOWN_TABLES]:
         yield f"  {result.name}: {_work([result])}"
     if len(changed) > SHOWN_TABLES:
-        yield f"  and {len(changed) - SHOWN_TABLES} more tables changed"
+        yield f"  and {counted(len(changed) - SHOWN_TABLES, 'more table')} changed"
 
 
 def of_status(database: str, tables: Sequence[Status]) -> Iterator[str]:
@@ -54,10 +56,10 @@ def of_status(database: str, tables: Sequence[Status]) -> Iterator[str]:
         yield f"! {shorten(held_back, MAX_NOTE_CHARACTERS, placeholder=' …')}"
     yield from _troubles(database, failed | doubtful)
     for table in waiting[:SHOWN_TABLES]:
-        pending = f"{table['pending_files']} files pending, the oldest for {table['lag_seconds']:.0f} s"
+        pending = f"{counted(table['pending_files'], 'file')} pending, the oldest for {table['lag_seconds']:.0f} s"
         yield f"  {table['table']}: {pending if table['pending_files'] else _behind(table)}"
     if len(waiting) > SHOWN_TABLES:
-        yield f"  and {len(waiting) - SHOWN_TABLES} more tables are waiting"
+        yield f"  and {counted(len(waiting) - SHOWN_TABLES, 'more table is', 'more tables are')} waiting"
     if read:
         yield f"  Last merge: {max((table['merged_at'] for table in read if table['merged_at']), default='never')}"
     if tables and tables[0].get("cut"):
@@ -84,7 +86,8 @@ def notes_on(table: Status, with_behind: bool = True) -> list[str]:
 
 
 def _status_troubles(table: Status) -> list[str]:
-    quarantined = [f"{table['quarantined_rows']} rows are in quarantine."] if table["quarantined_rows"] else []
+    rows = table["quarantined_rows"]
+    quarantined = [f"{counted(rows, 'row is', 'rows are')} in quarantine."] if rows else []
     return quarantined + notes_on(table, with_behind=False)
 
 
@@ -92,7 +95,7 @@ def _headline(database: str, tables: int, counts: Mapping[str, int]) -> str:
     if not tables:
         return f"{database}: no tables were found. Check its `path`, `include` and `exclude`."
     states = ", ".join(f"{count} {state}" for state, count in counts.items() if count)
-    return f"{database}: {tables} tables, {states or 'all up to date'}"
+    return f"{database}: {counted(tables, 'table')}, {states or 'all up to date'}"
 
 
 def _troubles(database: str, troubles: Mapping[str, str]) -> Iterator[str]:
@@ -106,9 +109,9 @@ def _sync_trouble(result: TableResult) -> str:
     """Name what went wrong. The errors and the failed checks themselves say more."""
     troubles = ["failed"] if result.failed else []
     if result.taken and result.taken.quarantined:
-        troubles.append(f"{result.taken.quarantined} rows quarantined")
+        troubles.append(f"{counted(result.taken.quarantined, 'row')} quarantined")
     if result.held:
-        troubles.append(f"{len(result.held)} files held")
+        troubles.append(f"{counted(len(result.held), 'file')} held")
     if checks := [finding.check for finding in result.findings if not finding.passed]:
         troubles.append(f"did not pass {', '.join(checks)}")
     return "; ".join(troubles)
@@ -124,4 +127,4 @@ def _work(results: Sequence[TableResult]) -> str:
         counts.update(result.merged.counts._asdict() if result.merged else {})
     files = sum(result.taken.files for result in results if result.taken)
     rows = ", ".join(f"{count} {verb}" for verb, count in counts.items())
-    return f"{files} files taken; {rows or 'nothing merged'}"
+    return f"{counted(files, 'file')} taken; {rows or 'nothing merged'}"

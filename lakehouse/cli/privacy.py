@@ -6,8 +6,8 @@ from pathlib import Path
 import click
 
 from lakehouse.cli import output
-from lakehouse.cli.common import INPUT_SET_ASIDE, confirm, open_roster, yes_option
-from lakehouse.cli.reporting import report
+from lakehouse.cli.common import confirm, open_roster, yes_option
+from lakehouse.cli.reporting import operate, report
 from lakehouse.wording import counted
 
 
@@ -34,6 +34,7 @@ def erase(
 
     Example: lakehouse erase customers --key 7 --cascade --blank orders.address
     """
+    from lakehouse.pipeline.recovery import operations
     from lakehouse.pipeline.recovery.erasing import erase, request
 
     roster = open_roster()
@@ -45,13 +46,7 @@ def erase(
         for name, count in erase.undo(roster, asked).items():
             click.echo(f"{name}: {counted(count, 'key')} no longer erased")
         return None
-    plan = erase.plan(roster, asked)
-    if not plan.has_work:
-        return click.echo("\n".join(map(output.printable, plan.lines)))
-    confirm(list(map(output.printable, plan.lines)), yes)
-    erased = erase.erase(roster, asked)
-    click.echo("\n".join(map(output.printable, erased.lines)))
-    sys.exit(report(roster.lake, erased.followed) or (INPUT_SET_ASIDE if erased.search.found else 0))
+    sys.exit(operate(roster, operations.erase(roster, asked), yes))
 
 
 @click.command()

@@ -8,6 +8,7 @@ import click
 
 from lakehouse import examples
 from lakehouse.errors import ConfigError
+from lakehouse.wording import counted
 
 SCHEMA_FILE = "lakehouse.schema.json"
 SCHEMA_LINE = f"# yaml-language-server: $schema={SCHEMA_FILE}\n"
@@ -107,7 +108,7 @@ def _write_tables(folder: Path, source: str) -> None:
         raise ConfigError(f"No change files were found under {source}. Give the folder that DMS writes to.")
     _write_project(folder, draft(tables, folder))
     for table in tables:
-        click.echo(f"{table.name}: {len(table.guess.columns)} columns, key ({', '.join(table.guess.key)})")
+        click.echo(f"{table.name}: {counted(len(table.guess.columns), 'column')}, key ({', '.join(table.guess.key)})")
 
 
 def _write_database(folder: Path, source: str, name: str, schema: str | None) -> None:

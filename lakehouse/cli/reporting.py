@@ -12,17 +12,20 @@ from typing import TYPE_CHECKING
 import click
 
 from lakehouse.cli import overview
-from lakehouse.cli.common import BAD_USAGE, DONE, FAILED, INPUT_SET_ASIDE
+from lakehouse.cli.common import BAD_USAGE, DONE, FAILED, INPUT_SET_ASIDE, confirm
 from lakehouse.cli.output import printable, with_progress
 from lakehouse.errors import ConfigError, LakehouseError
 from lakehouse.iceberg import failures
+from lakehouse.wording import counted
 
 if TYPE_CHECKING:
     from lakehouse.iceberg.lake import Lake
     from lakehouse.pipeline.alerts import Alerter
+    from lakehouse.pipeline.recovery.operations import Operation
     from lakehouse.pipeline.results import TableResult
     from lakehouse.pipeline.roster import Roster
 
+Databases = Mapping[str, Collection[str]]
 ADJUSTED = {
     "cut": "cut to the microsecond",
     "infinite": "infinite, stored as the end or the start of time",
@@ -44,12 +47,24 @@ def sync_and_report(roster: Roster, names: Sequence[str] = ()) -> int:
     return _say(roster.lake, sorted(finished, key=lambda result: order.get(result.name, len(order))), databases)
 
 
-def report(lake: Lake, results: Sequence[TableResult]) -> int:
+def operate(roster: Roster, operation: Operation, yes: bool, databases: Databases | None = None) -> int:
+    """Show the plan, ask, do it and say what happened. Returns the exit status."""
+    if not operation.run:
+        click.echo("\n".join(map(printable, operation.plan)))
+        return DONE
+    confirm(list(map(printable, operation.plan)), yes)
+    done = operation.run()
+    for line in done.lines:
+        click.echo(printable(line))
+    return report(roster.lake, done.results, databases) or (INPUT_SET_ASIDE if done.needs_attention else DONE)
+
+
+def report(lake: Lake, results: Sequence[TableResult], databases: Databases | None = None) -> int:
     """Alert for what followed a command, say what happened, and return the exit status."""
     with _alerter(lake) as alerter:
         for result in results:
             alerter.observe_result(result)
-    return _say(lake, results, {})
+    return _say(lake, results, databases or {})
 
 
 def _alerter(lake: Lake) -> Alerter:
@@ -58,7 +73,7 @@ def _alerter(lake: Lake) -> Alerter:
     return Alerter(lake.config, "the command line")
 
 
-def _say(lake: Lake, results: Sequence[TableResult], databases: Mapping[str, Collection[str]]) -> int:
+def _say(lake: Lake, results: Sequence[TableResult], databases: Databases) -> int:
     """Say what happened, record it as a run if the project has a Dagster instance, and return the exit status.
 
     The tables of `databases` are summed up, and every other has a line of its own.
@@ -110,10 +125,10 @@ def _summary(result: TableResult) -> str | None:
     taken, merged = result.taken, result.merged
     if not (taken and merged):
         return None
-    parts = [f"{taken.files} files taken", ", ".join(f"{n} {verb}" for verb, n in merged.counts._asdict().items())]
+    parts = [f"{counted(taken.files, 'file')} taken", str(merged.counts)]
     if taken.quarantined or result.held:
-        parts.append(f"{taken.quarantined} quarantined, {len(result.held)} files held")
-    parts += [f"{count} values {ADJUSTED[what]}" for what, count in sorted(taken.adjusted.items())]
+        parts.append(f"{taken.quarantined} quarantined, {counted(len(result.held), 'file')} held")
+    parts += [f"{counted(count, 'value')} {ADJUSTED[what]}" for what, count in sorted(taken.adjusted.items())]
     return f"{result.name}: {'; '.join(parts)}"
 
 

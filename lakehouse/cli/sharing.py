@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 import click
 
 from lakehouse.cli.common import FAILED, confirm, load, open_roster, yes_option
+from lakehouse.wording import counted
 
 if TYPE_CHECKING:
     from lakehouse.aws.sharing import Plan
@@ -50,7 +51,7 @@ def apply(yes: bool) -> None:
     if not planned.needs:
         confirm(_lines(planned), yes or not planned.changes)
     sharing.apply(lake.config, planned)
-    click.echo(f"{len(planned.changes)} changes made")
+    click.echo(f"{counted(len(planned.changes), 'change')} made")
     _say_how_to_accept(planned)
 
 

@@ -9,6 +9,7 @@ from lakehouse.cli import output, overview
 from lakehouse.cli.common import DONE, FAILED, confirm, format_option, open_roster, tables_argument, yes_option
 from lakehouse.cli.reporting import report
 from lakehouse.errors import ConfigError
+from lakehouse.wording import counted
 
 
 @click.command()
@@ -75,7 +76,7 @@ def compact(tables: tuple[str, ...], day: datetime | None) -> None:
             done = compaction.compact_days(lake, table, day.date(), day.date())
         else:
             done = routine.keep_up(lake, table, force=True)
-        click.echo(f"{table.name}: {sum(done.values())} files rewritten")
+        click.echo(f"{table.name}: {counted(sum(done.values()), 'file')} rewritten")
     for database in () if day else overview.whole_databases(roster, tables):
         cutting.keep_up(lake, lake.config.databases[database], force=True)
 

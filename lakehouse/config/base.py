@@ -96,3 +96,16 @@ def _as_text(value: Any) -> Any:
 Location = Annotated[str, AfterValidator(locate)]
 Name = Annotated[str, AfterValidator(_check_name)]
 Text = Annotated[str, BeforeValidator(_as_text, json_schema_input_type=str | float | bool)]
+
+
+def _check_owner(owner: str) -> str:
+    if not re.fullmatch(r"team:\w+|[^@\s]+@[^@\s]+\.[^@\s]+", owner):
+        raise ValueError(f"`{owner}` is not an owner. Give an email address, or `team:` and a name.")
+    return owner
+
+
+class Placement(Section):
+    """Where assets stand in Dagster."""
+
+    group: Name | None = None
+    owners: list[Annotated[str, AfterValidator(_check_owner)]] = []

@@ -8,7 +8,7 @@ from typing import Self
 
 from pydantic import Field, PrivateAttr, ValidationInfo, model_validator
 
-from lakehouse.config.base import Location, Mistake, Name, Section, Text, require_among, suggest
+from lakehouse.config.base import Location, Mistake, Name, Placement, Section, Text, require_among, suggest
 from lakehouse.config.catalog import Aws, Catalog
 from lakehouse.config.database import Database
 from lakehouse.config.report import Report
@@ -53,9 +53,14 @@ class Automation(Section):
     sensor_seconds: int = Field(default=15, ge=1)
     """The least time between two looks at a landing folder."""
     first_day: date = date(2025, 1, 1)
-    """The first partition of the daily compaction."""
+    """The first partition of the daily compaction. Unless it is set, that of a new table is its own first day."""
     webhook: str | None = None
     """A URL that is sent a JSON message when a run or a check fails, and when that clears."""
+
+
+class Dagster(Placement):
+    key_prefix: Name | None = None
+    """Stands before each asset key, and each name of a job, sensor, schedule, resource and pool."""
 
 
 class Config(Section):
@@ -70,6 +75,7 @@ class Config(Section):
     """How many tables are synced at a time."""
     retry: Retry = Field(default_factory=Retry)
     automation: Automation = Field(default_factory=Automation)
+    dagster: Dagster = Field(default_factory=Dagster)
     databases: dict[Name, Database] = Field(default_factory=dict)
     tables: dict[Name, Table] = Field(default_factory=dict)
     reports: dict[Name, Report] = Field(default_factory=dict)

@@ -8,7 +8,7 @@ from typing import NamedTuple, Self
 from pydantic import Field, PrivateAttr, ValidationInfo, field_validator, model_validator
 
 from lakehouse.config import query as queries
-from lakehouse.config.base import Mistake, Section, Text, locate, require_among
+from lakehouse.config.base import Mistake, Placement, Text, locate, require_among
 
 NAMED_EXPRESSION = re.compile(r"(?P<expression>.+?)\s+AS\s+(?:(?P<bare>\w+)|`(?P<quoted>[^`]+)`)\s*", re.I | re.S)
 SUBQUERY = re.compile(r"\bselect\b|\(\s*(table|from)\b", re.I)
@@ -35,7 +35,7 @@ def simple_aggregate(measure: str) -> Aggregate | None:
     return Aggregate(call.key, measure[measure.index("(") + 1 : measure.rindex(")")].strip())
 
 
-class Report(Section):
+class Report(Placement):
     sql: str | None = None
     """A SELECT over any tables and reports, or a .sql file that holds one."""
     table: str | None = None

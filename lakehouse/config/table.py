@@ -5,7 +5,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import BeforeValidator, Field, PrivateAttr, ValidationInfo, model_validator
 
-from lakehouse.config.base import Mistake, Section, Text, misspelling_of, require_among
+from lakehouse.config.base import Mistake, Placement, Section, Text, misspelling_of, require_among
 from lakehouse.config.partitions import Partition, parse_partition
 from lakehouse.config.source import ColumnType, Source
 
@@ -68,7 +68,7 @@ class Origin:
     """Those of the NOT NULL columns."""
 
 
-class TableSettings(Section):
+class TableSettings(Placement):
     """What can be said of any table, whether it is declared or found."""
 
     source: Source

@@ -9,6 +9,7 @@ import dagster as dg
 from dagster._core.scheduler.instigation import InstigatorStatus, TickStatus
 
 from lakehouse.config import Config
+from lakehouse.defs.naming import named
 from lakehouse.defs.resources import ALERTED, SPARK, spark_of
 from lakehouse.pipeline.alerts import Alerter
 
@@ -21,10 +22,10 @@ ENDINGS = (dg.DagsterEventType.RUN_FAILURE, dg.DagsterEventType.RUN_SUCCESS)
 
 def alert_sensor(config: Config) -> dg.SensorDefinition:
     @dg.sensor(
-        name=NAME,
+        name=named(config, NAME),
         minimum_interval_seconds=config.automation.sensor_seconds,
         default_status=dg.DefaultSensorStatus.RUNNING,
-        required_resource_keys={SPARK},
+        required_resource_keys={named(config, SPARK)},
         description="Tells the webhook of failed runs and sensors, and sends alerts that are still waiting.",
     )
     def sensor(context: dg.SensorEvaluationContext) -> dg.SkipReason:
@@ -61,7 +62,7 @@ def _observe_runs(context: dg.SensorEvaluationContext, config: Config) -> None:
 def _observe_sensors(context: dg.SensorEvaluationContext, alerter: Alerter) -> None:
     repository = context.repository_def
     for state in context.instance.all_instigator_state():
-        if repository and repository.has_sensor_def(state.instigator_name) and state.instigator_name != NAME:
+        if repository and repository.has_sensor_def(state.instigator_name) and not state.instigator_name.endswith(NAME):
             ended = [TickStatus.FAILURE, TickStatus.SKIPPED, TickStatus.SUCCESS]
             ticks = context.instance.get_ticks(
                 state.instigator_origin_id, state.selector_id, limit=FAILED_TICKS, statuses=ended

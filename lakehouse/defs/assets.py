@@ -6,8 +6,9 @@ import dagster as dg
 
 from lakehouse.config import Config, Table
 from lakehouse.defs import events, specs
+from lakehouse.defs.naming import pool
 from lakehouse.defs.resources import roster_of, spark_of
-from lakehouse.defs.steps import Events, pool, step
+from lakehouse.defs.steps import Events, step
 from lakehouse.iceberg.lake import Lake
 from lakehouse.pipeline import sync
 
@@ -18,7 +19,7 @@ def sync_assets(config: Config, table: Table) -> list[dg.AssetsDefinition]:
 
 
 def _asset(config: Config, table: Table, one: sync.Step) -> dg.AssetsDefinition:
-    options: dict[str, Any] = {} if one.name in config.reports else {"pool": pool(table.name)}
+    options: dict[str, Any] = {} if one.name in config.reports else {"pool": pool(config, table.name)}
     if one.name == table.upkeep_step:
         options["op_tags"] = {"dagster/priority": -1}  # so that no report waits for it
 

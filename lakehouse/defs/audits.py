@@ -7,6 +7,7 @@ import dagster as dg
 from lakehouse.config import Config, Database
 from lakehouse.defs import checks, shares
 from lakehouse.defs.maintenance import synced_tables
+from lakehouse.defs.naming import named
 from lakehouse.defs.resources import resource_keys, roster_of, spark_of
 from lakehouse.defs.steps import DAILY, Events, plain_failures
 from lakehouse.defs.troubles import Troubles
@@ -19,7 +20,7 @@ def of_declared_tables(config: Config, reports: list[str]) -> dg.ScheduleDefinit
         yield from _check(context, [*config.tables, *reports], troubles)
         if config.lake_formation:
             try:
-                yield checks.evaluation(shares.NAME, shares.drift(spark_of(context).lake))
+                yield checks.evaluation(config, shares.NAME, shares.drift(spark_of(context).lake))
             except Exception as error:
                 troubles.add_error(shares.NAME, shares.NAME, error)
 
@@ -34,13 +35,16 @@ def of_database(config: Config, database: Database) -> dg.ScheduleDefinition:
 
 
 def _check(context: dg.OpExecutionContext, tables: list[str], troubles: Troubles) -> Events:
+    config = spark_of(context).lake.config
     for result in spark_of(context).run_steps(roster_of(context), tables, None, only_checks=True):
         troubles.add_result(result)
         for name, findings in result.checked.items():
-            yield from (checks.evaluation(name, finding) for finding in findings)
+            yield from (checks.evaluation(config, name, finding) for finding in findings)
 
 
-def _schedule(config: Config, name: str, audit: Audit) -> dg.ScheduleDefinition:
+def _schedule(config: Config, plain_name: str, audit: Audit) -> dg.ScheduleDefinition:
+    name = named(config, plain_name)
+
     @dg.op(name=f"{name}_checks", required_resource_keys=resource_keys(config), out=dg.Out(dg.Nothing))
     def check_in_full(context: dg.OpExecutionContext) -> Events:
         troubles = Troubles()

@@ -6,18 +6,19 @@ from typing import Any
 
 import dagster as dg
 
-from lakehouse.defs.steps import asset_key
+from lakehouse.config import Config
+from lakehouse.defs.naming import asset_key
 from lakehouse.pipeline.checks.finding import CHECKS, Finding
 
 # The UI renders a result's description as Markdown, and descriptions quote file names and values.
 MARKUP = re.compile(r"[\\`*\[\]<>&~]")
 
 
-def specs(asset: str, *names: str) -> list[dg.AssetCheckSpec]:
+def specs(config: Config, asset: str, *names: str) -> list[dg.AssetCheckSpec]:
     return [
         dg.AssetCheckSpec(
             name,
-            asset=asset_key(asset),
+            asset=asset_key(config, asset),
             description=f"Expected: {CHECKS[name].expects}",
             blocking=CHECKS[name].severity == "blocking",
         )
@@ -26,21 +27,21 @@ def specs(asset: str, *names: str) -> list[dg.AssetCheckSpec]:
 
 
 def results(
-    context: dg.AssetExecutionContext, asset: str, findings: Iterable[Finding]
+    context: dg.AssetExecutionContext, config: Config, asset: str, findings: Iterable[Finding]
 ) -> Iterator[dg.AssetCheckResult]:
     for finding in findings:
-        if dg.AssetCheckKey(asset_key(asset), finding.check) in context.selected_asset_check_keys:
-            yield dg.AssetCheckResult(**_fields(asset, finding), metadata=finding.figures)
+        if dg.AssetCheckKey(asset_key(config, asset), finding.check) in context.selected_asset_check_keys:
+            yield dg.AssetCheckResult(**_fields(config, asset, finding), metadata=finding.figures)
 
 
-def evaluation(asset: str, finding: Finding) -> dg.AssetCheckEvaluation:
+def evaluation(config: Config, asset: str, finding: Finding) -> dg.AssetCheckEvaluation:
     """Return a finding as an event, for a step that does not declare the check."""
-    return dg.AssetCheckEvaluation(**_fields(asset, finding), metadata=finding.figures)
+    return dg.AssetCheckEvaluation(**_fields(config, asset, finding), metadata=finding.figures)
 
 
-def _fields(asset: str, finding: Finding) -> dict[str, Any]:
+def _fields(config: Config, asset: str, finding: Finding) -> dict[str, Any]:
     return {
-        "asset_key": asset_key(asset),
+        "asset_key": asset_key(config, asset),
         "check_name": finding.check,
         "passed": finding.passed,
         "severity": dg.AssetCheckSeverity.WARN if finding.severity == "warning" else dg.AssetCheckSeverity.ERROR,

@@ -8,8 +8,9 @@ from pydantic import Field
 
 from lakehouse.config import Config, Database, Table
 from lakehouse.defs import events, specs
+from lakehouse.defs.naming import asset_key, landing_key, named, placed, table_of
 from lakehouse.defs.resources import roster_of, spark_of
-from lakehouse.defs.steps import KINDS, Events, asset_key, step
+from lakehouse.defs.steps import KINDS, Events, step
 from lakehouse.defs.troubles import Troubles
 from lakehouse.iceberg.lake import Lake
 from lakehouse.pipeline import catalogued, cuts, sync
@@ -24,20 +25,20 @@ class NewTables(dg.Config):
     tables: list[str] = Field(default=[], description="Tables without assets to sync in any case.")
 
 
-def op_name(database: str) -> str:
-    return f"{database}_tables"
+def op_name(config: Config, database: str) -> str:
+    return named(config, f"{database}_tables")
 
 
-def new_tables_key(database: str) -> dg.AssetKey:
-    return dg.AssetKey(f"{database}_new_tables")
+def new_tables_key(config: Config, database: str) -> dg.AssetKey:
+    return asset_key(config, f"{database}_new_tables")
 
 
-def run_config(database: str, new_tables: NewTables) -> dict[str, Any]:
-    return {"ops": {op_name(database): {"config": new_tables.model_dump()}}}
+def run_config(config: Config, database: str, new_tables: NewTables) -> dict[str, Any]:
+    return {"ops": {op_name(config, database): {"config": new_tables.model_dump()}}}
 
 
 def keys_of(config: Config, table: Table) -> list[dg.AssetKey]:
-    return [asset_key(name) for name in (table.quarantine, *(one.name for one in sync.steps(config, table)))]
+    return [asset_key(config, name) for name in (table.quarantine, *(one.name for one in sync.steps(config, table)))]
 
 
 def sync_asset(config: Config, database: Database, tables: Mapping[str, Table]) -> dg.AssetsDefinition:
@@ -46,7 +47,13 @@ def sync_asset(config: Config, database: Database, tables: Mapping[str, Table]) 
     It takes no pool, since a run that only checks would hold it too. The sensor asks for one run at a time.
     """
     about = "Finds and syncs the tables that have no assets yet. They get theirs when the definitions are reloaded."
-    new_tables = dg.AssetSpec(new_tables_key(database.name), description=about, group_name=database.name, kinds=KINDS)
+    new_tables = dg.AssetSpec(
+        new_tables_key(config, database.name),
+        deps=[landing_key(config, database.name)],
+        description=about,
+        kinds=KINDS,
+        **placed(config, database.name, specs.placement(database)),
+    )
     asset_specs, check_specs = [new_tables], []
     for table in tables.values():
         for one in sync.steps(config, table):
@@ -57,7 +64,7 @@ def sync_asset(config: Config, database: Database, tables: Mapping[str, Table]) 
     assets, checks = specs.of_cuts(config, database, tables)
     asset_specs, check_specs = asset_specs + assets, check_specs + checks
 
-    @step(config, asset_specs, check_specs, op_name(database.name), config_schema=NewTables.to_fields_dict())
+    @step(config, asset_specs, check_specs, op_name(config, database.name), config_schema=NewTables.to_fields_dict())
     def synced(context: dg.AssetExecutionContext, lake: Lake) -> Events:
         roster, troubles = roster_of(context), Troubles()
         only_checks = not context.selected_asset_keys
@@ -69,7 +76,7 @@ def sync_asset(config: Config, database: Database, tables: Mapping[str, Table]) 
         chosen |= {name: [one.name for one in sync.steps(config, table)] for name, table in outlines.items()}
 
         steps = {one for listed in chosen.values() for one in listed}
-        names = [*chosen, *([cuts_table] if cuts_table in _selected(context) else [])]
+        names = [*chosen, *([cuts_table] if cuts_table in _selected(context, config) else [])]
         for result in spark_of(context).run_steps(roster, names, steps, only_checks):
             troubles.add_result(result)
             try:
@@ -98,16 +105,16 @@ def _of_unselected(lake: Lake, database: Database, result: TableResult, selected
             yield from events.of_undeclared_step(lake, table, result, name)
 
 
-def _selected(context: dg.AssetExecutionContext) -> set[str]:
+def _selected(context: dg.AssetExecutionContext, config: Config) -> set[str]:
     keys = context.selected_asset_keys or {check.asset_key for check in context.selected_asset_check_keys}
-    return {".".join(key.path) for key in keys}
+    return {table_of(config, key) for key in keys}
 
 
 def _selected_steps(
     context: dg.AssetExecutionContext, config: Config, tables: Mapping[str, Table]
 ) -> dict[str, list[str]]:
     """Return the steps that the run's assets stand for, by table. In a run of checks alone, those of its checks."""
-    names, chosen = _selected(context), {}
+    names, chosen = _selected(context, config), {}
     for table in tables.values():
         if table.quarantine in names:
             names.add(table.raw_log)

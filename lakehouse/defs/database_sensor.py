@@ -13,9 +13,9 @@ from pydantic import BaseModel
 from lakehouse.config import Config, Database, Table
 from lakehouse.defs import database_assets, joined_reports, troubles
 from lakehouse.defs.database_assets import NewTables
-from lakehouse.defs.resources import S3, spark_of
+from lakehouse.defs.naming import asset_key
+from lakehouse.defs.resources import roster_of, spark_of
 from lakehouse.defs.sensors import FIRST_WAIT_SECONDS, MAX_WAIT_SECONDS, waking
-from lakehouse.defs.steps import asset_key
 from lakehouse.iceberg.lake import Lake
 from lakehouse.pipeline import catalogued, cuts
 from lakehouse.pipeline.watching.owners import CUT, EVERY_TABLE, NEW_TABLES
@@ -62,7 +62,7 @@ def database_sensor(config: Config, database: Database, tables: Mapping[str, Tab
         current = lake.config.databases[database.name]
         if cursor.asked:
             _note_outcome(context.instance, lake, current, cursor)
-        watch = Watch(lake, current, cursor.position, getattr(context.resources, S3, None))
+        watch = Watch(lake, current, cursor.position, roster_of(context).s3)
         due = watch.look() | {name for name, retry in cursor.retries.items() if retry.not_before <= time.time()}
         cursor.position, cursor.asked, cursor.run_key = watch.position, sorted(due), uuid.uuid4().hex if due else ""
         context.update_cursor(cursor.written())
@@ -103,16 +103,16 @@ def _request(
         tables=sorted(set(due) - set(tables) - {CUT, EVERY_TABLE, NEW_TABLES}),
     )
     if new.discover or new.tables:
-        keys.append(database_assets.new_tables_key(database.name))
-    keys.append(asset_key(cuts.table_name(config, database.name)))
+        keys.append(database_assets.new_tables_key(config, database.name))
+    keys.append(asset_key(config, cuts.table_name(config, database.name)))
     if database.consistent:  # the cut may move any table
-        keys += [asset_key(report.name) for table in tables.values() for report in config.reports_on(table)]
+        keys += [asset_key(config, report.name) for table in tables.values() for report in config.reports_on(table)]
     if database.consistent or new.discover or new.tables:
         keys += joined_reports.keys_from_database(config, database.name)
     else:
         keys += joined_reports.keys_from(config, (name for table in chosen for name in table.iceberg_tables))
     selection = list(dict.fromkeys(keys))
-    return dg.RunRequest(run_key, database_assets.run_config(database.name, new), asset_selection=selection)
+    return dg.RunRequest(run_key, database_assets.run_config(config, database.name, new), asset_selection=selection)
 
 
 def _why_idle(cursor: Cursor) -> str:

@@ -4,8 +4,9 @@ import dagster as dg
 from dagster._core.definitions.definitions_load_context import StateBackedDefinitionsLoader
 
 from lakehouse.config import Config, Database
-from lakehouse.defs import audits, database_assets, joined_reports, maintenance
+from lakehouse.defs import audits, database_assets, joined_reports, maintenance, specs
 from lakehouse.defs.database_sensor import database_sensor
+from lakehouse.defs.naming import named
 from lakehouse.iceberg.lake import Lake
 from lakehouse.pipeline import catalogued
 
@@ -22,7 +23,7 @@ class DatabaseLoader(StateBackedDefinitionsLoader[list[str]]):
 
     @property
     def defs_key(self) -> str:
-        return f"lakehouse/{self._config.namespace}/{self._database.name}"
+        return f"{named(self._config, 'lakehouse')}/{self._config.namespace}/{self._database.name}"
 
     def fetch_state(self) -> list[str]:
         return catalogued.names(Lake(self._config), self._database)
@@ -31,15 +32,19 @@ class DatabaseLoader(StateBackedDefinitionsLoader[list[str]]):
         config, database = self._config, self._database
         tables = {name: catalogued.outline(config, database, name) for name in state}
         synced = database_assets.sync_asset(config, database, tables)
-        compaction = maintenance.database_compaction_asset(config, database, state)
+        compaction = maintenance.database_compaction_asset(config, database, list(tables.values()))
         job = dg.define_asset_job(
-            f"{database.name}_sync",
+            named(config, f"{database.name}_sync"),
             dg.AssetSelection.assets(synced, *joined_reports.keys_from_database(config, database.name)),
             description=f"Takes new files into the tables of {database.name} and their reports.",
             executor_def=dg.in_process_executor,
         )
         return dg.Definitions(
-            assets=[synced, compaction],
+            assets=[
+                specs.of_landing(config, database.name, database.path, specs.placement(database)),
+                synced,
+                compaction,
+            ],
             sensors=[database_sensor(config, database, tables, job)],
             schedules=[maintenance.compaction_schedule(compaction), audits.of_database(config, database)],
         )

@@ -6,39 +6,62 @@ import dagster as dg
 
 from lakehouse.config import Report, Table
 from lakehouse.defs import checks, lineage, metadata
-from lakehouse.defs.steps import Events, asset_key
+from lakehouse.defs.naming import asset_key, landing_key
+from lakehouse.defs.steps import Events
 from lakehouse.iceberg.lake import Lake
 from lakehouse.iceberg.snapshots import StoredTable
+from lakehouse.pipeline import sync
 from lakehouse.pipeline.checks import integrity
 from lakehouse.pipeline.derived import report_inputs
+from lakehouse.pipeline.intake.raw_log import Taken
 from lakehouse.pipeline.results import TableResult
+from lakehouse.pipeline.roster import Roster
+from lakehouse.pipeline.schema import log as logs
+from lakehouse.wording import some_of
+
+SHOWN_FILES = 20
 
 
 def of_step(context: dg.AssetExecutionContext, lake: Lake, table: Table, result: TableResult, step: str) -> Events:
     if context.selected_asset_keys:
         yield from _materializations(lake, table, result, step)
     for name in _checked_by(table, step):
-        yield from checks.results(context, name, result.checked.get(name, ()))
+        yield from checks.results(context, lake.config, name, result.checked.get(name, ()))
 
 
 def of_result(context: dg.AssetExecutionContext, lake: Lake, result: TableResult) -> Events:
     """Yield the events of a joined report, or of a table of cuts."""
     name = result.name
     if context.selected_asset_keys and (name in result.refreshed or name in result.done):
-        stored = lake.find(name)
-        if stored and result.kind == "report":
-            yield _of_report(lake, lake.config.reports[name], stored, result)
-        elif stored:
-            yield metadata.materialized(stored, stored.total("records"), cut_recorded=result.cut)
-    yield from checks.results(context, name, result.checked.get(name, ()))
+        yield from _of_shared(lake, name, result)
+    yield from checks.results(context, lake.config, name, result.checked.get(name, ()))
 
 
 def of_undeclared_step(lake: Lake, table: Table, result: TableResult, step: str) -> Events:
-    """Yield the same as plain events, for a table that had no assets when the definitions were loaded."""
-    for made in _materializations(lake, table, result, step):
-        yield dg.AssetMaterialization(made.asset_key, metadata=made.metadata)
+    """Yield the same as plain events, for a step that does not declare these assets."""
+    yield from map(_plain, _materializations(lake, table, result, step))
     for name in _checked_by(table, step):
-        yield from (checks.evaluation(name, finding) for finding in result.checked.get(name, ()))
+        yield from (checks.evaluation(lake.config, name, finding) for finding in result.checked.get(name, ()))
+
+
+def after_operation(roster: Roster, result: TableResult) -> Events:
+    """Yield the present state of all that a rollback, an erase or the like may have changed."""
+    lake, own = roster.lake, list[str]()
+    if result.kind == "table" and result.name not in result.failed:
+        table = roster.table(result.name)
+        own = [step.name for step in sync.steps(lake.config, table)]
+        for step in own:
+            if step not in result.failed and lake.find(step):
+                yield from of_undeclared_step(lake, table, result, step)
+    for name in dict.fromkeys([*result.done, *result.refreshed]):
+        if name not in own:
+            yield from map(_plain, _of_shared(lake, name, result))
+            yield from (checks.evaluation(lake.config, name, finding) for finding in result.checked.get(name, ()))
+
+
+def _plain(event: Any) -> Any:
+    is_declared = isinstance(event, dg.MaterializeResult)
+    return dg.AssetMaterialization(event.asset_key, metadata=event.metadata) if is_declared else event
 
 
 def _checked_by(table: Table, step: str) -> list[str]:
@@ -46,57 +69,73 @@ def _checked_by(table: Table, step: str) -> list[str]:
 
 
 def _materializations(lake: Lake, table: Table, result: TableResult, step: str) -> Events:
+    """The UI shows only an asset's last materialization, so each has its rows, even if nothing changed."""
+    config = lake.config
     if step == table.upkeep_step:
-        yield dg.MaterializeResult(asset_key=asset_key(step), metadata={"files_rewritten": result.files_rewritten})
-        return
-    stored = lake.table(step)
-    if step == table.raw_log and (taken := result.taken):
-        yield metadata.materialized(
-            stored,
-            stored.total("records"),
-            files_taken=taken.files,
-            files_held=len(result.held),
-            rows_inserted=taken.rows,
-            lag_seconds=taken.lag_seconds,
-            retries=taken.retries,
-            **{f"values_{what}": count for what, count in taken.adjusted.items()},
-        )
-        bad = lake.table(table.quarantine)
-        shown = metadata.preview(bad, metadata.first_rows(lake, bad)) if taken.quarantined else None
-        yield metadata.materialized(bad, bad.total("records"), rows_inserted=taken.quarantined, preview=shown)
-    elif step == table.name and (merged := result.merged):
-        yield metadata.materialized(
-            stored,
-            integrity.row_count(stored),
-            **{f"rows_{verb}": count for verb, count in merged.counts._asdict().items()},
-            retries=merged.retries,
-            **_late_lineage(lake, table, stored),
-            preview=metadata.preview(stored, metadata.first_rows(lake, stored)) if merged.snapshot else None,
-        )
-    elif report := lake.config.reports.get(step):
-        yield _of_report(lake, report, stored, result)
+        rewritten = {"files_rewritten": result.files_rewritten}
+        yield dg.MaterializeResult(asset_key=asset_key(config, step), metadata=rewritten)
+    elif step == table.raw_log:
+        yield from _of_log(lake, table, result)
+    elif report := config.reports.get(step):
+        yield _of_report(lake, report, lake.table(step), result)
     else:
-        yield metadata.materialized(stored, integrity.row_count(stored))
+        stored, log = lake.table(step), logs.load(lake, table)
+        rows = integrity.row_count(stored)
+        shown = metadata.preview(stored, metadata.first_rows(stored, [*log.key, "_cdc_valid_from"]), rows)
+        if step == table.name:
+            shown |= _late_lineage(lake, table, stored)
+        if step == table.name and (merged := result.merged):
+            shown |= {f"rows_{verb}": count for verb, count in merged.counts._asdict().items()}
+            shown["retries"] = merged.retries
+        yield metadata.materialized(config, stored, rows, **shown)
+
+
+def _of_log(lake: Lake, table: Table, result: TableResult) -> Events:
+    config, taken = lake.config, result.taken or Taken()
+    files = dg.MetadataValue.text(some_of(taken.paths, SHOWN_FILES))
+    if taken.files:
+        landing = landing_key(config, table.origin.database if table.origin else table.name)
+        yield dg.AssetObservation(landing, metadata={"table": table.name, "files": files})
+    log, bad = lake.table(table.raw_log), lake.table(table.quarantine)
+    yield metadata.materialized(
+        config,
+        log,
+        log.total("records"),
+        files=files,
+        files_taken=taken.files,
+        files_held=len(result.held),
+        rows_inserted=taken.rows,
+        lag_seconds=taken.lag_seconds,
+        retries=taken.retries,
+        **{f"values_{what}": count for what, count in taken.adjusted.items()},
+    )
+    shown = metadata.preview(bad, metadata.first_rows(bad, ["file", "line"]), bad.total("records"))
+    yield metadata.materialized(config, bad, bad.total("records"), rows_inserted=taken.quarantined, **shown)
+
+
+def _of_shared(lake: Lake, name: str, result: TableResult) -> Events:
+    """Yield the materialization of a joined report, or of a table of cuts."""
+    if (stored := lake.find(name)) and name in lake.config.reports:
+        yield _of_report(lake, lake.config.reports[name], stored, result)
+    elif stored:
+        yield metadata.materialized(lake.config, stored, stored.total("records"), cut_recorded=result.cut)
 
 
 def _of_report(lake: Lake, report: Report, stored: StoredTable, result: TableResult) -> dg.MaterializeResult[None]:
-    snapshots = report_inputs.recorded(report, stored) or {}
+    config, snapshots = lake.config, report_inputs.recorded(report, stored) or {}
+    rows = metadata.first_rows(stored, list(report.groups) or list(stored.columns))
     shown: dict[str, Any] = {
         "refreshed": result.refreshed_how.get(report.name, "no, it was up to date"),
         "input_snapshot_ids": dg.MetadataValue.json({name: str(one or "") for name, one in snapshots.items()}),
         "source_snapshot_id": str(snapshots.get(report.table) or "") if report.table else None,
+        **metadata.preview(stored, rows, stored.total("records")),
     }
-    if result.refreshed.get(report.name):
-        rows = metadata.first_rows(lake, stored, metadata.REPORT_ROWS)
-        shown["preview"] = metadata.preview(stored, rows)
-        if rows and report.measures:
-            shown["chart"] = metadata.chart(rows, list(report.groups), next(iter(report.measures)))
-        known = {name: lake.table(name).columns for name in report.inputs}
-        sources = lineage.of_report(lake.config, report, stored.columns, known).items()
-        shown["dagster/column_lineage"] = dg.TableColumnLineage(
-            {column: [dg.TableColumnDep(asset_key(name), read) for name, read in found] for column, found in sources}
-        )
-    return metadata.materialized(stored, stored.total("records"), **shown)
+    if rows and report.measures:
+        shown["chart"] = metadata.chart(rows, list(report.groups), next(iter(report.measures)))
+    known = {name: found.columns for name in report.inputs if (found := lake.find(name))}
+    sources = lineage.of_report(config, report, stored.columns, known)
+    shown["dagster/column_lineage"] = metadata.column_lineage(config, sources)
+    return metadata.materialized(config, stored, stored.total("records"), **shown)
 
 
 def _late_lineage(lake: Lake, table: Table, stored: StoredTable) -> dict[str, dg.TableColumnLineage]:
@@ -104,5 +143,5 @@ def _late_lineage(lake: Lake, table: Table, stored: StoredTable) -> dict[str, dg
     if not table.origin:
         return {}
     logged = lake.table(table.raw_log).columns
-    sources = {name: [dg.TableColumnDep(asset_key(table.raw_log), name)] for name in stored.columns if name in logged}
-    return {"dagster/column_lineage": dg.TableColumnLineage(sources)}
+    sources = {name: [(table.raw_log, name)] for name in stored.columns if name in logged}
+    return {"dagster/column_lineage": metadata.column_lineage(lake.config, sources)}

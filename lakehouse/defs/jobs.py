@@ -1,37 +1,89 @@
-"""The job that rolls a table or a database back."""
+"""The jobs with which an operator mends things. Each shows its plan, and all but the rollback stop there by default."""
+
+from collections.abc import Callable
+from typing import Any
 
 import dagster as dg
 from pydantic import Field
 
-from lakehouse.defs.resources import SPARK, spark_of
-from lakehouse.defs.steps import asset_key, plain_failures
+from lakehouse.config import Config
+from lakehouse.defs import events
+from lakehouse.defs.naming import named
+from lakehouse.defs.resources import resource_keys, roster_of, spark_of
+from lakehouse.defs.steps import Events, plain_failures
+from lakehouse.defs.troubles import Troubles
 from lakehouse.job import tasks
-from lakehouse.pipeline.roster import Roster
+
+TABLE = "A table, such as products or shop_public.orders."
 
 
-class RollbackConfig(dg.Config):
-    table: str = Field(description="A table, such as products or shop_public.orders, or a database.")
+class PlanFirst(dg.Config):
+    table: str = Field(description=TABLE)
+    apply: bool = Field(default=False, description="Do it. Without this, the run only shows its plan.")
+
+
+class Rollback(dg.Config):
+    table: str = Field(description=f"{TABLE} Or a database.")
     to: str = Field(description="A snapshot id (in quotes), a tag, a database's cut, or a time in UTC.")
+    apply: bool = Field(default=True, description="Do it. Without this, the run only shows its plan.")
 
 
-def rollback_job() -> dg.JobDefinition:
-    @dg.op(name="lakehouse_roll_back", required_resource_keys={SPARK})
-    def roll_back(context: dg.OpExecutionContext, config: RollbackConfig) -> None:
-        roster = Roster(spark_of(context).lake)
-        with plain_failures():
-            results = list(spark_of(context).perform(roster, tasks.Rollback(config.table, config.to)))
-            for name, snapshot in [(name, new) for result in results for name, new in result.refreshed.items() if new]:
-                shown = {"snapshot_id": str(snapshot.id), "rolled_back_to": config.to}
-                context.log_event(dg.AssetMaterialization(asset_key(name), metadata=shown))
-            if errors := [error for result in results for error in result.errors]:
-                raise errors[0]
+class Replay(PlanFirst):
+    undone: bool = Field(default=False, description="Also bring back what was rolled back or discarded.")
 
-    @dg.job(
-        name="lakehouse_rollback",
-        description="Restores a table to a snapshot, a time or a tag, or a database to a cut. Reports follow.",
-        executor_def=dg.in_process_executor,
+
+class Reload(PlanFirst):
+    latest: bool = Field(default=False, description="Keep only the latest full load or snapshot, and what follows it.")
+    force: bool = Field(default=False, description="Go ahead even if the files that the table began with have gone.")
+
+
+class Erase(PlanFirst):
+    key: list[str] = Field(
+        description="A value for each key column in turn, for any number of rows. The run keeps them."
     )
-    def rollback() -> None:
-        roll_back()
+    cascade: bool = Field(default=False, description="Also the rows that point at these, by foreign keys.")
+    blank: list[str] = Field(default=[], description="COLUMN or TABLE.COLUMN to null. Its table keeps its rows.")
+    keep: list[str] = Field(default=[], description="Tables to leave out of the cascade.")
 
-    return rollback
+
+JOBS: dict[str, tuple[type[dg.Config], Callable[..., tasks.Task], str]] = {
+    "rollback": (Rollback, tasks.Rollback, "Restores a table to a snapshot, a time or a tag, or a database to a cut."),
+    "approve": (PlanFirst, tasks.Approve, "Publishes the batch that failed its audit."),
+    "discard": (PlanFirst, tasks.Discard, "Passes over the batch that failed its audit."),
+    "replay": (Replay, tasks.Replay, "Takes held files and quarantined rows again, after a fix."),
+    "reload": (Reload, tasks.Reload, "Rebuilds a table from the files now present."),
+    "erase": (Erase, tasks.Erase, "Physically removes a person's values from the warehouse, for good."),
+}
+
+
+def operator_jobs(config: Config) -> list[dg.JobDefinition]:
+    return [_job(config, verb, *declared) for verb, declared in JOBS.items()]
+
+
+def _job(
+    config: Config, verb: str, settings: type[dg.Config], task: Callable[..., tasks.Task], description: str
+) -> dg.JobDefinition:
+    @dg.op(
+        name=named(config, "lakehouse_roll_back" if verb == "rollback" else f"lakehouse_{verb}_op"),
+        config_schema=settings.to_fields_dict(),
+        required_resource_keys=resource_keys(config),
+        out=dg.Out(dg.Nothing),
+    )
+    def operate(context: dg.OpExecutionContext) -> Events:
+        given: dict[str, Any] = context.op_config
+        roster, troubles, said = roster_of(context), Troubles(), list[str]()
+        with plain_failures():
+            for result in spark_of(context).perform(roster, task(**given)):
+                troubles.add_result(result)
+                said += result.notes
+                for line in result.notes:
+                    context.log.info(line)
+                yield from events.after_operation(roster, result)
+        troubles.fail_if_any()
+        yield dg.Output(None, metadata={"applied": given["apply"], "summary": dg.MetadataValue.text("\n".join(said))})
+
+    @dg.job(name=named(config, f"lakehouse_{verb}"), description=description, executor_def=dg.in_process_executor)
+    def job() -> None:
+        operate()
+
+    return job

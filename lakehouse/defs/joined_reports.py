@@ -8,9 +8,10 @@ import dagster as dg
 
 from lakehouse.config import Config, Report
 from lakehouse.defs import events, specs
+from lakehouse.defs.naming import asset_key, named
 from lakehouse.defs.resources import roster_of, spark_of
 from lakehouse.defs.sensors import FIRST_WAIT_SECONDS, MAX_WAIT_SECONDS, UNFINISHED, Asked, waking
-from lakehouse.defs.steps import Events, asset_key, step
+from lakehouse.defs.steps import Events, step
 from lakehouse.iceberg.lake import Lake
 from lakehouse.pipeline.derived import report_inputs
 
@@ -19,7 +20,7 @@ JOB = "lakehouse_reports"
 
 def keys_from(config: Config, tables: Iterable[str]) -> list[dg.AssetKey]:
     """Return the assets of the joined reports that read any of these tables."""
-    return [asset_key(report.name) for report in config.reports_from(tables) if not config.table_of(report)]
+    return [asset_key(config, report.name) for report in config.reports_from(tables) if not config.table_of(report)]
 
 
 def keys_from_database(config: Config, database: str) -> list[dg.AssetKey]:
@@ -43,10 +44,10 @@ def report_asset(config: Config, report: Report) -> dg.AssetsDefinition:
 
 def sensor_for(config: Config, assets: Sequence[dg.AssetsDefinition]) -> dg.SensorDefinition:
     job: Any = dg.define_asset_job(
-        JOB, assets, description="Refreshes the joined reports.", executor_def=dg.in_process_executor
+        named(config, JOB), assets, description="Refreshes the joined reports.", executor_def=dg.in_process_executor
     )
     own = {one.key for one in assets}
-    sync_jobs = {f"{name}_sync" for name in (*config.tables, *config.databases)}
+    sync_jobs = {named(config, f"{name}_sync") for name in (*config.tables, *config.databases)}
 
     @waking(
         config, f"{JOB}_sensor", job, "Requests the joined reports that no sync has refreshed since an input changed."
@@ -56,7 +57,7 @@ def sensor_for(config: Config, assets: Sequence[dg.AssetsDefinition]) -> dg.Sens
         lake = spark_of(context).lake
         if not lake.metadata.is_readable:
             return dg.SkipReason("Only Spark can read this catalog, so reports are refreshed with their tables.")
-        defined = [report for report in lake.config.reports.values() if asset_key(report.name) in own]
+        defined = [report for report in lake.config.reports.values() if asset_key(config, report.name) in own]
         if not (stale := report_inputs.stale(lake, defined)):
             return dg.SkipReason("Nothing is new.")
         work = " ".join(_state(lake, report) for report in stale)
@@ -70,7 +71,7 @@ def sensor_for(config: Config, assets: Sequence[dg.AssetsDefinition]) -> dg.Sens
             if wait > 0:
                 return dg.SkipReason(f"Some reports are behind. Asking for them in {wait:.0f} s.")
         context.update_cursor(Asked(work=work, times=asked.times + 1, at=time.time()).model_dump_json())
-        keys = {asset_key(one.name) for one in (*stale, *config.reports_from(one.name for one in stale))}
+        keys = {asset_key(config, one.name) for one in (*stale, *config.reports_from(one.name for one in stale))}
         return dg.RunRequest(str(time.time_ns()), asset_selection=[one.key for one in assets if one.key in keys])
 
     return sensor

@@ -12,11 +12,14 @@ from dagster._core.instance.ref import InstanceRef
 from filelock import FileLock
 
 from lakehouse.config import Config, Database
-from lakehouse.defs import assets, database_assets, joined_reports, resources
+from lakehouse.defs import assets, database_assets, events, joined_reports, resources
+from lakehouse.defs.naming import named, table_of
 from lakehouse.iceberg.lake import Lake
 from lakehouse.pipeline import catalogued, cuts
 from lakehouse.pipeline.results import TableResult
+from lakehouse.pipeline.roster import Roster
 
+JOB = "lakehouse_command"
 # A table is some forty events, so a sync of more tables than this records only those that had something to do.
 MAX_IDLE_RECORDED = 20
 QUIET = {"loggers": {"console": {"config": {"log_level": "CRITICAL"}}}}
@@ -29,23 +32,26 @@ NO_LOG_CAPTURE = {
 def record(lake: Lake, results: Sequence[TableResult]) -> None:
     """Record what a sync has done as runs of the same assets that the UI materializes, one for each database."""
     config = lake.config
-    others = {
-        *(report.name for report in config.joined_reports),
-        *(cuts.table_name(config, d) for d in config.databases),
-    }
-    # A command that changes one table says what followed in that table's result.
-    parts = [one.part(name) for one in results for name in others & {*one.done, *one.checked, *one.failed} - {one.name}]
-    results = [*results, *parts]
+    if any(result.kind == "table" and result.done and not result.taken for result in results):
+        return _record_state(lake, results)
     declared = [result for result in results if result.name in config.tables]
     every = [asset for result in declared for asset in assets.sync_assets(config, config.tables[result.name])]
     ran = {step for result in declared for step in (*result.done, *result.failed, *result.checked)}
-    if selected := [asset for asset in every if any(".".join(key.path) in ran for key in asset.keys)]:
+    if selected := [asset for asset in every if any(table_of(config, key) in ran for key in asset.keys)]:
         _replay(lake, declared, every, selected, {})
     for database in config.databases.values():
         _record_database(lake, database, [result for result in results if _database_of(config, result) is database])
     if joined := [result for result in results if result.kind == "report"]:
         every = [joined_reports.report_asset(config, config.reports[result.name]) for result in joined]
         _replay(lake, joined, every, every, {})
+
+
+def _record_state(lake: Lake, results: Sequence[TableResult]) -> None:
+    """After a rollback, an erase or a scrub, which run none of the assets' own steps, say how the tables stand."""
+    roster = Roster(lake)
+    with open_instance(lake.config) as instance:
+        for event in (event for result in results for event in events.after_operation(roster, result)):
+            instance.report_runless_asset_event(event)
 
 
 def _record_database(lake: Lake, database: Database, results: Sequence[TableResult]) -> None:
@@ -58,7 +64,7 @@ def _record_database(lake: Lake, database: Database, results: Sequence[TableResu
     asset = database_assets.sync_asset(config, database, tables)
     # A database that could not be listed has a result under its own name.
     others = database_assets.NewTables(discover=False, tables=[name for name in names if name not in tables])
-    _replay(lake, results, [asset], [asset], database_assets.run_config(database.name, others))
+    _replay(lake, results, [asset], [asset], database_assets.run_config(config, database.name, others))
 
 
 def _database_of(config: Config, result: TableResult) -> Database | None:
@@ -84,15 +90,11 @@ def _replay(
     run_config: Mapping[str, Any],
 ) -> None:
     spark = resources.replaying(lake, {result.name: result for result in results})
+    job = dg.define_asset_job(named(lake.config, JOB), selected, description="What a `lakehouse` command did.")
+    definitions = dg.Definitions(every, jobs=[job], resources=resources.resources(lake.config, spark))
     with open_instance(lake.config) as instance:
-        dg.materialize(
-            every,
-            selection=selected,
-            resources=resources.resources(lake.config, spark),
-            instance=instance,
-            run_config={**QUIET, **run_config},
-            raise_on_error=False,
-            tags={resources.ALERTED: "true"},
+        definitions.resolve_job_def(job.name).execute_in_process(
+            {**QUIET, **run_config}, instance, raise_on_error=False, tags={resources.ALERTED: "true"}
         )
 
 

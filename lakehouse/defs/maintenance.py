@@ -1,14 +1,19 @@
 """The daily compaction of past dates: a partitioned asset, and its schedule."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from datetime import UTC, date, datetime
 
 import dagster as dg
 
 from lakehouse.config import Config, Database, Table
+from lakehouse.config.base import Placement
+from lakehouse.defs import specs
+from lakehouse.defs.naming import asset_key, placed, pool
 from lakehouse.defs.resources import roster_of, spark_of
-from lakehouse.defs.steps import DAILY, KINDS, Events, asset_key, pool, step
+from lakehouse.defs.steps import DAILY, KINDS, Events, step
 from lakehouse.defs.troubles import Troubles
+from lakehouse.errors import LakehouseError
 from lakehouse.iceberg.lake import Lake
 from lakehouse.job import tasks
 from lakehouse.pipeline import catalogued
@@ -19,21 +24,21 @@ RANGE_START, RANGE_END = "dagster/asset_partition_range_start", "dagster/asset_p
 
 
 def compaction_asset(config: Config, table: Table) -> dg.AssetsDefinition:
-    spec = _spec(config, table.name, [table.name])
+    spec = _spec(config, table.name, [table], table)
 
-    @step(config, [spec], pool=pool(table.name), backfill_policy=dg.BackfillPolicy.single_run())
+    @step(config, [spec], pool=pool(config, table.name), backfill_policy=dg.BackfillPolicy.single_run())
     def compacted(context: dg.AssetExecutionContext, lake: Lake) -> Events:
         (result,) = _compact(context, [table.name])
         if result.errors:
             raise result.errors[0]
-        yield dg.MaterializeResult(asset_key=spec.key, metadata={"files_rewritten": result.files_rewritten})
+        yield _compacted(context, spec.key, result.files_rewritten)
 
     return compacted
 
 
-def database_compaction_asset(config: Config, database: Database, tables: Sequence[str]) -> dg.AssetsDefinition:
+def database_compaction_asset(config: Config, database: Database, tables: Sequence[Table]) -> dg.AssetsDefinition:
     """Return one asset for all the tables. It takes no pool: the syncs go on, and a conflict is retried."""
-    spec = _spec(config, database.name, tables)
+    spec = _spec(config, database.name, tables, specs.placement(database))
 
     @step(config, [spec], backfill_policy=dg.BackfillPolicy.single_run())
     def compacted(context: dg.AssetExecutionContext, lake: Lake) -> Events:
@@ -42,7 +47,7 @@ def database_compaction_asset(config: Config, database: Database, tables: Sequen
             troubles.add_result(result)
             rewritten += result.files_rewritten
         troubles.fail_if_any()
-        yield dg.MaterializeResult(asset_key=spec.key, metadata={"files_rewritten": rewritten})
+        yield _compacted(context, spec.key, rewritten)
 
     return compacted
 
@@ -50,6 +55,14 @@ def database_compaction_asset(config: Config, database: Database, tables: Sequen
 def _compact(context: dg.AssetExecutionContext, tables: list[str]) -> list[TableResult]:
     first, last = map(date.fromisoformat, context.partition_key_range)
     return list(spark_of(context).perform(roster_of(context), tasks.Compact(tables, first, last))) if tables else []
+
+
+def _compacted(context: dg.AssetExecutionContext, key: dg.AssetKey, rewritten: int) -> dg.MaterializeResult[None]:
+    """A file may hold rows of several days, so a range has one count. It goes to the last day, and the rest have 0."""
+    first, last = context.partition_key_range
+    for day in context.partition_keys:
+        context.add_asset_metadata({"files_rewritten": rewritten if day == last else 0}, key, day)
+    return dg.MaterializeResult(asset_key=key, metadata={"days_in_this_run": f"{first} to {last}"})
 
 
 def synced_tables(roster: Roster, database: str) -> list[str]:
@@ -60,15 +73,25 @@ def synced_tables(roster: Roster, database: str) -> list[str]:
     return roster.names([database])
 
 
-def _spec(config: Config, name: str, tables: Sequence[str]) -> dg.AssetSpec:
+def _spec(config: Config, name: str, tables: Sequence[Table], settings: Placement) -> dg.AssetSpec:
     return dg.AssetSpec(
-        f"{name}_compaction",
-        deps=[asset_key(table) for table in tables],
+        asset_key(config, f"{name}_compaction"),
+        deps=[asset_key(config, table.name) for table in tables],
         description="One partition per past UTC day: that day's raw log, and the table's files dated in it, rewritten.",
-        group_name=name,
         kinds=KINDS,
-        partitions_def=dg.DailyPartitionsDefinition(start_date=str(config.automation.first_day), timezone="UTC"),
+        partitions_def=dg.DailyPartitionsDefinition(start_date=str(_first_day(config, tables)), timezone="UTC"),
+        **placed(config, name, settings),
     )
+
+
+def _first_day(config: Config, tables: Sequence[Table]) -> date:
+    """Return the day that is set, or else that on which the first table began, so that no day before it is missing."""
+    lake = Lake(config)
+    with suppress(LakehouseError):  # the definitions must load while the catalog is down
+        if "first_day" not in config.automation.model_fields_set and lake.metadata.is_readable:
+            log = lake.find(tables[0].raw_log) if tables else None
+            return (log.state.created_on if log else datetime.now(UTC).date()) or config.automation.first_day
+    return config.automation.first_day
 
 
 def compaction_schedule(asset: dg.AssetsDefinition) -> dg.ScheduleDefinition:

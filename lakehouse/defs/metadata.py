@@ -14,14 +14,13 @@ import dagster as dg
 
 from lakehouse.column_types import spell
 from lakehouse.config import Config
-from lakehouse.defs.steps import asset_key
+from lakehouse.defs.naming import asset_key
 from lakehouse.iceberg import failures
-from lakehouse.iceberg.lake import Lake
 from lakehouse.iceberg.snapshots import StoredTable
 
 logger = logging.getLogger(__name__)
-PREVIEW_ROWS, PREVIEW_CHARACTERS = 10, 200
-REPORT_ROWS = 50
+PREVIEW_ROWS, PREVIEW_CHARACTERS = 50, 200
+SORTED_ROWS = 1000
 Rows = Sequence[Mapping[str, str | None]]
 
 
@@ -29,21 +28,28 @@ def declared(
     config: Config, name: str, columns: Mapping[str, str], sources: Mapping[str, list[tuple[str, str]]]
 ) -> dict[str, Any]:
     """What is known before any run: the table's name, its columns, and where each comes from."""
-    lineage = {
-        column: [dg.TableColumnDep(asset_key(asset), origin) for asset, origin in origins]
-        for column, origins in sources.items()
+    name_in_full = {
+        "dagster/table_name": f"{config.catalog.name}.{name if '.' in name else f'{config.namespace}.{name}'}"
     }
-    named = {"dagster/table_name": f"{config.catalog.name}.{name if '.' in name else f'{config.namespace}.{name}'}"}
     if not columns:  # those of a database's table come with each materialization
-        return named
+        return name_in_full
     return {
-        **named,
+        **name_in_full,
         "dagster/column_schema": _schema(columns),
-        "dagster/column_lineage": dg.TableColumnLineage(lineage),
+        "dagster/column_lineage": column_lineage(config, sources),
     }
 
 
-def materialized(stored: StoredTable, rows: int | None, **more: Any) -> dg.MaterializeResult[None]:
+def column_lineage(config: Config, sources: Mapping[str, list[tuple[str, str]]]) -> dg.TableColumnLineage:
+    return dg.TableColumnLineage(
+        {
+            column: [dg.TableColumnDep(asset_key(config, asset), origin) for asset, origin in origins]
+            for column, origins in sources.items()
+        }
+    )
+
+
+def materialized(config: Config, stored: StoredTable, rows: int | None, **more: Any) -> dg.MaterializeResult[None]:
     facts = {
         "snapshot_id": str(stored.current_id or ""),  # as text: JavaScript would round it
         "dagster/column_schema": _schema({name: spell(kind) for name, kind in stored.columns.items()}),
@@ -53,19 +59,21 @@ def materialized(stored: StoredTable, rows: int | None, **more: Any) -> dg.Mater
         **more,
     }
     return dg.MaterializeResult(
-        asset_key=asset_key(stored.name),
+        asset_key=asset_key(config, stored.name),
         metadata={key: value for key, value in facts.items() if value is not None},
         data_version=dg.DataVersion(str(stored.current_id)),
     )
 
 
-def first_rows(lake: Lake, stored: StoredTable, limit: int = PREVIEW_ROWS) -> Rows:
-    """Return some of the table's rows as text, without Spark. A preview that cannot be read is empty."""
+def first_rows(stored: StoredTable, order: Sequence[str]) -> Rows:
+    """Return rows as text, sorted, without Spark: all of a small table. A preview that cannot be read is empty."""
     try:
-        rows = list(islice(_rows(stored, limit), limit))
+        rows = list(islice(_rows(stored, SORTED_ROWS), SORTED_ROWS))
     except Exception as error:  # such as another engine's equality deletes, which PyIceberg does not apply
         logger.warning("%s has no preview: %s", stored.name, failures.brief(error))
         return []
+    columns = [name for name in order if name in stored.columns and not stored.columns[name].num_fields]
+    rows.sort(key=lambda row: [(row[name] is None, row[name] if row[name] is not None else 0) for name in columns])
     return [
         {name: None if value is None else _as_text(value)[:PREVIEW_CHARACTERS] for name, value in row.items()}
         for row in rows
@@ -105,19 +113,24 @@ def _for_json(value: object) -> object:
     return value if isinstance(value, int | float | None) else _as_text(value)
 
 
-def preview(stored: StoredTable, rows: Rows) -> dg.TableMetadataValue:
-    return dg.MetadataValue.table(
-        [dg.TableRecord(dict(row)) for row in rows], _schema(dict.fromkeys(stored.columns, "string"))
-    )
+def preview(stored: StoredTable, rows: Rows, total: int | None) -> dict[str, Any]:
+    """Return the first of `first_rows` as a table, and how many of all they are."""
+    shown, types = rows[:PREVIEW_ROWS], {name: spell(kind) for name, kind in stored.columns.items()}
+    is_whole = len(rows) < SORTED_ROWS
+    of_all = f"{len(rows):,}" if is_whole else f"{total:,}, from a sample" if total else "many, from a sample"
+    return {
+        "preview": dg.MetadataValue.table([dg.TableRecord(dict(row)) for row in shown], _schema(types)),
+        "preview_rows": f"{len(shown)} of {of_all}",
+    }
 
 
 def chart(rows: Rows, labels: Sequence[str], measure: str) -> dg.MarkdownMetadataValue | None:
-    """A bar for each row, if the measure is a number."""
+    """A bar for each of the largest rows, if the measure is a number."""
     try:
         bars = [(" / ".join(str(row[label]) for label in labels), float(row[measure] or 0)) for row in rows]
     except ValueError:
         return None
-    bars = sorted((bar for bar in bars if abs(bar[1]) < float("inf")), key=lambda bar: -bar[1])
+    bars = sorted((bar for bar in bars if abs(bar[1]) < float("inf")), key=lambda bar: -bar[1])[:PREVIEW_ROWS]
     longest = max((abs(value) for _, value in bars), default=0) or 1
     shapes = [f'<text x="10" y="20" font-weight="bold">{escape(measure)}</text>']
     for index, (label, value) in enumerate(bars):

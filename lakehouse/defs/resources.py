@@ -10,6 +10,7 @@ from pydantic import Field, PrivateAttr
 from lakehouse.aws import address, clients
 from lakehouse.config import Config, load_config
 from lakehouse.defs import runner
+from lakehouse.defs.naming import named
 from lakehouse.errors import LakehouseError
 from lakehouse.iceberg.lake import Lake
 from lakehouse.iceberg.spark.session import open_session
@@ -151,11 +152,11 @@ def replaying(lake: Lake, results: Mapping[str, TableResult]) -> LakehouseSpark:
 
 
 def resources(config: Config, spark: LakehouseSpark) -> dict[str, Any]:
-    found: dict[str, Any] = {SPARK: spark}
+    found: dict[str, Any] = {named(config, SPARK): spark}
     if config.uses_aws:
         from dagster_aws.s3 import S3Resource  # slow to import
 
-        found[S3] = S3Resource(
+        found[named(config, S3)] = S3Resource(
             region_name=clients.region(config),
             endpoint_url=clients.endpoint(config, "s3"),
             profile_name=config.aws.profile,
@@ -165,13 +166,19 @@ def resources(config: Config, spark: LakehouseSpark) -> dict[str, Any]:
 
 
 def resource_keys(config: Config) -> set[str]:
-    return {SPARK, S3} if config.uses_aws else {SPARK}
+    return {named(config, key) for key in ((SPARK, S3) if config.uses_aws else (SPARK,))}
 
 
 def spark_of(context: Context) -> LakehouseSpark:
-    spark: LakehouseSpark = getattr(context.resources, SPARK)
+    spark: LakehouseSpark = _required(context, SPARK)
     return spark
 
 
 def roster_of(context: Context) -> Roster:
-    return Roster(spark_of(context).lake, getattr(context.resources, S3, None))
+    return Roster(spark_of(context).lake, _required(context, S3))
+
+
+def _required(context: Context, key: str) -> Any:
+    """Return the resource, whatever its prefix. A step or a sensor is given only those that it requires."""
+    given: dict[str, Any] = context.resources._asdict()
+    return next((resource for name, resource in given.items() if name.endswith(key)), None)

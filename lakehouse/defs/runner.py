@@ -18,6 +18,7 @@ from dagster_pipes import PipesContextData, encode_param
 from lakehouse.aws import clients
 from lakehouse.aws.errors import AwsError, aws_errors
 from lakehouse.config import Config
+from lakehouse.defs.naming import table_of
 from lakehouse.errors import LakehouseError
 from lakehouse.iceberg.lake import Lake
 from lakehouse.job import messages, services
@@ -70,7 +71,7 @@ def later_steps(context: dg.OpExecutionContext, config: Config, tables: list[str
         return []
     layer, planned = context.job_def.asset_layer, context.run.step_keys_to_execute
     keys = [key for key in layer.executable_asset_keys if not planned or key.to_python_identifier() in planned]
-    selected = {".".join(key.path) for key in keys}
+    selected = {table_of(config, key) for key in keys}
     own = [step.name for name in tables if name in config.tables for step in sync.steps(config, config.tables[name])]
     following = [*dropwhile(lambda name: name not in steps, own), *(report.name for report in config.joined_reports)]
     return [name for name in following if name in selected and name not in steps]

@@ -8,6 +8,7 @@ import dagster as dg
 from pydantic import BaseModel
 
 from lakehouse.config import Config, Table
+from lakehouse.defs.naming import named
 from lakehouse.defs.resources import resource_keys, roster_of
 from lakehouse.pipeline import status
 
@@ -30,7 +31,7 @@ def waking(config: Config, name: str, job: Any, description: str) -> Callable[[L
 
     def declare(look: Look) -> dg.SensorDefinition:
         @dg.sensor(
-            name=name,
+            name=named(config, name),
             job=job,
             minimum_interval_seconds=config.automation.sensor_seconds,
             default_status=dg.DefaultSensorStatus.RUNNING,

@@ -6,8 +6,9 @@ from lakehouse.aws import sharing
 from lakehouse.config import Config
 from lakehouse.defs import checks
 from lakehouse.defs.database_assets import new_tables_key
+from lakehouse.defs.naming import asset_key, placed
 from lakehouse.defs.resources import spark_of
-from lakehouse.defs.steps import Events, asset_key, step
+from lakehouse.defs.steps import Events, step
 from lakehouse.iceberg.lake import Lake
 from lakehouse.pipeline import shares
 from lakehouse.pipeline.checks.finding import Finding
@@ -17,25 +18,26 @@ NAME = "lakehouse_shares"
 
 def shares_asset(config: Config) -> dg.AssetsDefinition:
     shared = {
-        asset_key(one.table) if one.table else new_tables_key(one.database or "") for one in config.shares.values()
+        asset_key(config, one.table) if one.table else new_tables_key(config, one.database or "")
+        for one in config.shares.values()
     }
     spec = dg.AssetSpec(
-        NAME,
+        asset_key(config, NAME),
         deps=sorted(shared),
         description="Lake Formation's grants, as `shares:` declares them.",
-        group_name="sharing",
         kinds={"aws"},
+        **placed(config, "sharing"),
     )
 
-    @step(config, [spec], checks.specs(NAME, "no_drift"))
+    @step(config, [spec], checks.specs(config, NAME, "no_drift"))
     def granted(context: dg.AssetExecutionContext, lake: Lake) -> Events:
         if context.selected_asset_keys:
             plan = shares.plan(lake)
             sharing.apply(lake.config, plan)
-            yield dg.MaterializeResult(asset_key=NAME, metadata={"changes": dg.MetadataValue.json(plan.changes)})
+            yield dg.MaterializeResult(asset_key=spec.key, metadata={"changes": dg.MetadataValue.json(plan.changes)})
         found = drift(lake)
         spark_of(context).alerter().observe_finding(NAME, found)
-        yield from checks.results(context, NAME, [found])
+        yield from checks.results(context, config, NAME, [found])
 
     return granted
 

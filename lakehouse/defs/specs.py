@@ -8,10 +8,12 @@ import pyarrow as pa
 
 from lakehouse.column_types import spell
 from lakehouse.config import Config, Database, Report, Table
+from lakehouse.config.base import Placement
 from lakehouse.defs import checks, metadata
 from lakehouse.defs import lineage as lineages
 from lakehouse.defs.lineage import Lineage
-from lakehouse.defs.steps import KINDS, asset_key
+from lakehouse.defs.naming import asset_key, landing_key, placed
+from lakehouse.defs.steps import KINDS
 from lakehouse.pipeline import cuts
 from lakehouse.pipeline.schema.columns import HISTORY_COLUMNS, LOG_COLUMNS, QUARANTINE_COLUMNS
 from lakehouse.pipeline.sync import Step
@@ -29,10 +31,10 @@ def of_step(config: Config, table: Table, step: Step) -> Specs:
 
     def spec(name: str, after: str | None, about: str, shown: Mapping[str, str], lineage: Lineage) -> dg.AssetSpec:
         return dg.AssetSpec(
-            asset_key(name),
-            deps=[asset_key(after)] if after else [],
+            asset_key(config, name),
+            deps=[asset_key(config, after) if after else landing_key(config, group(table))],
             description=about,
-            group_name=group(table),
+            **placed(config, group(table), table),
             kinds=KINDS,
             metadata=metadata.declared(config, name, shown, lineage),
             freshness_policy=_freshness(table) if step.after else None,
@@ -44,13 +46,16 @@ def of_step(config: Config, table: Table, step: Step) -> Specs:
         about = "One row per change that could not be read."
         quarantine = spec(table.quarantine, step.name, about, _spelt(QUARANTINE_COLUMNS), {})
         names = [*LOG_CHECKS, *(["key_known"] if table.origin else [])]
-        return [log, quarantine], [*checks.specs(step.name, *names), *checks.specs(table.quarantine, "is_empty")]
+        return [log, quarantine], [
+            *checks.specs(config, step.name, *names),
+            *checks.specs(config, table.quarantine, "is_empty"),
+        ]
     if step.name == table.name:
         rows = f"One row per {', '.join(table.key)}" if table.key else "Each row"
         about = table.description or f"{rows}, as the source has it now."
         merged = spec(step.name, step.after, about, columns, {name: [(table.raw_log, name)] for name in columns})
         names = [*TABLE_CHECKS, *(["athena_compatible"] if config.catalog.type == "glue" else [])]
-        return [merged], checks.specs(step.name, *names)
+        return [merged], checks.specs(config, step.name, *names, *(["audit_passes"] if table.audit else []))
     if report := config.reports.get(step.name):
         return of_report(config, report, table)
     if step.name == table.history_table:
@@ -60,10 +65,10 @@ def of_step(config: Config, table: Table, step: Step) -> Specs:
         )
         return [spec(step.name, step.after, about, columns | _spelt(HISTORY_COLUMNS), lineage)], []
     upkeep = dg.AssetSpec(
-        asset_key(step.name),
-        deps=[asset_key(step.after or table.name)],
+        asset_key(config, step.name),
+        deps=[asset_key(config, step.after or table.name)],
         description="Rewrites files once too many pile up. Once a day, expires snapshots and removes orphans.",
-        group_name=group(table),
+        **placed(config, group(table), table),
         kinds=KINDS,
     )
     return [upkeep], []
@@ -75,34 +80,52 @@ def of_report(config: Config, report: Report, table: Table | None = None) -> Spe
     if report.table:
         per = f"per {', '.join(report.groups)}" if report.groups else "for the whole table"
         about = f"One row {per}, from one snapshot of {report.table}."
-        shown = {name: known[report.table].get(name, "string") for name in report.groups} | report.measures
+        shown = {name: known[report.table].get(name, "unknown") for name in report.groups}
+        shown |= dict.fromkeys(report.measures, "unknown")  # until the first refresh gives their types
     else:
         about, shown = "Its query, on one snapshot of each input.", dict.fromkeys(report.columns, "unknown")
     databases = [] if table else [database for name in report.inputs for database in config.databases_of(name)[:1]]
     read = {*report.inputs, *(cuts.table_name(config, database.name) for database in databases)}
     spec = dg.AssetSpec(
-        asset_key(report.name),
-        deps=[asset_key(name) for name in sorted(read)],
+        asset_key(config, report.name),
+        deps=[asset_key(config, name) for name in sorted(read)],
         description=report.description or about,
-        group_name=group(table) if table else "reports",
+        **placed(config, group(table) if table else "reports", report if report.group or report.owners else table),
         kinds=KINDS,
         metadata=metadata.declared(config, report.name, shown, lineages.of_report(config, report, shown, known)),
         freshness_policy=_freshness(table) if table else None,
     )
-    return [spec], checks.specs(report.name, "matches_table")
+    return [spec], checks.specs(config, report.name, "matches_table")
 
 
 def of_cuts(config: Config, database: Database, tables: Iterable[str]) -> Specs:
     name = cuts.table_name(config, database.name)
     spec = dg.AssetSpec(
-        asset_key(name),
-        deps=list(map(asset_key, tables)),
+        asset_key(config, name),
+        deps=[asset_key(config, table) for table in tables],
         description="One row per cut and table, with the table's snapshot in that cut. Reports read the latest.",
-        group_name=database.name,
+        **placed(config, database.name, placement(database)),
         kinds=KINDS,
         metadata=metadata.declared(config, name, {}, {}),
     )
-    return [spec], checks.specs(name, "cut_advances") if database.consistent else []
+    return [spec], checks.specs(config, name, "cut_advances") if database.consistent else []
+
+
+def of_landing(config: Config, name: str, path: str, settings: Placement) -> dg.AssetSpec:
+    """Return the first node of a table's or a database's lineage, which nothing here materializes."""
+    return dg.AssetSpec(
+        landing_key(config, name),
+        description="The change files that DMS or Debezium writes.",
+        kinds={"s3" if path.startswith("s3://") else "file"},
+        metadata={"dagster/uri": path, "path": dg.MetadataValue.path(path)},
+        **placed(config, name, settings),
+    )
+
+
+def placement(database: Database) -> Placement:
+    return Placement.model_validate(
+        {key: database.defaults[key] for key in Placement.model_fields if key in database.defaults}
+    )
 
 
 def group(table: Table) -> str:

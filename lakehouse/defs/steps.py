@@ -48,16 +48,6 @@ def step(
     return declare
 
 
-def asset_key(table: str) -> dg.AssetKey:
-    """A database's table has its namespace in front."""
-    return dg.AssetKey(table.split("."))
-
-
-def pool(table: str) -> str:
-    """One pool per table keeps our own writers from fighting. Correctness never depends on it."""
-    return f"lakehouse_{table}"
-
-
 @contextmanager
 def plain_failures() -> Iterator[None]:
     """Our errors say what to do, so the UI shows their message and no traceback."""

@@ -12,6 +12,7 @@ from lakehouse.errors import ConflictError, LakehouseError, RetriesExhaustedErro
 from lakehouse.iceberg import failures
 from lakehouse.iceberg.lake import Lake
 from lakehouse.state import TableState
+from lakehouse.wording import counted
 
 logger = logging.getLogger(__name__)
 T = TypeVar("T")
@@ -38,7 +39,7 @@ def retrying(lake: Lake, table: str, attempt: Callable[[], T], policy: Backoff |
     except tenacity.RetryError as exhausted:
         error = exhausted.last_attempt.exception() or exhausted
         raise RetriesExhaustedError(
-            f"{table}: gave up after {policy.attempts} attempts, the last against {_rival(lake, table)}. "
+            f"{table}: gave up after {counted(policy.attempts, 'attempt')}, the last against {_rival(lake, table)}. "
             f"The work is still pending: run it again, or raise `retry` attempts. ({failures.brief(error)})"
         ) from error
 

@@ -18,7 +18,7 @@ from lakehouse.pipeline.results import TableResult
 REDEPLOY = "Run `lakehouse bundle`, and copy its files and lakehouse.yaml to the job's folder on S3."
 # What may differ between the two sides: how each reaches AWS and Spark, and where it finds a schema dump.
 OWN_SETTINGS: dict[str, Any] = {
-    **dict.fromkeys(("aws", "spark", "runner", "automation", "shares", "lake_formation"), True),
+    **dict.fromkeys(("aws", "spark", "runner", "automation", "dagster", "shares", "lake_formation"), True),
     "databases": {"__all__": {"schema_", "queue_url", "sweep_seconds"}},
 }
 

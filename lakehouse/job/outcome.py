@@ -7,6 +7,7 @@ from lakehouse.errors import ConfigError, LakehouseError
 from lakehouse.iceberg.failures import describe
 from lakehouse.pipeline.checks.finding import Finding
 from lakehouse.pipeline.results import TableResult
+from lakehouse.wording import counted
 
 logger = logging.getLogger(__name__)
 DONE, FAILED, BAD_USAGE, INPUT_SET_ASIDE = range(4)  # as for `lakehouse sync`
@@ -23,8 +24,7 @@ class Outcome:
 
     def add_result(self, result: TableResult) -> None:
         if result.taken and result.taken.files and result.merged:
-            counts = ", ".join(f"{count} {verb}" for verb, count in result.merged.counts._asdict().items())
-            logger.info("%s: %d files taken; %s", result.name, result.taken.files, counts)
+            logger.info("%s: %s taken; %s", result.name, counted(result.taken.files, "file"), result.merged.counts)
         for step, error in result.failed.items():
             self.add_error(step, error)
         for name, findings in result.checked.items():

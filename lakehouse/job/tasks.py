@@ -8,7 +8,9 @@ import msgspec
 from lakehouse.errors import ConfigError
 from lakehouse.pipeline import sync
 from lakehouse.pipeline.publishing.merge import merge
-from lakehouse.pipeline.recovery import database_rollback, timeline
+from lakehouse.pipeline.recovery import operations
+from lakehouse.pipeline.recovery.erasing import request
+from lakehouse.pipeline.recovery.operations import Operation
 from lakehouse.pipeline.results import TableResult
 from lakehouse.pipeline.roster import Roster
 from lakehouse.pipeline.upkeep import compaction
@@ -58,25 +60,70 @@ class Merge(msgspec.Struct, tag=True):
         yield TableResult(self.table, merged=merge(roster.lake, roster.table(self.table)))
 
 
-class Rollback(msgspec.Struct, tag=True):
-    """Roll a table or a database back. `refreshed` has each restored table's new snapshot too."""
+class Operate(msgspec.Struct, tag=True, kw_only=True):
+    """Plan one of an operator's operations, and with `apply` do it. Results of the kind `notes` say what happens."""
 
-    name: str
-    to: str
+    table: str
+    apply: bool = False
+
+    def operation(self, roster: Roster) -> Operation:
+        raise NotImplementedError
 
     def run(self, roster: Roster) -> Iterator[TableResult]:
-        lake = roster.lake
-        if self.name in lake.config.databases and self.name not in lake.config.tables:
-            results = database_rollback.rollback(lake, database_rollback.plan(roster, self.name, self.to))
-        else:
-            results = [timeline.rollback(lake, roster.table(self.name), self.to)[1]]
-        for result in results:
-            if result.kind == "table":
-                result.refreshed = {result.name: lake.table(result.name).current, **result.refreshed}
-            yield result
+        plan, run = self.operation(roster)
+        yield TableResult(self.table, kind="notes", notes=list(plan))
+        if run and self.apply:
+            done = run()
+            yield TableResult(self.table, kind="notes", notes=list(done.lines))
+            yield from done.results
+        elif run:
+            yield TableResult(self.table, kind="notes", notes=["Nothing was changed. To do it, set `apply: true`."])
 
 
-Task = Sync | Compact | Merge | Rollback
+class Rollback(Operate):
+    to: str
+
+    def operation(self, roster: Roster) -> Operation:
+        return operations.rollback(roster, self.table, self.to)
+
+
+class Approve(Operate):
+    def operation(self, roster: Roster) -> Operation:
+        return operations.approve(roster, self.table)
+
+
+class Discard(Operate):
+    def operation(self, roster: Roster) -> Operation:
+        return operations.discard(roster, self.table)
+
+
+class Replay(Operate):
+    undone: bool
+
+    def operation(self, roster: Roster) -> Operation:
+        return operations.replay(roster, [self.table], self.undone)
+
+
+class Reload(Operate):
+    latest: bool
+    force: bool
+
+    def operation(self, roster: Roster) -> Operation:
+        return operations.reload(roster, self.table, self.latest, self.force)
+
+
+class Erase(Operate):
+    key: list[str]
+    cascade: bool
+    blank: list[str]
+    keep: list[str]
+
+    def operation(self, roster: Roster) -> Operation:
+        keys = request.grouped(roster.table(self.table), self.key)
+        return operations.erase(roster, request.Request(self.table, keys, self.cascade, self.blank, self.keep))
+
+
+Task = Sync | Compact | Merge | Rollback | Approve | Discard | Replay | Reload | Erase
 CHECKING = "The checks"
 
 

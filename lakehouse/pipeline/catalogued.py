@@ -40,7 +40,8 @@ def outline(config: Config, database: Database, name: str) -> Table:
     written = (given for given in database.tables if databases.table_name(database, given) == name)
     source_name = next(written, _likely_source_name(database, name))
     settings = database.settings_of(source_name)
-    shown = {key: settings[key] for key in ("history", "description", "freshness_minutes") if key in settings}
+    in_definitions = ("history", "description", "freshness_minutes", "audit", "group", "owners")
+    shown = {key: settings[key] for key in in_definitions if key in settings}
     origin = Origin(database.name, source_name, "", f"{config.namespace}_{name}")
     source = Source.model_construct(path=database.path)
     table = Table.model_validate({"source": source, "key": [], "columns": {}, **shown}, context={"origin": origin})

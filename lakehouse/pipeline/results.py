@@ -31,13 +31,15 @@ class TableResult:
     done: list[str] = field(default_factory=list)
     """The steps that finished with no blocking check failed."""
     failed: dict[str, Exception] = field(default_factory=dict)
-    kind: Literal["table", "report", "cuts"] = "table"
+    kind: Literal["table", "report", "cuts", "notes"] = "table"
     snapshot_id: int | None = None
     """The table's snapshot that its checks were about."""
     refreshed_how: dict[str, str] = field(default_factory=dict)
     """For each report that was refreshed: "from 12 changed rows", or "in full, because ..."."""
     cut: int | None = None
     """The number of the cut that this sync recorded, if this is a table of cuts and it recorded one."""
+    notes: list[str] = field(default_factory=list)
+    """What an operation plans, or has done. A result of that kind has nothing else."""
 
     def attempt(self, step: str, work: Callable[[], None]) -> None:
         """Do a step's work, and record how it ended."""

@@ -6,12 +6,15 @@ from functools import partial
 from typing import NamedTuple
 
 from lakehouse.config import Config, Report, Table
+from lakehouse.errors import AuditError
 from lakehouse.iceberg.lake import Lake
 from lakehouse.pipeline import report_steps
 from lakehouse.pipeline.checks import advisories, athena_limits, integrity
 from lakehouse.pipeline.derived import history
 from lakehouse.pipeline.intake import backlog, ingest
-from lakehouse.pipeline.publishing.merge import merge
+from lakehouse.pipeline.merging.counts import Counts
+from lakehouse.pipeline.publishing import audit
+from lakehouse.pipeline.publishing.merge import Merged, merge
 from lakehouse.pipeline.results import TableResult
 from lakehouse.pipeline.transactions.cutoff import Cutoff
 from lakehouse.pipeline.upkeep import routine
@@ -64,11 +67,16 @@ def _log(run: Run) -> None:
 
 def _merge(run: Run) -> None:
     lake, table, result = run.lake, run.table, run.result
-    if not run.only_checks:
-        result.merged = merge(lake, table, cutoff=run.cutoff.value if run.cutoff else None)
+    refusal = None
+    try:
+        if not run.only_checks:
+            result.merged = merge(lake, table, cutoff=run.cutoff.value if run.cutoff else None)
+    except AuditError as error:  # the table is as it was, and its other checks still say something
+        refusal, result.merged = error, Merged(None, Counts(), 0)
     result.snapshot_id = lake.table(table.name).current_id
     result.checked[table.name] = [
         *integrity.check(lake, table, full=run.only_checks),
+        *([audit.check(lake.table(table.name), refusal)] if table.audit else []),
         *advisories.check_merges(lake, table),
         advisories.check_files(lake, table),
         *([athena_limits.check(lake, table)] if lake.config.catalog.type == "glue" else []),

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Mapping
-from datetime import datetime
+from datetime import date, datetime
 from typing import Annotated, Any, Literal, NamedTuple, Self
 
 from pydantic import BaseModel, BeforeValidator, PlainSerializer
@@ -131,6 +131,8 @@ class TableState(Record):
     tidied_at: datetime | None = None
 
     definition: Annotated[Definition | None, FromJson] = None
+    created_on: date | None = None
+    """A raw log's first day, unless it began in format 1."""
     erased: bool = False
     """Whether any key was ever erased."""
     purging: Annotated[list[str], FromJson] = []

@@ -160,8 +160,8 @@ def sync(episode):
         episode.warehouse.command("sync", succeeds=succeeds)
     else:
         result = lakehouse.sync(episode.warehouse.file).tables["products"]
-        errors = [type(error).__name__ for error in result.errors]
-        assert errors == ([] if succeeds else ["AuditError"]), result.errors
+        blocking = [finding.check for finding in result.findings if finding.blocks]
+        assert (result.errors, blocking) == ([], [] if succeeds else ["audit_passes"])
         assert result.succeeded == succeeds, result.findings
 
 

@@ -15,11 +15,13 @@ def audited(make_project):
 
 def test_a_batch_that_breaks_a_rule_is_never_on_main_until_approved(audited):
     before = audited.lake.table("products").iceberg.history()
-    assert "1 rows break the rule `in_stock`" in audited.sync({FIRST: change("U", 1, -1, 1)}, status=1).output
+    failed = audited.failed_checks({FIRST: change("U", 2, 20, 1) + change("U", 1, -1, 1)})
+    assert list(failed) == ["audit_passes"] and "the rule `in_stock`" in failed["audit_passes"]
+    assert f'broken by 1 row: {{"product_id":1}} in {FIRST}, line 2.' in failed["audit_passes"]
     assert audited.lake.table("products").iceberg.history() == before
-    assert "1 updated" in audited.run("audit", "show", "products").output
+    assert "2 updated" in audited.run("audit", "show", "products").output
     assert audited.sql("SELECT min(quantity_available) FROM products VERSION AS OF 'audit'") == [(-1,)]
-    audited.run("audit", "approve", "products", "--yes")
+    assert "0 inserted, 2 updated" in audited.run("audit", "approve", "products", "--yes").stdout
     audited.merge({SECOND: change("U", 2, 21, 2)})
     assert audited.quantities() == {1: -1, 2: 21, 3: 30}
     assert audited.lake.table("products").refs("branch") == {}

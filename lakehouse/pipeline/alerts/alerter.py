@@ -62,6 +62,8 @@ class Alerter:
 
     def observe_result(self, result: TableResult, activity: str = "") -> None:
         """`activity` keeps an error in one kind of work, such as compaction, from being cleared by another."""
+        if result.kind == "notes":
+            return
         databases = [database.name for database in self._config.databases_of(result.name)]
         for step in dict.fromkeys([*databases, result.name, *result.done, *result.checked, *result.failed]):
             error = result.failed.get(step)

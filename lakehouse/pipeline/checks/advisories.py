@@ -10,6 +10,7 @@ from lakehouse.pipeline.intake.backlog import Backlog
 from lakehouse.pipeline.schema import log as logs
 from lakehouse.pipeline.schema import revision
 from lakehouse.pipeline.schema.log import Log
+from lakehouse.wording import counted
 
 SHOWN_FILES = 10
 SAMPLED_ROWS = 5000
@@ -56,7 +57,8 @@ def check_quarantine(lake: Lake, table: Table) -> Finding:
     first = lake.table(table.quarantine).iceberg.scan(selected_fields=("file", "line", "reason"), limit=1).to_arrow()
     example = "{file}, line {line}: {reason}".format(**first.to_pylist()[0])
     cure = f"See them all in {table.quarantine}. After a fix, run `lakehouse replay {table.name}`."
-    return Finding("is_empty", False, f"{rows} rows are in quarantine, such as {example}. {cure}", {"rows": rows})
+    trouble = f"{counted(rows, 'row is', 'rows are')} in quarantine, such as {example}. {cure}"
+    return Finding("is_empty", False, trouble, {"rows": rows})
 
 
 def check_files(lake: Lake, table: Table) -> Finding:

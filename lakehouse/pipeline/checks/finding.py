@@ -16,6 +16,7 @@ CHECKS = {
         "blocking", "The rows are those of the snapshot before, plus what the merge inserted, less what it deleted."
     ),
     "snapshot_lineage": Check("blocking", "The last merge is in main's lineage, and its metadata can be read."),
+    "audit_passes": Check("blocking", "Each batch passes the rules of `audit`, or has been decided on."),
     "matches_table": Check("blocking", "The report equals its query on the snapshot that it records."),
     "no_held_files": Check("error", "No landed file is held."),
     "source_not_reloaded": Check("error", "The source has not started afresh without the table following it."),

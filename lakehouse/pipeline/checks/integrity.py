@@ -15,6 +15,7 @@ from lakehouse.pipeline.checks.finding import Finding
 from lakehouse.pipeline.merging.counts import Counts, was_edited
 from lakehouse.pipeline.schema import log as logs
 from lakehouse.state import TableState
+from lakehouse.wording import counted
 
 ALWAYS_SCANNED_ROWS = 100_000
 STAMPS = ("evolve", "rollback", "discard", "purge")
@@ -65,17 +66,22 @@ def scan(lake: Lake, key: list[str], stored: StoredTable, snapshot: Snapshot) ->
     rows, keys, nulls = _count(lake, key, stored, snapshot)
     repeats = rows - keys - nulls
     cure = f"Run `lakehouse verify {stored.name} --repair`, or roll back."
+    trouble = (
+        f"{counted(repeats, 'row repeats', 'rows repeat')} a key and {counted(nulls, 'has', 'have')} a null one. {cure}"
+    )
     unique = Finding(
         "keys_unique",
         not (repeats or nulls),
-        f"{repeats} rows repeat a key and {nulls} have a null one. {cure}" if repeats or nulls else "Keys are unique.",
+        trouble if repeats or nulls else "Keys are unique.",
         {"repeated_keys": repeats, "null_keys": nulls},
     )
     expected = _expected_rows(lake, stored, snapshot)
     if expected is None:
         return [unique, Finding("row_count", True, "The last write has no counts to compare with.", {"rows": rows})]
     description = (
-        "Rows agree." if rows == expected else f"The table has {rows} rows, and should have {expected}. {cure}"
+        "Rows agree."
+        if rows == expected
+        else f"The table has {counted(rows, 'row')}, and should have {expected}. {cure}"
     )
     return [unique, Finding("row_count", rows == expected, description, {"rows": rows, "expected_rows": expected})]
 

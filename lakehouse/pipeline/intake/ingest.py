@@ -16,6 +16,7 @@ from lakehouse.pipeline.schema import migration
 from lakehouse.pipeline.schema.log import Log
 from lakehouse.sources.listing import LandedFile, Landing, file_order, waited_seconds
 from lakehouse.state import Batches, Entry
+from lakehouse.wording import counted
 
 logger = logging.getLogger(__name__)
 MAX_FILES_PER_BATCH = 2000
@@ -29,11 +30,13 @@ def ingest(lake: Lake, table: Table, landing: Landing) -> Taken:
     pending = ledger.pending(landing.files)
     files = sorted(landing.settled(pending, wait=True), key=lambda file: file_order(file.path, table.source.full_loads))
     if len(files) < len(pending):
-        logger.info("%s: leaving %d files that are still being written", table.name, len(pending) - len(files))
+        logger.info(
+            "%s: %s still being written", table.name, counted(len(pending) - len(files), "file is", "files are")
+        )
     total = Taken(lag_seconds=waited_seconds(files))
     for start in range(0, len(files), MAX_FILES_PER_BATCH):
         chunk = files[start : start + MAX_FILES_PER_BATCH]
-        logger.info("%s: reading %d of %d new files", table.name, start + len(chunk), len(files))
+        logger.info("%s: reading %d of %s", table.name, start + len(chunk), counted(len(files), "new file"))
         taken, retries = retrying(lake, table.raw_log, partial(_take, lake, table, landing, chunk))
         total += taken + Taken(retries=retries)
     if log.can.has_log_positions:

@@ -32,6 +32,7 @@ if TYPE_CHECKING:
 
 # A batch is of one day, so its rows need neither a sort nor a search for their partition's writer.
 ONE_PARTITION = {"fanout-enabled": "false", "use-table-distribution-and-ordering": "false"}
+MAX_NAMED_FILES = 100
 
 
 @dataclass(frozen=True)
@@ -44,6 +45,8 @@ class Taken:
     """How long the oldest of the files had been waiting."""
     adjusted: Counter[str] = field(default_factory=Counter)
     """Values that no Iceberg type holds as they are: `cut`, `infinite` and `zero_date`."""
+    paths: list[str] = field(default_factory=list)
+    """Those of the files, up to `MAX_NAMED_FILES` of each batch."""
 
     def __add__(self, other: Taken) -> Taken:
         return Taken(*(getattr(self, field.name) + getattr(other, field.name) for field in fields(self)))
@@ -81,9 +84,8 @@ def commit(log: Log, ledger: Ledger, batch: Batch, entries: Sequence[Entry], is_
     number = ledger.last_batch + 1
     generation = number if is_reload else ledger.generation
     entries = [entry._replace(generation=generation) for entry in entries]
-    taken = Taken(
-        files=sum(not (e.held_because or e.is_outdated or e.file.startswith(COMMANDS_PREFIX)) for e in entries)
-    )
+    paths = [e.file for e in entries if not (e.held_because or e.is_outdated or e.file.startswith(COMMANDS_PREFIX))]
+    taken = Taken(files=len(paths), paths=paths[:MAX_NAMED_FILES])
     if batch.rows is None and not batch.staged:
         ledgers.index(lake, ledger, table, entries)
         return taken

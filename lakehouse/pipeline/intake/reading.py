@@ -32,6 +32,7 @@ from lakehouse.sources.listing import LandedFile, Landing, file_order, is_full_l
 from lakehouse.sources.reports import FileReport
 from lakehouse.sources.shape import Shape
 from lakehouse.sources.tasks import REPORT, FileInput, Outcome, Reader
+from lakehouse.wording import counted
 
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame
@@ -237,7 +238,8 @@ def _reads_otherwise(one: Shape, other: Shape) -> bool:
 
 def _held_because(report: FileReport, trusted: Collection[str]) -> str | None:
     if not report.held_because and report.bad_rows * 2 > report.rows and report.path not in trusted:
-        return f"{report.bad_rows} of its {report.rows} rows are bad. {report.first_fault}"
+        verb = "is" if report.bad_rows == 1 else "are"
+        return f"{report.bad_rows} of its {counted(report.rows, 'row')} {verb} bad. {report.first_fault}"
     return report.held_because
 
 

@@ -23,6 +23,7 @@ from lakehouse.pipeline.schema import migration
 from lakehouse.pipeline.schema.log import Log
 from lakehouse.sources.listing import TRANSACTIONS_PREFIX, LandedFile, Landing, file_order, is_full_load
 from lakehouse.state import Entry, Notice
+from lakehouse.wording import counted
 
 logger = logging.getLogger(__name__)
 CHANGED = (
@@ -52,7 +53,7 @@ def notice_truncate(log: Log, ledger: Ledger, landing: Landing) -> None:
         return  # an empty folder fails a check of its own
     gone = _own(ledger).count_files()
     text = (
-        f"All {gone} files that were taken have gone, as they do on a truncate, and no rows were deleted. "
+        f"All that was taken ({counted(gone, 'file')}) has gone, as on a truncate, and no rows were deleted. "
         f"If the source was truncated or reloaded, run `lakehouse reload {table.name}`. If you remove old files "
         f"yourself, set `source.expire_days` and run `lakehouse dismiss {table.name}`."
     )

@@ -25,6 +25,9 @@ class Counts(NamedTuple):
         )
         return Counts(inserted, updated, deleted, commit.superseded)
 
+    def __str__(self) -> str:
+        return ", ".join(f"{count} {verb}" for verb, count in self._asdict().items())
+
     @property
     def growth(self) -> int:
         return self.inserted - self.deleted

@@ -65,7 +65,7 @@ def plan(lake: Lake, table: Table, restore_undone: bool = False, cutoff: Checkpo
     done = progress.of(base)
     if ledger.last_batch < done.through:
         raise LakehouseError(
-            f"{table.name} has merged {done.through} batches, but {table.raw_log} holds {ledger.last_batch}. "
+            f"{table.name} has merged up to batch {done.through}, but {table.raw_log} ends at {ledger.last_batch}. "
             "Restore the raw log, or drop the table so that it is built again."
         )
     limit = checkpoints.limit_of(lake, table, ledger.log, cutoff)

@@ -12,16 +12,19 @@ from lakehouse.iceberg.lake import Lake
 from lakehouse.iceberg.retry import retrying
 from lakehouse.iceberg.snapshots import Snapshot, StoredTable
 from lakehouse.pipeline.checks import integrity
+from lakehouse.pipeline.checks.finding import Finding
 from lakehouse.pipeline.merging.apply import apply
 from lakehouse.pipeline.merging.counts import Counts
 from lakehouse.pipeline.merging.plan import Plan, plan
-from lakehouse.pipeline.order import versions
+from lakehouse.pipeline.order import ordering, versions
+from lakehouse.wording import counted, some_of
 
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame
 
 # Where a batch that failed waits to be looked at.
 BRANCH = "audit"
+SHOWN_ROWS = 5
 
 
 def stage_and_publish(planned: Plan) -> Snapshot:
@@ -31,10 +34,7 @@ def stage_and_publish(planned: Plan) -> Snapshot:
         snapshot = apply(planned, branch)
         if broken := violations(planned, snapshot):
             writes.set_ref(lake, name, "branch", BRANCH, snapshot.id)
-            raise AuditError(
-                f"{name}: the batch was not published: {'; '.join(broken)}. "
-                f"See `lakehouse audit show {name}`, then `approve` or `discard` it."
-            )
+            raise AuditError(f"{name}: the batch was not published: {'; '.join(broken)}. {_how_to_decide(name)}")
         writes.publish(lake, name, branch)
     _close(planned)
     return snapshot
@@ -54,14 +54,16 @@ def violations(planned: Plan, snapshot: Snapshot) -> list[str]:
         written = versions.table_rows(log, log.rows(planned.new))
     for name, rule in table.audit.rules.items():
         try:
-            example = f"min(to_json(struct({sql.names(log.key or log.table_columns)})))"
-            offenders = written.where(f"NOT ({rule})").selectExpr("count(*)", example)
+            offenders = written.where(f"NOT ({rule})")
+            counted_offenders = offenders.selectExpr("count(*)")
         except Exception as error:
             raise ConfigError(f"{table.name}: correct the audit rule `{name}`: {failures.brief(error)}") from error
         with narrowing.for_few_rows(lake, snapshot.count("added-records")):
-            count, shown = offenders.collect()[0]
+            (count,) = counted_offenders.collect()[0]
         if count:
-            broken.append(f"{count} rows break the rule `{name}` ({rule}), such as {shown}")
+            broken.append(
+                f"the rule `{name}` ({rule}) is broken by {counted(count, 'row')}: {_shown(planned, offenders, count)}"
+            )
     limit = table.audit.max_delete_share
     if limit is not None and planned.base.total("records") and Counts.of(snapshot).deleted:
         before = lake.read(table.name, planned.base.current_id)
@@ -71,8 +73,40 @@ def violations(planned: Plan, snapshot: Snapshot) -> list[str]:
         else:
             deleted = before.join(after, log.key, "anti").count() if log.key else total - after.count()
         if deleted > limit * total:
-            broken.append(f"it deletes {deleted} of {total} rows, over max_delete_share of {limit}")
+            broken.append(
+                f"it deletes {deleted} of {counted(total, 'row')}, over max_delete_share of {limit}, "
+                f"with {some_of(files_of(planned))}"
+            )
     return broken
+
+
+def files_of(planned: Plan) -> list[str]:
+    return sorted(planned.ledger.entries.in_batches(planned.new).paths())
+
+
+def check(stored: StoredTable, failure: AuditError | None = None) -> Finding:
+    """Return the finding for a merge that has just failed its audit, or else for whether a batch waits."""
+    if failure:
+        return Finding("audit_passes", False, str(failure).removeprefix(f"{stored.name}: "))
+    trouble = f"A batch has failed its audit. {_how_to_decide(stored.name)}" if waiting(stored) else None
+    return Finding.unless("audit_passes", trouble)
+
+
+def _how_to_decide(name: str) -> str:
+    return f"See `lakehouse audit show {name}`. Then `approve` or `discard` it, or run the Dagster job of that name."
+
+
+def _shown(planned: Plan, offenders: DataFrame, count: int) -> str:
+    """Name the first few rows by their keys, each with the place of its last change in the batch."""
+    log, named = planned.log, planned.log.key or planned.log.table_columns
+    first = offenders.selectExpr(*map(sql.name, named)).orderBy(*map(sql.name, log.key or named[:1])).limit(SHOWN_ROWS)
+    place = "CAST(NULL AS string)"
+    if log.key:
+        last = ordering.last_of_each_key(log, ordering.sequenced(log, log.rows(planned.new), first))
+        first = first.join(last.selectExpr(*map(sql.name, log.key), "_cdc_file", "_cdc_line"), log.key, "left")
+        place = "' in ' || _cdc_file || ', line ' || _cdc_line"
+    rows = first.selectExpr(f"concat_ws('', to_json(struct({sql.names(named)})), {place})").collect()
+    return "; ".join(sorted(row[0] for row in rows)) + (f"; and {count - len(rows)} more" if count > len(rows) else "")
 
 
 def _merged_rows(planned: Plan, stored: StoredTable, snapshot: Snapshot) -> DataFrame:
@@ -101,15 +135,16 @@ def plan_of(lake: Lake, table: Table, failed: Snapshot | None = None) -> tuple[P
     return replace(planned, goal=failed.commit.progress), failed
 
 
-def approve(lake: Lake, table: Table, failed: Snapshot) -> None:
+def approve(lake: Lake, table: Table, failed: Snapshot) -> Snapshot:
     """Merge the batch again, on main as it is now, without the rules."""
 
-    def attempt() -> None:
+    def attempt() -> Snapshot:
         planned = plan_of(lake, table, failed)[0]
-        apply(planned)
+        published = apply(planned)
         _close(planned)
+        return published
 
-    retrying(lake, table.name, attempt)
+    return retrying(lake, table.name, attempt)[0]
 
 
 def discard(lake: Lake, table: Table, failed: Snapshot) -> None:

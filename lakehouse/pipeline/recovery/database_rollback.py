@@ -26,8 +26,8 @@ class Rollback:
     cut: cuts.Cut
     tables: list[Table]
     """Those that the cut has."""
-    changed: int
-    """How many of them would be restored now."""
+    changed: Targets
+    """Those of them that would be restored now, each with its snapshot in the cut."""
     newer: list[str]
     """The tables that the cut does not have. They stay as they are."""
 
@@ -40,7 +40,7 @@ def plan(roster: Roster, database: str, reference: str) -> Rollback:
     newer = [table.name for table in every if table.name not in cut.snapshots and lake.find(table.name, "table")]
     settings = lake.config.databases[database]
     changed = _targets(lake, cut, tables, cutting.last_cutoff(lake, settings) if settings.consistent else None)
-    return Rollback(settings, cut, tables, len(changed), newer)
+    return Rollback(settings, cut, tables, changed, newer)
 
 
 def rollback(lake: Lake, planned: Rollback) -> list[TableResult]:

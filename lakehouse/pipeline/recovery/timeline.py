@@ -21,6 +21,7 @@ from lakehouse.pipeline.merging.counts import Counts
 from lakehouse.pipeline.merging.plan import Plan, is_redefined, plan
 from lakehouse.pipeline.results import TableResult
 from lakehouse.state import Batches, Commit, Progress
+from lakehouse.wording import counted, some_of
 
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame
@@ -80,6 +81,17 @@ def resolve(stored: StoredTable, reference: str) -> Snapshot:
             f"{stored.name} has no snapshot for {reference}, or it has expired. See `lakehouse history {stored.name}`."
         )
     return snapshot
+
+
+def undone_by(lake: Lake, table: Table, target: Snapshot | None) -> str:
+    """Return in words what a rollback to the snapshot would undo."""
+    stored = lake.table(table.name)
+    kept = {snapshot.id for snapshot in stored.lineage(target.id)} if target else set()
+    commits = [snapshot for snapshot in stored.lineage() if not snapshot.keeps_rows and snapshot.id not in kept]
+    counts = Counts(*map(sum, zip(Counts(), *map(Counts.of, commits), strict=True)))
+    then = (progress.at(stored, target) if target else None) or Progress()
+    files = sorted(ledgers.load(lake, table).entries.in_batches(progress.of(stored).live - then.live).paths())
+    return f"{counted(len(commits), 'commit')} ({counts})" + (f" from {some_of(files)}" if files else "")
 
 
 def rollback(lake: Lake, table: Table, reference: str) -> tuple[Snapshot, TableResult]:

@@ -5,6 +5,7 @@ Every step can be repeated, so a run that is killed half-way is finished by the 
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from datetime import UTC, datetime
 from functools import partial
 
 from lakehouse.column_types import spell, stored, widens
@@ -129,6 +130,7 @@ def _migrate_log(lake: Lake, table: Table, before: Log | None, definition: Defin
     ]
     properties = {
         **TableState(definition=definition).written(),
+        **({} if before else TableState(created_on=datetime.now(UTC).date()).written()),
         "write.distribution-mode": "none",
         # Written once for every change and seldom read, so the log is tuned for writing.
         "write.parquet.compression-codec": "zstd",

@@ -11,6 +11,7 @@ from lakehouse.iceberg import maintenance, sql, statistics
 from lakehouse.iceberg.lake import Lake
 from lakehouse.iceberg.snapshots import StoredTable
 from lakehouse.pipeline.checks import file_health as health
+from lakehouse.wording import counted
 
 logger = logging.getLogger(__name__)
 MIB = 2**20
@@ -44,7 +45,7 @@ def compact_days(lake: Lake, table: Table, first: date, last: date) -> dict[str,
 
 def rewrite_all(lake: Lake, stored: StoredTable) -> int:
     """Fold the small files together, and every delete into its data file."""
-    logger.info("%s: compacting %d files", stored.name, stored.total("data-files"))
+    logger.info("%s: compacting %s", stored.name, counted(stored.total("data-files"), "file"))
     rewritten = maintenance.rewrite_files(lake, stored.name, maintenance.EVERY_FILE_WITH_DELETES)
     maintenance.rewrite_deletes(lake, stored.name)
     health.record_settled(lake, lake.table(stored.name))
@@ -59,7 +60,7 @@ def rewrite_until(deadline: float, lake: Lake, table: Table, stored: StoredTable
     partitions = len(_files_by_partition(stored))
     if stored.total("files-size") < SMALL_TABLE_BYTES and partitions <= PARTITIONS_PER_SLICE:
         return rewrite_all(lake, stored)
-    logger.info("%s: compacting %d files", stored.name, stored.total("data-files"))
+    logger.info("%s: compacting %s", stored.name, counted(stored.total("data-files"), "file"))
     typical = stored.total("files-size") // max(1, health.settled(stored).data_files)
     small_bytes, rewritten = min(max(typical // 4, MIB // 64), 64 * MIB), 0
     while True:

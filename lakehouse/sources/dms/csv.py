@@ -14,6 +14,7 @@ from lakehouse.sources.dms import csv_headerless, csv_records, csv_sniff
 from lakehouse.sources.dms.csv_layout import CsvLayout
 from lakehouse.sources.reports import FileReport
 from lakehouse.sources.shape import MAX_COLUMNS, Shape
+from lakehouse.wording import counted
 
 
 def read(stream: IO[bytes], shape: Shape, report: FileReport) -> Iterator[pa.RecordBatch]:
@@ -113,7 +114,7 @@ def _record_faults(records: pa.RecordBatch, fields: Sequence[pa.Array], layout: 
             faults[row] = "it has a value beyond the named columns. Correct the row"
     widths, expected = records["width"].to_numpy(), len(layout.slots)
     for row in values.rows_where(pa.array((widths < layout.min_width) | (widths > expected))):
-        faults[row] = f"it has {widths[row]} fields where {expected} are expected. Correct the row"
+        faults[row] = f"it has {counted(widths[row], 'field')} where {expected} are expected. Correct the row"
     unreadable = values.rows_where(records["fault"].is_valid())
     return faults | dict(zip(unreadable, records["fault"].drop_null().to_pylist(), strict=True))
 

@@ -12,6 +12,7 @@ from lakehouse.sources.dms.csv_layout import SHARED_FIELDS, CsvLayout
 from lakehouse.sources.dms.csv_sniff import Row, Sample, declared_columns, end_blank, mostly_ops, usual_width
 from lakehouse.sources.reports import FileReport
 from lakehouse.sources.shape import Shape
+from lakehouse.wording import counted
 
 LOOKS_LIKE_TIME = re.compile(r"\s*(\d+[-/.]\d+[-/.]\d+.*)?\s*")
 SHOWN_COLUMNS = 30
@@ -38,8 +39,8 @@ def likeliest_layouts(samples: Sequence[Sample], shape: Shape, report: FileRepor
     if not fitting_rows:
         first = samples[0].rows[0]
         raise UnreadableFileError(
-            f"line {first.last_line} has {len(first.cells)} fields, "
-            f"which the table's {len(declared_columns(shape))} columns "
+            f"line {first.last_line} has {counted(len(first.cells), 'field')}, "
+            f"which the table's {counted(len(declared_columns(shape)), 'column')} "
             "do not explain. Correct `columns`, or set `source.timestamp_column`, `source.extra_columns`, "
             "`source.older_layouts` or `source.delimiter`"
         )
