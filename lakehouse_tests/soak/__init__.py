@@ -1,1 +1,1 @@
-"""`make soak`: racing processes, kills and faults against a simulated source. docs/guarantees.md describes it."""
+"""`make soak`: racing processes, kills and faults against two simulated databases. docs/guarantees.md describes it."""

@@ -5,21 +5,20 @@ import os
 import random
 import signal
 import time
-from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
-from lakehouse import load_config
+import lakehouse
 from lakehouse.iceberg import failures, maintenance, writes
 from lakehouse.iceberg.lake import Lake
 from lakehouse.iceberg.spark import server
-from lakehouse.pipeline import sync as steps
 from lakehouse.pipeline.intake import raw_log
 from lakehouse.pipeline.merging import rivals
-from lakehouse.pipeline.roster import Roster
+from lakehouse_tests.soak.sources import Bank
 
+TABLES = {"erp": ("products", "parts"), "bank": Bank.TABLES}
 FAULT_CHANCES = {"kill before": 0.05, "kill after": 0.2, "lost answer": 0.04, "failed write": 0.02}
-# Long enough for a statement in flight, short enough that snapshots expire all the time.
-KEPT_SNAPSHOT_SECONDS = 15
+# A sync makes many commits. Without some lucky processes, none would reach its cut and its reports.
+LUCK = (1, 1, 0.2)
 
 
 def note(root: Path, event: str):
@@ -35,15 +34,15 @@ class Conflicts(logging.Handler):
     def emit(self, record):
         message = record.getMessage()
         if "conflict, retrying" in message:
-            kind = "main moved" if "TABLE_MOVED" in message else "injected" if "injected" in message else "iceberg"
-            note(self.root, f"conflict: {kind}")
+            note(self.root, "conflict: injected" if "injected" in message else "conflict: another commit")
 
 
 def inject_faults(root, chance):
-    commit = Lake.commit_with
+    commit, luck = Lake.commit_with, chance.choice(LUCK)
+    chances = [luck * share for share in FAULT_CHANCES.values()]
 
     def faulty_commit(lake, table, summary, write):
-        fault = chance.choices([*FAULT_CHANCES, None], [*FAULT_CHANCES.values(), 1 - sum(FAULT_CHANCES.values())])[0]
+        fault = chance.choices([*FAULT_CHANCES, None], [*chances, 1 - sum(chances)])[0]
 
         def faulty_write(properties):
             if fault == "failed write":
@@ -73,21 +72,25 @@ def remove_protection(name):
         raw_log.write_batch = lambda log, ledger, rows, summary: writes.append(log.lake, ledger.log.name, rows, summary)
 
 
-def sync(lake, chance):
-    for error in steps.sync(Roster(lake)).tables["products"].errors:
-        raise error
-    time.sleep(chance.uniform(0, 0.3))
+def any_table(chance) -> str:
+    database = chance.choice(list(TABLES))
+    name = f"{database}_public.{chance.choice(TABLES[database])}"
+    return chance.choice([name, name, *(f"lakehouse_{name}_{part}" for part in ("raw_cdc", "files", "history"))])
 
 
-def maintain(lake, chance):
-    """As another engine would: it saves none of our state before it expires snapshots."""
-    name = chance.choice(["products", "products", "products_raw_cdc", "products_files", "inventory_report"])
+def sync(config, chance):
+    result = lakehouse.sync(config, chance.choice([*TABLES, None]))
+    for one in (result.tables | result.others).values():
+        for error in one.errors:
+            raise error
+    note(config.file.parent, "finished sync")
+
+
+def compact(config, chance):
+    lake, name = Lake(config), any_table(chance)
     if lake.find(name):
         maintenance.rewrite_files(lake, name, maintenance.EVERY_FILE_WITH_DELETES)
-        if chance.random() < 0.3:
-            note(lake.config.file.parent, "expiry")
-            maintenance.expire_snapshots(lake, name, datetime.now(UTC) - timedelta(seconds=KEPT_SNAPSHOT_SECONDS))
-    time.sleep(chance.uniform(1, 3))
+    time.sleep(chance.uniform(2, 4))
 
 
 def work(root: Path, role, seed: int, without: str | None):
@@ -96,12 +99,11 @@ def work(root: Path, role, seed: int, without: str | None):
     logging.getLogger("lakehouse").addHandler(Conflicts(root))
     inject_faults(root, chance)
     remove_protection(without)
-    config = load_config(root)
-    while not server.address(config):
-        time.sleep(0.5)
-    lake = Lake(config)
+    config = lakehouse.load_config(root)
     try:
         while True:
-            role(lake, chance)
-    except Exception as error:  # a failed run; the next one must cope
+            if server.address(config):
+                role(config, chance)
+            time.sleep(chance.uniform(0, 0.3))
+    except Exception as error:  # the next run must cope
         note(root, f"failed run: {type(error).__name__}: {failures.brief(error)}")
