@@ -13,15 +13,16 @@ def test_the_example_s_asset_graph():
     definitions = build_definitions(examples.CONFIG)
     dg.Definitions.validate_loadable(definitions)
     specs = [spec for spec in definitions.resolve_all_asset_specs() if spec.group_name == "products"]
-    assert {spec.key.path[0]: [dep.asset_key.path[0] for dep in spec.deps] for spec in specs} == {
-        "products_raw_cdc": [],
+    assert {spec.key.to_user_string(): [dep.asset_key.to_user_string() for dep in spec.deps] for spec in specs} == {
+        "products/landed_files": [],
+        "products_raw_cdc": ["products/landed_files"],
         "products_quarantine": ["products_raw_cdc"],
         "products": ["products_raw_cdc"],
         "inventory_report": ["products"],
         "products_upkeep": ["products"],
         "products_compaction": ["products"],
     }
-    assert all(spec.description and "iceberg" in spec.kinds for spec in specs)
+    assert all(spec.description and spec.kinds for spec in specs)
 
 
 def test_materializations_carry_the_figures_the_schema_and_a_preview(project):

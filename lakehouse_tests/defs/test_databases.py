@@ -79,8 +79,9 @@ def test_the_definitions_need_only_the_catalog_s_names(shop):
     specs = definitions.resolve_all_asset_specs()
     log = f"lakehouse_{ORDERS}_raw_cdc"
     assert {".".join(spec.key.path): [".".join(dep.asset_key.path) for dep in spec.deps] for spec in specs} == {
-        NEW: [],
-        log: [],
+        "shop.landed_files": [],
+        NEW: ["shop.landed_files"],
+        log: ["shop.landed_files"],
         f"lakehouse_{ORDERS}_quarantine": [log],
         ORDERS: [log],
         "sales": [ORDERS],
