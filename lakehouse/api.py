@@ -35,9 +35,9 @@ def sync(
     for a Spark that lacks something.
     """
     names, loaded = [tables] if isinstance(tables, str) else tables or (), _loaded(config)
-    if spark is not None:
-        open_session(loaded, spark)  # so that it is checked before anything is written
-    with Alerter(loaded, "lakehouse.sync") as alerter:
+    with Alerter(loaded, "lakehouse.sync", tables=names) as alerter:
+        if spark is not None:
+            open_session(loaded, spark)  # so that it is checked before anything is written
         result = steps.sync(Roster(Lake(loaded, spark)), names)
         for one in (result.tables | result.others).values():
             alerter.observe_result(one)

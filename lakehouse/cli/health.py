@@ -59,7 +59,7 @@ def status(tables: tuple[str, ...], style: str, as_json: bool, check: bool, max_
         click.echo(f"Error: {message}", err=True)
     if errors:
         sys.exit(BAD_USAGE if any(isinstance(error, ConfigError) for error in errors.values()) else FAILED)
-    if check and not all(one["healthy"] for one in found.values()):
+    if check and not (all(one["healthy"] for one in found.values()) and all(databases.values())):
         sys.exit(INPUT_SET_ASIDE)
 
 
@@ -77,7 +77,7 @@ def _print_statuses(found: Sequence[overview.Status]) -> None:
     ]
     rows = [
         [
-            *(one["table"], one["merged_at"] or "never", one["lag_seconds"], one["source_lag_seconds"] or ""),
+            *(one["table"], one["merged_at"] or "never", one["lag_seconds"], _or_blank(one["source_lag_seconds"])),
             *(one["pending_files"], len(one["held_files"]), one["quarantined_rows"]),
             *((one["file_health"] or {}).get(kind, 0) for kind in ("data_files", "delete_files")),
         ]
@@ -87,6 +87,10 @@ def _print_statuses(found: Sequence[overview.Status]) -> None:
     for one in found:
         for note in overview.notes_on(one):
             click.echo(output.printable(f"{one['table']}: {note}"))
+
+
+def _or_blank(seconds: float | None) -> float | str:
+    return "" if seconds is None else seconds
 
 
 @click.command()

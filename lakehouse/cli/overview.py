@@ -77,7 +77,8 @@ def notes_on(table: Status, with_behind: bool = True) -> list[str]:
         notes += [f"{name} is behind. Run `lakehouse sync`." for name in table["behind"]]
     notes += table["failed_checks"].values()
     if table["overdue"]:
-        notes.append(f"It is overdue, by a lag of {table['lag_seconds']:.0f} s. Run `lakehouse sync` to see why.")
+        why = f"a change has waited for {table['lag_seconds']:.0f} s" if table["lag_seconds"] else _behind(table)
+        notes.append(f"It is overdue: {why}. Run `lakehouse sync` to see why.")
     if table["audit_waiting"]:
         notes.append("A batch failed its audit. See `lakehouse audit show`.")
     if table["landing_emptied"]:

@@ -33,11 +33,13 @@ ADJUSTED = {
 }
 
 
-def sync_and_report(roster: Roster, names: Sequence[str] = ()) -> int:
+def sync_and_report(roster: Roster, names: Sequence[str] = (), alerter: Alerter | None = None) -> int:
     """Sync, say what happened, and return the exit status."""
     from lakehouse.pipeline import sync
+    from lakehouse.pipeline.alerts import Alerter
 
-    with _alerter(roster.lake) as alerter:
+    alerter = alerter or Alerter(roster.lake.config, "lakehouse sync", tables=names)
+    with alerter:
         tables, databases = sync.table_names(roster, names), overview.whole_databases(roster, names)
         finishing = alerter.watching(sync.each_result(roster, names))
         with _without_progress_lines({table for members in databases.values() for table in members}):
@@ -61,16 +63,13 @@ def operate(roster: Roster, operation: Operation, yes: bool, databases: Database
 
 def report(lake: Lake, results: Sequence[TableResult], databases: Databases | None = None) -> int:
     """Alert for what followed a command, say what happened, and return the exit status."""
-    with _alerter(lake) as alerter:
-        for result in results:
-            alerter.observe_result(result)
-    return _say(lake, results, databases or {})
-
-
-def _alerter(lake: Lake) -> Alerter:
     from lakehouse.pipeline.alerts import Alerter
 
-    return Alerter(lake.config, "the command line")
+    alerter = Alerter(lake.config, "the command line")
+    for result in results:
+        alerter.observe_result(result)
+    alerter.deliver()
+    return _say(lake, results, databases or {})
 
 
 def _say(lake: Lake, results: Sequence[TableResult], databases: Databases) -> int:

@@ -50,6 +50,9 @@ def stream(tables: tuple[str, ...], trigger: float, checkpoint: str | None) -> N
     stopping, busy = threading.Event(), threading.Lock()
     troubled = set[str]()  # each is synced once it can be read again, which clears its alert
 
+    def new_alerter() -> Alerter:
+        return Alerter(config, "lakehouse stream", tables=tables)
+
     def has_work(roster: Roster, name: str, alerter: Alerter) -> bool:
         try:
             table = roster.table(name)
@@ -63,23 +66,24 @@ def stream(tables: tuple[str, ...], trigger: float, checkpoint: str | None) -> N
     def batch() -> None:
         with busy:
             roster = Roster(lake)
-            with Alerter(config, "the stream") as alerter:
+            with new_alerter() as alerter:
                 due = [name for name in roster.names(tables) if has_work(roster, name, alerter)]
             if due and not stopping.is_set():
                 troubled.difference_update(due)
-                sync_and_report(roster, due)
+                sync_and_report(roster, due, new_alerter())
 
     def stop(*_: object) -> None:
         stopping.set()
         signal.signal(signal.SIGINT, signal.SIG_DFL)  # a second Ctrl-C does not wait
 
     folder = os.path.abspath(checkpoint or config.state_folder / "checkpoints" / ("-".join(sorted(tables)) or "all"))
-    query = streaming.every_trigger(own_session(config), batch, folder, trigger)
-    for number in (signal.SIGINT, signal.SIGTERM):
-        signal.signal(number, stop)
-    click.echo(f"Streaming every {trigger:g} s. Press Ctrl-C to stop.", err=True)
-    while not stopping.is_set() and not query.awaitTermination(1):
-        pass
+    with new_alerter():  # for what ends the stream outside a batch, such as Spark's death
+        query = streaming.every_trigger(own_session(config), batch, folder, trigger)
+        for number in (signal.SIGINT, signal.SIGTERM):
+            signal.signal(number, stop)
+        click.echo(f"Streaming every {trigger:g} s. Press Ctrl-C to stop.", err=True)
+        while not stopping.is_set() and not query.awaitTermination(1):
+            pass
     with busy:
         query.stop()
 

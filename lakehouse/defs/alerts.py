@@ -6,17 +6,21 @@ Each run observes its own results, through the Spark resource. This also sends w
 import time
 
 import dagster as dg
+from dagster._core.execution.plan.objects import StepFailureData
 from dagster._core.scheduler.instigation import InstigatorStatus, TickStatus
 
 from lakehouse.config import Config
 from lakehouse.defs.naming import named
 from lakehouse.defs.resources import ALERTED, SPARK, spark_of
+from lakehouse.errors import LakehouseError
 from lakehouse.pipeline.alerts import Alerter
 
 NAME = "lakehouse_failure_alert"
 FAILED_TICKS = 3
 FIRST_LOOK_SECONDS = 3600
 RUNS_PER_TICK = 200
+BY_A_COMMAND = "true"  # which has alerted by itself, and only records the run
+CRASHES = ("ChildProcessCrashException", "DagsterExecutionInterruptedError")
 ENDINGS = (dg.DagsterEventType.RUN_FAILURE, dg.DagsterEventType.RUN_SUCCESS)
 
 
@@ -29,7 +33,10 @@ def alert_sensor(config: Config) -> dg.SensorDefinition:
         description="Tells the webhook of failed runs and sensors, and sends alerts that are still waiting.",
     )
     def sensor(context: dg.SensorEvaluationContext) -> dg.SkipReason:
-        current = spark_of(context).lake.config
+        try:
+            current = spark_of(context).lake.config
+        except LakehouseError:  # a bad edit fails every other sensor, which is just what must be told
+            current = config
         _observe_runs(context, current)
         alerter = Alerter(current, NAME)
         _observe_sensors(context, alerter)
@@ -53,9 +60,14 @@ def _observe_runs(context: dg.SensorEvaluationContext, config: Config) -> None:
     ]
     for ending in sorted(endings, key=lambda record: record.storage_id)[:RUNS_PER_TICK]:
         run = context.instance.get_run_by_id(ending.run_id)
-        if run and _is_here(context, run) and not (run.is_failure and ALERTED in run.tags):
+        if run and _is_here(context, run) and not _has_told(context.instance, run):
+            alerter = Alerter(config, run.job_name, run.run_id)
             problem = _why_it_failed(context.instance, run, ending) if run.is_failure else None
-            Alerter(config, run.job_name, run.run_id).observe(f"The job {run.job_name}", problem)
+            alerter.observe(f"The job {run.job_name}", problem)
+            if alerter.has_unstored:
+                alerter.deliver()
+            if alerter.has_unstored:
+                return  # neither the warehouse nor the webhook has it, so the cursor must stay before it
         context.update_cursor(str(ending.storage_id))
 
 
@@ -81,10 +93,22 @@ def _is_here(context: dg.SensorEvaluationContext, run: dg.DagsterRun) -> bool:
     return not (theirs and ours) or theirs.location_name == ours.location_name
 
 
+def _has_told(instance: dg.DagsterInstance, run: dg.DagsterRun) -> bool:
+    """Whether the run failed by nothing but its results, as opposed to dying after some of them."""
+    if run.tags.get(ALERTED) not in (run.run_id, BY_A_COMMAND) or not run.is_failure:
+        return False
+    failures = _step_failures(instance, run)
+    return bool(failures) and not any(one.error and one.error.cls_name in CRASHES for one in failures)
+
+
+def _step_failures(instance: dg.DagsterInstance, run: dg.DagsterRun) -> list[StepFailureData]:
+    entries = instance.all_logs(run.run_id, of_type=dg.DagsterEventType.STEP_FAILURE)
+    return [entry.get_dagster_event().step_failure_data for entry in entries]
+
+
 def _why_it_failed(instance: dg.DagsterInstance, run: dg.DagsterRun, ending: dg.EventLogRecord) -> str:
     causes = []
-    for entry in instance.all_logs(run.run_id, of_type=dg.DagsterEventType.STEP_FAILURE):
-        failure = entry.get_dagster_event().step_failure_data
+    for failure in _step_failures(instance, run):
         if failure.user_failure_data and failure.user_failure_data.description:
             causes.append(failure.user_failure_data.description)
         elif failure.error:

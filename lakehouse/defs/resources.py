@@ -22,7 +22,7 @@ from lakehouse.pipeline.roster import Roster
 
 SPARK, S3 = "lakehouse_spark", "lakehouse_s3"
 ALERTED = "lakehouse/alerted"
-"""The tag of a run whose failure has an alert already."""
+"""The tag of a run whose results have told of its failure. It holds the run's id, since a re-execution inherits it."""
 Context = dg.AssetExecutionContext | dg.OpExecutionContext | dg.SensorEvaluationContext
 
 
@@ -76,12 +76,19 @@ class LakehouseSpark(LazyPySparkResource):
             self._alerter.deliver()
 
     def _observed(self, results: Iterator[TableResult], task: tasks.Task) -> Iterator[TableResult]:
-        for result in self.alerter().watching(results, tasks.activity(task)):
-            if self.lake.config.automation.webhook and not result.succeeded:
-                context = self.get_resource_context()
-                if context.instance and context.run:
-                    context.instance.add_run_tags(context.run.run_id, {ALERTED: "true"})
-            yield result
+        try:
+            for result in self.alerter().watching(results, tasks.activity(task)):
+                if not result.succeeded:
+                    self._tag_run(is_alerted=True)
+                yield result
+        except Exception:  # it is in no result, so the sensor must tell of it
+            self._tag_run(is_alerted=False)
+            raise
+
+    def _tag_run(self, is_alerted: bool) -> None:
+        context = self.get_resource_context() if self.lake.config.automation.webhook else None
+        if context and context.instance and context.run:
+            context.instance.add_run_tags(context.run.run_id, {ALERTED: context.run.run_id if is_alerted else "no"})
 
     def run_steps(
         self, roster: Roster, tables: Sequence[str], only: Collection[str] | None, only_checks: bool

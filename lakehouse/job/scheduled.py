@@ -20,8 +20,8 @@ KILLED = "it did not finish. Look in its log for a timeout or lack of memory."
 
 def run(config: Config, open_roster: Callable[[], Roster], names: Sequence[str], job: str, run_id: str) -> int:
     """Do what is due for the named tables and databases, or for all. Returns the exit status."""
-    outcome, file, alerter = Outcome(), MemoryFile(config, names), Alerter(config, job, run_id)
-    memory, unfinished = file.read(), f"The last run of {job}"
+    outcome, file, alerter = Outcome(), MemoryFile(config, names), Alerter(config, job, run_id, names)
+    memory, unfinished = file.read(), f"The last run of {alerter.subject}"
     if memory.running:
         outcome.add_warning(f"{unfinished}: {KILLED}")
         alerter.observe(unfinished, KILLED)

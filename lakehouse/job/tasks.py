@@ -48,7 +48,7 @@ class Compact(msgspec.Struct, tag=True):
             except Exception as error:
                 yield TableResult(name, failed={name: error})
             else:
-                yield TableResult(name, files_rewritten=sum(rewritten.values()))
+                yield TableResult(name, files_rewritten=sum(rewritten.values()), done=[name])
 
 
 class Merge(msgspec.Struct, tag=True):

@@ -9,13 +9,12 @@ import hashlib
 import time
 from collections.abc import Mapping
 from contextlib import suppress
-from functools import cached_property
 from importlib.metadata import PackageNotFoundError, version
 
 import msgspec
 
-from lakehouse.aws import clients
 from lakehouse.aws.errors import AwsError
+from lakehouse.aws.folder import Folder
 from lakehouse.config import Database, Table
 from lakehouse.iceberg.lake import Lake
 from lakehouse.pipeline.checks.finding import Finding
@@ -26,7 +25,6 @@ from lakehouse.pipeline.merging.counts import Counts
 from lakehouse.pipeline.publishing.merge import Merged
 from lakehouse.pipeline.results import TableResult
 from lakehouse.pipeline.schema import revision
-from lakehouse.sources import storage
 from lakehouse.sources.listing import Landing
 
 # Time alone can make work, such as an expiry, and files can be damaged behind the catalog's back.
@@ -47,7 +45,8 @@ class IdleTables:
     def __init__(self, lake: Lake, database: Database) -> None:
         config = lake.config
         self._lake = lake
-        self._url = f"{config.warehouse}/_idle_tables/{config.namespace}/{database.name}.json"
+        self._folder = Folder(config, f"{config.warehouse}/_idle_tables/{config.namespace}")
+        self._name = f"{database.name}.json"
         own, bookkeeping = (lake.metadata.locations(p) for p in (database.name, f"{config.namespace}_{database.name}"))
         self._locations = None if own is None or bookkeeping is None else own | bookkeeping
         self._settings = config.model_dump_json(include={"retry", "catalog"}) + str(database.consistent) + _version()
@@ -83,7 +82,7 @@ class IdleTables:
         if self._new:
             fresh = {name: seen for name, seen in self._recorded.items() if time.time() - seen.at < TRUSTED_SECONDS}
             with suppress(OSError, AwsError):
-                storage.write_whole(self._url, msgspec.json.encode(fresh | self._new), lambda: self._s3)
+                self._folder.write(self._name, msgspec.json.encode(fresh | self._new))
 
     def _fingerprint(self, table: Table, landing: Landing) -> str:
         files = sorted((file.path, file.stamp) for file in landing.listed)
@@ -93,13 +92,9 @@ class IdleTables:
 
     def _read(self) -> dict[str, Seen]:
         try:
-            return msgspec.json.decode(storage.read_whole(self._url, lambda: self._s3), type=dict[str, Seen])
-        except (OSError, AwsError, msgspec.DecodeError):  # it is missing or damaged
+            return msgspec.json.decode(self._folder.read(self._name) or b"{}", type=dict[str, Seen])
+        except (OSError, AwsError, msgspec.DecodeError):  # it cannot be read, or is damaged
             return {}
-
-    @cached_property
-    def _s3(self) -> object:
-        return clients.client(self._lake.config, "s3")
 
 
 def _is_waiting(lake: Lake, table: Table, landing: Landing) -> bool:

@@ -8,6 +8,7 @@ import pyarrow as pa
 
 from lakehouse.config import Table
 from lakehouse.iceberg.lake import Lake
+from lakehouse.iceberg.snapshots import StoredTable
 from lakehouse.pipeline.intake import ledger as ledgers
 from lakehouse.pipeline.intake.backlog import Backlog
 from lakehouse.pipeline.merging import progress
@@ -17,6 +18,15 @@ from lakehouse.sources.listing import Landing, waited_seconds
 from lakehouse.state import Batches
 
 MICROSECONDS = 10**6
+LAST_SECOND = datetime(9999, 1, 1, tzinfo=UTC).timestamp()
+
+
+class CommitTimes(NamedTuple):
+    """The range of the source's commit times in one file of the raw log, and its last batch."""
+
+    first: float
+    last: float
+    batch: int
 
 
 class Lag(NamedTuple):
@@ -35,25 +45,38 @@ def of(lake: Lake, table: Table, landing: Landing, waiting: Backlog) -> Lag:
         return Lag(waited)
     done = progress.of(stored)
     unmerged = Batches.between(done.through + 1, ledgers.load(lake, table).last_batch) | done.waiting
-    # A file that compaction has made of several batches would give the times of merged changes too.
-    logged_at = (s.committed_at.timestamp() for s in log.stored.lineage() if s.commit.batch in unmerged)
-    waited = max(waited, now - min(logged_at, default=now))
-    merge, merged_times = progress.recorded_in(stored), _commit_times(log, done.live)
-    if not (merge and merged_times):
-        return Lag(round(waited, 1))
-    newest = max(latest for _, latest in merged_times)
+    logged_at = (s.committed_at.timestamp() for s in log.stored.lineage() if (s.commit.batch or 0) in unmerged)
+    waited = round(max(waited, now - min(logged_at, default=now)), 1)
+    if not (merged := _commit_times(log, done.live)):
+        return Lag(waited)
+    newest = max(merged, key=lambda times: times.last)
     if waited:
-        earliest = min((first for first, _ in _commit_times(log, unmerged)), default=now)
-        behind = max(waited, now - max(earliest, newest))
+        # A file that compaction has made of several batches has the times of merged changes too.
+        earliest = min((times.first for times in _commit_times(log, unmerged)), default=now)
+        behind: float | None = round(max(waited, now - max(earliest, newest.last)), 1)
     else:
-        behind = max(0, merge.committed_at.timestamp() - newest)
-    return Lag(round(waited, 1), datetime.fromtimestamp(newest, UTC).isoformat(timespec="seconds"), round(behind, 1))
+        merged_at = _first_merged_at(stored, newest.batch)
+        behind = None if merged_at is None else round(max(0, merged_at - newest.last), 1)
+    return Lag(waited, datetime.fromtimestamp(newest.last, UTC).isoformat(timespec="seconds"), behind)
 
 
-def _commit_times(log: Log, batches: Batches) -> list[tuple[float, float]]:
-    """Return the first and the last in each of the batches' files, from Debezium's events or DMS's timestamp column."""
+def _commit_times(log: Log, batches: Batches) -> list[CommitTimes]:
+    """Return those of each of the batches' files, from Debezium's events or DMS's timestamp column."""
     column = log.table.source.timestamp_column or "_cdc_committed_at"
     if not pa.types.is_timestamp(log.stored.columns.get(column, pa.null())):
         return []
-    bounds = filter(None, (file.bounds(column) for file in log.files_of(batches)))
-    return [(first / MICROSECONDS, last / MICROSECONDS) for first, last in bounds]
+    bounds = ((file.bounds(column), file.bounds("_cdc_batch")) for file in log.files_of(batches))
+    return [
+        CommitTimes(times[0] / MICROSECONDS, times[1] / MICROSECONDS, numbers[1])
+        for times, numbers in bounds
+        if times and numbers and 0 <= times[1] / MICROSECONDS < LAST_SECOND
+    ]
+
+
+def _first_merged_at(stored: StoredTable, batch: int) -> float | None:
+    """Return when the batch reached the table, unless that snapshot has expired. A later rebuild is no lag."""
+    for snapshot in stored.lineage():
+        before, after = snapshot.commit.previous, snapshot.commit.progress
+        if after and before and before.through < batch <= after.through:
+            return snapshot.committed_at.timestamp()
+    return None

@@ -129,14 +129,15 @@ def summary(lake: Lake, table: Table, landing: Landing, max_lag_seconds: float |
         failed["last_scan"] = f"Its keys or its row count are wrong. Run `lakehouse verify {table.name}`."
     stale = list(dict.fromkeys([*behind(lake, table), *(one.name for one in report_inputs.stale(lake, joined))]))
     lagging = lag.of(lake, table, landing, waiting)
-    if stale and not lagging.lag_seconds and stored and stored.current:  # a report or a cut has yet to follow
-        lagging = lagging._replace(lag_seconds=round(time.time() - stored.current.committed_at.timestamp(), 1))
+    followers = [name for name in stale if name != table.name]  # a report, the history or a cut
+    followers_lag = time.time() - merged.committed_at.timestamp() if followers and merged else 0
+    allowed = 60 * table.freshness_minutes if max_lag_seconds is None else max_lag_seconds
     return {
         "table": table.name,
         "snapshot_id": stored.current_id if stored else None,
         "merged_at": merged.committed_at.isoformat(timespec="seconds") if merged else None,
         **lagging._asdict(),
-        "overdue": lagging.lag_seconds > (60 * table.freshness_minutes if max_lag_seconds is None else max_lag_seconds),
+        "overdue": max(lagging.lag_seconds, followers_lag) > allowed,
         "pending_files": len(waiting.pending),
         "held_files": waiting.held,
         "quarantined_rows": quarantine.count(lake, table) if is_set_up else 0,

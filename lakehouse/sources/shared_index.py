@@ -6,17 +6,15 @@ lacks, because it was removed or two runs wrote at once, is read from the landed
 
 import io
 import logging
-import os
 import re
-import uuid
-from collections.abc import Callable, Collection
-from pathlib import Path
-from typing import Any, NamedTuple
+from collections.abc import Collection
+from typing import NamedTuple
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from lakehouse.aws.errors import AwsError, aws_errors
+from lakehouse.aws.errors import AwsError
+from lakehouse.aws.folder import Folder
 
 logger = logging.getLogger(__name__)
 NAMES = pa.list_(pa.string())
@@ -37,9 +35,8 @@ class Contents(NamedTuple):
 class SharedIndex:
     """One Parquet file for each month, so that adding to it does not cost more with age."""
 
-    def __init__(self, folder: str, s3: Callable[[], Any]) -> None:
+    def __init__(self, folder: Folder) -> None:
         self._folder = folder
-        self._s3 = s3
         self._months: dict[str, pa.Table] = {}
 
     def find(self, paths: Collection[str]) -> dict[str, Contents]:
@@ -61,40 +58,22 @@ class SharedIndex:
             content = io.BytesIO()
             write_table(self._months[month], content, compression="zstd")
             try:
-                self._write(self._url(month), content.getvalue())
+                self._folder.write(f"{month}.parquet", content.getvalue())
             except (OSError, AwsError) as error:
-                logger.warning("Cannot write %s, so shared files will be read again: %s", self._url(month), error)
+                logger.warning(
+                    "Cannot write to %s, so shared files will be read again: %s", self._folder.location, error
+                )
 
     def _month(self, month: str) -> pa.Table:
         from pyarrow.parquet import ParquetFile
 
         if month not in self._months:
             try:
-                self._months[month] = ParquetFile(pa.BufferReader(self._read(self._url(month)))).read().cast(SCHEMA)
+                content = self._folder.read(f"{month}.parquet") or b""
+                self._months[month] = ParquetFile(pa.BufferReader(content)).read().cast(SCHEMA)
             except (OSError, AwsError, ValueError):  # it is missing or damaged
                 self._months[month] = SCHEMA.empty_table()
         return self._months[month]
-
-    def _url(self, month: str) -> str:
-        return f"{self._folder}/{month}.parquet"
-
-    def _read(self, url: str) -> bytes:
-        if not url.startswith("s3://"):
-            return Path(url).read_bytes()
-        bucket, _, key = url.removeprefix("s3://").partition("/")
-        with aws_errors(f"Reading {url}"):
-            return bytes(self._s3().get_object(Bucket=bucket, Key=key)["Body"].read())
-
-    def _write(self, url: str, content: bytes) -> None:
-        if url.startswith("s3://"):
-            bucket, _, key = url.removeprefix("s3://").partition("/")
-            with aws_errors(f"Writing {url}"):
-                self._s3().put_object(Bucket=bucket, Key=key, Body=content)
-        else:
-            unfinished = Path(f"{url}.{uuid.uuid4().hex}.tmp")
-            unfinished.parent.mkdir(parents=True, exist_ok=True)
-            unfinished.write_bytes(content)
-            os.replace(unfinished, url)
 
 
 def _month(path: str) -> str:

@@ -3,9 +3,7 @@
 import hashlib
 import io
 import os
-import uuid
 from collections.abc import Callable
-from pathlib import Path
 from typing import IO, Any, NamedTuple, cast
 
 from lakehouse.errors import FileMovedError
@@ -58,32 +56,6 @@ def digest(file: LandedFile, stream: IO[bytes]) -> str:
     found = hashlib.file_digest(cast(io.BufferedReader, stream), "sha256").hexdigest()[:16]
     stream.seek(0)
     return found
-
-
-def read_whole(url: str, s3: Callable[[], Any]) -> bytes:
-    """Return a small file's content. Raises OSError or AwsError."""
-    from lakehouse.aws.errors import aws_errors
-
-    if not url.startswith("s3://"):
-        return Path(url).read_bytes()
-    bucket, _, key = url.removeprefix("s3://").partition("/")
-    with aws_errors(f"Reading {url}"):
-        return bytes(s3().get_object(Bucket=bucket, Key=key)["Body"].read())
-
-
-def write_whole(url: str, content: bytes, s3: Callable[[], Any]) -> None:
-    """Write a small file, so that no reader sees a part of it. Raises OSError or AwsError."""
-    from lakehouse.aws.errors import aws_errors
-
-    if url.startswith("s3://"):
-        bucket, _, key = url.removeprefix("s3://").partition("/")
-        with aws_errors(f"Writing {url}"):
-            s3().put_object(Bucket=bucket, Key=key, Body=content)
-    else:
-        unfinished = Path(f"{url}.{uuid.uuid4().hex}.tmp")
-        unfinished.parent.mkdir(parents=True, exist_ok=True)
-        unfinished.write_bytes(content)
-        os.replace(unfinished, url)
 
 
 class _S3Object(io.RawIOBase):

@@ -12,7 +12,11 @@ from dagster._utils.error import SerializableErrorInfo
 
 from lakehouse import sync
 from lakehouse.defs.alerts import NAME
-from lakehouse.pipeline.alerts import Alerter
+from lakehouse.defs.resources import ALERTED
+from lakehouse.errors import LakehouseError
+from lakehouse.pipeline.alerts import Alerter, marks, outbox
+from lakehouse.pipeline.checks.finding import Finding
+from lakehouse.pipeline.results import TableResult
 from lakehouse_tests.support.project import FIRST, THIRD, THREE_ROWS, Project, change
 from lakehouse_tests.support.stories import Daemon
 
@@ -67,7 +71,9 @@ def test_a_sensor_that_is_behind_misses_no_dead_run(daemon, webhook):
         pass
 
     job = dg.GraphDefinition("nightly", node_defs=[nothing]).to_job()
-    daemon.instance.report_run_failed(daemon.instance.create_run_for_job(job), "Its process is gone.")
+    run = daemon.instance.create_run_for_job(job)
+    daemon.instance.add_run_tags(run.run_id, {ALERTED: run.run_id})  # it told of a table's failure before it died
+    daemon.instance.report_run_failed(run, "Its process is gone.")
     job.execute_in_process(instance=daemon.instance)
     webhook.status = 503
     tick_alerts(daemon)
@@ -77,7 +83,8 @@ def test_a_sensor_that_is_behind_misses_no_dead_run(daemon, webhook):
     assert told(webhook) == ["The job nightly: Its process is gone.", "Cleared: The job nightly"]
 
 
-def test_a_sensor_that_keeps_failing_is_reported_once(daemon, webhook):
+def test_a_sensor_that_keeps_failing_is_reported_once(tmp_path, daemon, webhook):
+    (tmp_path / "lakehouse.yaml").write_text("tables: [a bad edit")
     repository = RemoteRepositoryOrigin(RegisteredCodeLocationOrigin("here"), "__repository__")
     origin = RemoteInstigatorOrigin(repository, "products_sensor")
     state = InstigatorState(origin, InstigatorType.SENSOR, InstigatorStatus.RUNNING)
@@ -104,3 +111,67 @@ def test_a_warehouse_that_cannot_be_written_still_alerts(tmp_path, webhook):
             shutil.rmtree(tmp_path / "warehouse")
     (line,) = told(webhook)
     assert line.startswith("a job: NotADirectoryError")
+    (tmp_path / "warehouse").unlink()
+    for _ in range(2):
+        with Alerter(config, "a job"):
+            pass
+    assert told(webhook) == ["Cleared: a job"]
+
+
+@pytest.fixture
+def observed(tmp_path, webhook):
+    """A function that is one run with these results, and returns what it told."""
+    config = Project(tmp_path, automation={"webhook": webhook.url}, databases={"shop": {"path": "shop"}}).config
+
+    def run(*results):
+        with Alerter(config, "a job") as alerter:
+            list(alerter.watching(results))
+        return told(webhook)
+
+    return run
+
+
+def failing(step, cause):
+    return TableResult(step, failed={step: LakehouseError(cause)})
+
+
+def test_only_the_work_that_failed_clears_its_alert(observed):
+    def report(passed, is_in_full):
+        finding = Finding("matches_table", passed, "It differs.", is_in_full=is_in_full)
+        return TableResult("sums", checked={"sums": [finding]}, kind="report")
+
+    assert len(observed(failing("products", "no"), failing("shop", "denied"), report(False, True))) == 3
+    cut = TableResult("shop.cuts", done=["shop.cuts"], kind="cuts")
+    assert not observed(
+        TableResult("products", done=["products_raw_cdc"]), TableResult("products"), cut, report(True, False)
+    )
+    mended = [TableResult(name, done=[name]) for name in ("products", "shop_public.orders")]
+    cleared = ["Cleared: products", "Cleared: shop", "Cleared: sums, matches_table in full"]
+    assert observed(*mended, report(True, True)) == cleared
+
+
+def test_a_problem_whose_words_keep_changing_is_told_once_an_hour(observed, monkeypatch):
+    assert [observed(failing("products", f"task {n}")) for n in range(2)] == [["products: task 0"], []]
+    monkeypatch.setattr(marks, "QUIET_SECONDS", 0)
+    assert [observed(failing("products", "task 2")) for _ in range(2)] == [["products: task 2"], []]
+
+
+def test_an_erase_leaves_no_value_in_a_waiting_alert(jvm, tmp_path, webhook):
+    project = Project(tmp_path, automation={"webhook": webhook.url})
+    webhook.status = 500
+    project.sync(THREE_ROWS | {FIRST: change("U", 2, "ada@example.com")}, status=3)
+    folder = tmp_path / "warehouse/_alerts"
+    (next(folder.rglob("outbox")) / ".DS_Store").write_bytes(b"\0")
+
+    def stored():
+        return b"".join(path.read_bytes() for path in folder.rglob("*") if path.is_file())
+
+    assert b"ada@" in stored()
+    project.run("erase", "products", "--key", 2, "--yes")
+    assert b"ada@" not in stored()
+    webhook.status = 200
+    project.sync()
+    assert told(webhook) == [
+        f"products_quarantine, is_empty: {outbox.WITHHELD}",
+        "Cleared: products_quarantine, is_empty",
+    ]

@@ -10,6 +10,7 @@ import pytest
 from lakehouse import sync
 from lakehouse.iceberg.catalogs.metadata import Metadata
 from lakehouse.pipeline.merging import rivals
+from lakehouse.pipeline.order import versions
 from lakehouse.pipeline.upkeep import compaction, routine
 from lakehouse_tests.support.project import FIRST, LOAD, NOTES, PRODUCTS, SECOND, THIRD, THREE_ROWS, Project, change
 
@@ -86,6 +87,17 @@ def test_only_a_late_batch_is_compared_with_the_log(make_project, late):
     assert compared.called == late
     assert project.quantities() == ({1: 11, 3: 30} if late else {1: 12, 2: 21, 3: 30})
     assert project.sql("SELECT product_name FROM products WHERE product_id = 1") == [("Item 1",)]
+
+
+def test_only_a_batch_that_repeats_a_key_has_winners_to_decide(make_project):
+    project = make_project(CATEGORIES)
+    project.merge(THREE_ROWS)
+    for name, key, repeated in ((FIRST, 1, ""), (SECOND, 2, change("U", 3, 0, 2))):
+        text = change("U", 3, 30 + key, key + 1) + repeated + change("I", 3 + key, 7, key + 1) + f"D,{key},,,,\n"
+        with mock.patch.object(versions, "winners", wraps=versions.winners) as decided:
+            assert tuple(project.merge({name: text}).counts) == (1, 1, 1)
+        assert decided.called == bool(repeated)
+        assert project.quantities() == ({3: 32, 4: 7, 5: 7} if repeated else {2: 20, 3: 31, 4: 7})
 
 
 def test_history_that_was_extended_equals_one_that_is_built_afresh(make_project):

@@ -10,6 +10,7 @@ import pytest
 import yaml
 
 from lakehouse import load_config, sync
+from lakehouse.aws.folder import Folder
 from lakehouse.iceberg.lake import Lake
 from lakehouse.pipeline.intake import shared_rows
 from lakehouse.pipeline.roster import Roster
@@ -153,9 +154,9 @@ def test_rows_find_a_folder_that_is_spelt_otherwise_and_rivals_are_refused(shop)
 def test_the_index_survives_damage_and_a_folder_that_cannot_be_written(tmp_path):
     contents = {FIRST: Contents("1", ["sales.notes"], [])}
     land(tmp_path, {"index/202406.parquet": "damaged", "file": ""})
-    SharedIndex(str(tmp_path / "file"), None).record(contents)
-    SharedIndex(str(tmp_path / "index"), None).record(contents)
-    assert SharedIndex(str(tmp_path / "index"), None).find([FIRST, SECOND]) == contents
+    SharedIndex(Folder(None, str(tmp_path / "file"))).record(contents)
+    SharedIndex(Folder(None, str(tmp_path / "index"))).record(contents)
+    assert SharedIndex(Folder(None, str(tmp_path / "index"))).find([FIRST, SECOND]) == contents
 
 
 def test_files_and_index_may_be_on_s3(aws, tmp_path, opened):

@@ -5,6 +5,7 @@ import os
 import signal
 import subprocess
 import sys
+from contextlib import nullcontext
 
 import dagster as dg
 import psutil
@@ -111,13 +112,28 @@ def test_a_short_soak_passes_and_fails_without_either_protection(options, verdic
     assert verdict in done.stdout + done.stderr and bool(done.returncode) == ("--without" in options), done
 
 
-def test_a_jvm_that_dies_or_runs_out_of_memory_is_named_with_the_setting(tmp_path):
-    project = Project(tmp_path, spark={"spark.driver.memory": "512m"})
-    command = [*LAKEHOUSE, "--config", project.file, "sql"]
-    hungry = subprocess.run(
-        [*command, "SELECT size(array_repeat(id, 900000000 + int(id))) FROM range(1)"], capture_output=True, text=True
+@pytest.mark.parametrize("is_warm", [False, True])
+def test_a_jvm_that_is_killed_or_runs_out_of_memory_is_named_with_the_setting(tmp_path, webhook, is_warm):
+    project = Project(
+        tmp_path, spark=QUICK_START | {"spark.driver.memory": "512m"}, automation={"webhook": webhook.url}
     )
-    assert "Spark ran out of memory. Raise `spark.driver.memory`" in hungry.stderr, hungry.stderr
-    halt = "SELECT java_method('java.lang.System', 'exit', int(id)) FROM range(1)"
-    killed = subprocess.run([*command, halt], capture_output=True, text=True)
-    assert "Spark died" in killed.stderr and "Traceback" not in killed.stderr and killed.returncode == 1, killed.stderr
+    project.land(THREE_ROWS)
+
+    def failure(process):
+        output = process.communicate(timeout=200)[0]
+        assert process.returncode == 1 and "Traceback" not in output and ("Starting Spark" in output) != is_warm, output
+        return output
+
+    with server.kept_warm(project.config) if is_warm else nullcontext():
+        until(lambda: not is_warm or server.address(project.config))
+        syncing = start(project, "sync")
+        until(lambda: project.lake.find("products_raw_cdc"))
+        owner = json.loads((tmp_path / ".lakehouse/spark-server.json").read_text())["pid"] if is_warm else syncing.pid
+        first = server.address(project.config)
+        next(child for child in psutil.Process(owner).children() if child.name() == "java").kill()
+        said = failure(syncing)
+        assert "Spark died" in said and "`spark.driver.memory`" in said and "Spark died" in str(webhook.messages), said
+
+        until(lambda: not is_warm or server.address(project.config) not in (None, first))
+        said = failure(start(project, "sql", "SELECT reverse(sequence(id, id + 900000000))[0] FROM range(1)"))
+        assert "Raise `spark.driver.memory`" in said, said

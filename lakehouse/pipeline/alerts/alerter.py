@@ -1,49 +1,40 @@
 """Turn what a run finds into messages.
 
-Two folders in the warehouse hold all state, so every way of running shares it. `open` has an empty file for each
-problem that has been queued. `outbox` has each message until the webhook has taken it. A message is written before its
-problem is marked, and removed after it was sent, so a crash or a race can repeat one and cannot lose one.
+All state is in the warehouse, so every way of running shares it. A line goes to the outbox before its problem is
+marked as told, and leaves it after it was sent, so a crash or a race can repeat one and cannot lose one.
 """
 
-import hashlib
 import logging
-import time
 import uuid
-from collections.abc import Iterable, Iterator
-from functools import cached_property
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import groupby
 from typing import Self
 
-import msgspec
-
 from lakehouse.aws.errors import AwsError
-from lakehouse.aws.folder import Folder
 from lakehouse.config import Config
 from lakehouse.errors import LakehouseError
 from lakehouse.iceberg import failures
-from lakehouse.pipeline.alerts import webhook
+from lakehouse.pipeline.alerts import marks, outbox, webhook
+from lakehouse.pipeline.alerts.outbox import Line
 from lakehouse.pipeline.checks.finding import Finding
 from lakehouse.pipeline.results import TableResult
 
 logger = logging.getLogger(__name__)
 MAX_LINE_CHARACTERS, LINES_PER_MESSAGE = 1500, 20
-# Where the warehouse cannot be written, this process at least does not repeat itself.
-_sent_without_state: set[str] = set()
-
-
-class Line(msgspec.Struct):
-    job: str
-    run_id: str
-    text: str
+# By webhook and subject. Where the warehouse cannot be written, this process at least does not repeat itself.
+_marks_in_memory: dict[tuple[str, str], str] = {}
 
 
 class Alerter:
     """Without a webhook it does nothing. As a context manager, it reports what is raised, and then delivers."""
 
-    def __init__(self, config: Config, job: str, run_id: str | None = None) -> None:
+    def __init__(self, config: Config, job: str, run_id: str | None = None, tables: Sequence[str] = ()) -> None:
+        """`tables` are those that the job was given, so that a run for others does not clear its failure."""
         self._config, self._job, self._run_id = config, job, run_id or uuid.uuid4().hex
-        folder = f"{config.warehouse}/_alerts/{config.namespace}"
-        self._open, self._outbox = Folder(config, f"{folder}/open"), Folder(config, f"{folder}/outbox")
+        self.subject = f"{job} ({', '.join(sorted(tables))})" if tables else job
+        self._url = config.automation.webhook or ""
+        self._marks, self._outbox = marks.Marks(outbox.folder(config, "open")), outbox.Outbox(config)
+        self._can_store = True
         self._unstored: list[Line] = []
 
     def __enter__(self) -> Self:
@@ -51,7 +42,7 @@ class Alerter:
 
     def __exit__(self, _kind: object, error: BaseException | None, _trace: object) -> None:
         if error is None or isinstance(error, Exception):
-            self.observe(self._job, error and failures.describe(error))
+            self.observe_error(self.subject, error)
         self.deliver()
 
     def watching(self, results: Iterable[TableResult], activity: str = "") -> Iterator[TableResult]:
@@ -62,81 +53,88 @@ class Alerter:
 
     def observe_result(self, result: TableResult, activity: str = "") -> None:
         """`activity` keeps an error in one kind of work, such as compaction, from being cleared by another."""
-        if result.kind == "notes":
-            return
-        databases = [database.name for database in self._config.databases_of(result.name)]
-        for step in dict.fromkeys([*databases, result.name, *result.done, *result.checked, *result.failed]):
-            error = result.failed.get(step)
-            if error or step in result.done or step in result.checked or not result.failed:
-                self.observe(f"{activity} of {step}" if activity else step, error and failures.describe(error))
+        for step in dict.fromkeys([*self._implied_by(result), *result.done, *result.checked, *result.failed]):
+            self.observe_error(f"{activity} of {step}" if activity else step, result.failed.get(step))
         for name, findings in result.checked.items():
             for finding in findings:
                 self.observe_finding(name, finding)
 
+    def observe_error(self, subject: str, error: BaseException | None) -> None:
+        self.observe(subject, None if error is None else failures.describe(error))
+
     def observe_finding(self, name: str, finding: Finding) -> None:
-        self.observe(f"{name}, {finding.check}", None if finding.passed else finding.description)
+        subject, problem = f"{name}, {finding.check}", None if finding.passed else finding.description
+        if finding.is_in_full:  # the quick form of the check cannot see this, and so must not clear it
+            self.observe(f"{subject} in full", problem)
+        if finding.passed or not finding.is_in_full:
+            self.observe(subject, problem)
 
     def observe(self, subject: str, problem: str | None) -> None:
         """Note what is wrong with the subject now, if anything, and queue a line if that is news."""
-        if not self._config.automation.webhook:
+        if not self._url:
             return
-        mark = f"{_digest(subject)}-{_digest(problem)}" if problem else None
-        text = f"Cleared: {subject}"
-        if problem:
-            text = problem if problem.startswith(subject) else f"{subject}: {problem}"
-        line = Line(self._job, self._run_id, text[:MAX_LINE_CHARACTERS])
-        try:
-            marks = self._marks.get(_digest(subject), [])
-            if marks == ([mark] if mark else []):
+        if problem is not None:  # a file's name need not be valid UTF-8
+            problem = problem[:MAX_LINE_CHARACTERS].encode(errors="replace").decode()
+        line = Line(self._job, self._run_id, subject, problem)
+        in_memory = _marks_in_memory.get((self._url, subject))
+        if in_memory and problem is not None and marks.covers(in_memory, problem):
+            return
+        if self._can_store:
+            try:
+                if in_memory or self._marks.is_news(subject, problem):
+                    self._outbox.add(line)
+                    self._marks.record(subject, problem)
+                    _marks_in_memory.pop((self._url, subject), None)
                 return
-            self._outbox.write(f"{time.time_ns()}-{uuid.uuid4().hex[:8]}.json", msgspec.json.encode(line))
-            for outdated in marks:
-                self._open.remove(outdated)
-            if mark:
-                self._open.write(mark, b"")
-            self._marks[_digest(subject)] = [mark] if mark else []
-        except (OSError, AwsError) as error:
-            if problem and line.text not in _sent_without_state:
-                logger.warning("Cannot record an alert, so it is sent once, and not when it clears: %s", error)
-                self._unstored.append(line)
+            except (OSError, AwsError) as error:
+                logger.warning("Cannot record alerts, so each run may repeat them: %s", error)
+                self._can_store = False  # each further try could cost a timeout
+        if in_memory or problem is not None:
+            self._unstored.append(line)
+
+    @property
+    def has_unstored(self) -> bool:
+        """Whether a line is only in memory, and so is lost unless `deliver` sends it."""
+        return bool(self._unstored)
 
     def deliver(self) -> bool:
         """Send all that waits, oldest first, and return whether it went. What did not is left for the next run."""
-        if not (url := self._config.automation.webhook):
+        if not self._url:
             return True
         try:
-            for lines in _in_messages({str(number): line for number, line in enumerate(self._unstored)}):
-                _send(url, list(lines.values()))
-                _sent_without_state.update(line.text for line in lines.values())
-            self._unstored = []
-            contents = {name: self._outbox.read(name) for name in self._outbox.names()}
-            waiting = {name: msgspec.json.decode(content, type=Line) for name, content in contents.items() if content}
-            for lines in _in_messages(waiting):
-                _send(url, list(lines.values()))
-                for name in lines:
-                    self._outbox.remove(name)
+            self._send_unstored()
+            self._send_stored()
         except (OSError, LakehouseError) as error:
             logger.warning("%s The next run tries again.", error)
             return False
         return True
 
-    @cached_property
-    def _marks(self) -> dict[str, list[str]]:
-        """The names in `open`, by subject."""
-        return {subject: list(names) for subject, names in groupby(self._open.names(), lambda n: n.partition("-")[0])}
+    def _send_unstored(self) -> None:
+        while lines := self._unstored[:LINES_PER_MESSAGE]:
+            self._send(lines)
+            del self._unstored[:LINES_PER_MESSAGE]
+            for line in lines:
+                if line.problem is None:
+                    _marks_in_memory.pop((self._url, line.subject), None)
+                else:
+                    _marks_in_memory[self._url, line.subject] = marks.mark(line.subject, line.problem)
 
+    def _send_stored(self) -> None:
+        waiting = self._outbox.waiting()
+        for _, of_one_run in groupby(waiting, lambda name: (waiting[name].job, waiting[name].run_id)):
+            names = list(of_one_run)
+            for start in range(0, len(names), LINES_PER_MESSAGE):
+                part = names[start : start + LINES_PER_MESSAGE]
+                self._send([waiting[name] for name in part])
+                for name in part:
+                    self._outbox.remove(name)
 
-def _in_messages(lines: dict[str, Line]) -> Iterator[dict[str, Line]]:
-    for _, of_one_run in groupby(lines.items(), lambda item: (item[1].job, item[1].run_id)):
-        listed = list(of_one_run)
-        yield from (
-            dict(listed[start : start + LINES_PER_MESSAGE]) for start in range(0, len(listed), LINES_PER_MESSAGE)
-        )
+    def _send(self, lines: Sequence[Line]) -> None:
+        webhook.send(self._url, lines[0].job, lines[0].run_id, [line.text for line in lines])
 
-
-def _send(url: str, lines: list[Line]) -> None:
-    webhook.send(url, lines[0].job, lines[0].run_id, [line.text for line in lines])
-
-
-def _digest(text: str) -> str:
-    return hashlib.sha256(text.encode(errors="replace")).hexdigest()[:16]
+    def _implied_by(self, result: TableResult) -> list[str]:
+        """Return what the result shows to be working, besides its steps. A step that did not run shows nothing."""
+        was_listed = result.kind == "table" and result.done
+        databases = [database.name for database in self._config.databases_of(result.name)[:1]] if was_listed else []
+        has_no_merge_step = any(finding.check == "key_known" and not finding.passed for finding in result.findings)
+        return [*databases, result.name] if result.merged or has_no_merge_step else databases

@@ -42,6 +42,8 @@ class Finding:
     description: str
     """For a failure, this says what to do next."""
     figures: dict[str, int | float] = field(default_factory=dict)
+    is_in_full: bool = False
+    """Whether this is the costly form of a check, whose quick form would not see what it finds."""
 
     @property
     def severity(self) -> str:

@@ -170,10 +170,10 @@ def _lineage(stored: StoredTable, full: bool) -> Finding:
                 raise FileNotFoundError(manifest.manifest_path)
     except Exception as error:
         cure = "Restore the file, or roll back to an earlier snapshot."
-        return Finding(
-            "snapshot_lineage", False, f"The snapshot's metadata is unreadable: {failures.brief(error)}. {cure}"
-        )
-    return Finding("snapshot_lineage", True, "The last merge is in main's lineage, and the metadata is readable.")
+        trouble = f"The snapshot's metadata is unreadable: {failures.brief(error)}. {cure}"
+        return Finding("snapshot_lineage", False, trouble, is_in_full=full)
+    sound = "The last merge is in main's lineage, and the metadata is readable."
+    return Finding("snapshot_lineage", True, sound, is_in_full=full)
 
 
 def _was_abandoned(stored: StoredTable, merged: Snapshot) -> bool:

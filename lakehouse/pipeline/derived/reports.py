@@ -145,10 +145,10 @@ def check(lake: Lake, report: Report, recompute: bool) -> Finding:
             if snapshot_id and snapshot_id not in lake.table(name).snapshots:
                 return Finding("matches_table", False, f"Its snapshot {snapshot_id} of {name} has expired. {cure}")
         if difference := _difference(lake, report, stored, snapshots):
-            return Finding("matches_table", False, f"{difference} Drop the report, then sync.")
+            return Finding("matches_table", False, f"{difference} Drop the report, then sync.", is_in_full=True)
     how = "equals" if recompute else "was computed by"
     read = ", ".join(f"snapshot {snapshot_id} of {name}" for name, snapshot_id in snapshots.items())
-    return Finding("matches_table", True, f"It {how} its query on {read or 'no table'}.")
+    return Finding("matches_table", True, f"It {how} its query on {read or 'no table'}.", is_in_full=recompute)
 
 
 def _difference(lake: Lake, report: Report, stored: StoredTable, snapshots: Snapshots) -> str | None:

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING
 
 import pyarrow as pa
 
+from lakehouse.aws.folder import Folder
 from lakehouse.config import Config, Database, Source
 from lakehouse.sources.dms import spool
 from lakehouse.sources.dms.names import TRANSACTIONS
@@ -45,7 +46,7 @@ def of_database(
     if not files:
         return None
     source = Source.model_validate({"path": database.path} | database.defaults.get("source", {}))
-    index = SharedIndex(index_folder(config, database), lambda: landing.s3)
+    index = SharedIndex(Folder(config, index_folder(config, database)))
     settings = Settings(delimiter=source.delimiter, encoding=source.encoding)
     return SharedFiles(files, landing.open, index, settings, is_wanted)
 

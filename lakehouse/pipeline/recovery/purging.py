@@ -12,6 +12,7 @@ from lakehouse.iceberg.lake import Lake
 from lakehouse.iceberg.retry import remember, retrying
 from lakehouse.iceberg.snapshots import StoredTable
 from lakehouse.pipeline import cuts, cutting, report_steps, sync
+from lakehouse.pipeline.alerts import outbox
 from lakehouse.pipeline.cuts import recording
 from lakehouse.pipeline.derived import report_inputs
 from lakehouse.pipeline.intake import ledger as ledgers
@@ -81,6 +82,7 @@ def purge_all(lake: Lake, tables: Sequence[tuple[Table, HoldsValues]]) -> list[T
 
 
 def end(lake: Lake, tables: Sequence[Table], command: str) -> None:
+    outbox.remove_details(lake.config)
     for table in tables:
         unfinished = [other for other in lake.table(table.raw_log).state.purging if other != command]
         remember(lake, table.raw_log, TableState(purging=unfinished))
