@@ -4,7 +4,7 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 import pytest
 
 from lakehouse.errors import LakehouseError
-from lakehouse_tests.sources.test_parquet import parquet
+from lakehouse_tests.support.files import parquet
 from lakehouse_tests.support.project import NOTES, PRODUCTS, Project
 from lakehouse_tests.support.stories import Daemon, inventory_story, racing_writers
 

@@ -3,10 +3,9 @@
 import json
 
 import pytest
-from click.testing import CliRunner
 
 from lakehouse import load_config
-from lakehouse.cli import lakehouse, output, overview
+from lakehouse.cli import output, overview
 from lakehouse.cli.reporting import report
 from lakehouse.errors import LakehouseError
 from lakehouse.iceberg.lake import Lake
@@ -15,7 +14,9 @@ from lakehouse.pipeline.intake.raw_log import Taken
 from lakehouse.pipeline.results import TableResult
 from lakehouse.pipeline.roster import Roster
 from lakehouse.sources import schemas
-from lakehouse_tests.cli.test_init import FIRST, LOAD, land
+from lakehouse_tests.support.commands import run
+from lakehouse_tests.support.files import land
+from lakehouse_tests.support.project import FIRST, LOAD
 
 SCHEMA = """
 CREATE TABLE sales.orders (id bigint PRIMARY KEY, total numeric(10,2));
@@ -23,12 +24,6 @@ CREATE TABLE sales.visits (at timestamp, page text);
 CREATE TABLE sales.refunds (order_id bigint, line int, amount numeric(10,2), PRIMARY KEY (order_id, line));
 """
 AT, SEQ = "2024-06-12 10:00:00.000000", "20240612100000000000000000000000001"
-
-
-def run(*arguments, status=0):
-    result = CliRunner().invoke(lakehouse, list(map(str, arguments)), catch_exceptions=False)
-    assert result.exit_code == status, result.output
-    return result
 
 
 @pytest.fixture

@@ -2,7 +2,7 @@ import jinja2
 import yaml
 
 from lakehouse import build_definitions
-from lakehouse_tests.cli.test_databases import run
+from lakehouse_tests.support.commands import run
 from lakehouse_tests.support.project import PRODUCTS, REPORT
 from lakehouse_tests.support.shop import Shop
 

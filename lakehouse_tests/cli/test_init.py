@@ -6,26 +6,13 @@ import fastavro
 import pyarrow as pa
 import pytest
 from click.testing import CliRunner
-from pyarrow.parquet import write_table
 
 from lakehouse import load_config, spark_session
 from lakehouse.cli import lakehouse
 from lakehouse.cli.draft import draft
 from lakehouse.config import Config
 from lakehouse.sources.discovery.tables import discover
-
-
-def parquet(**columns):
-    file = io.BytesIO()
-    write_table(pa.table(columns), file)
-    return file.getvalue()
-
-
-def land(folder, files):
-    for name, content in files.items():
-        (folder / name).parent.mkdir(parents=True, exist_ok=True)
-        (folder / name).write_bytes(content.encode() if isinstance(content, str) else content)
-
+from lakehouse_tests.support.files import land, parquet
 
 LOAD, FIRST, SECOND = "LOAD00000001.csv", "20240612-100100000.csv", "20240612-100200000.csv"
 T = "2024-06-12 10:00:0{}.000000"

@@ -19,7 +19,7 @@ from lakehouse.pipeline.publishing.merge import Merged
 from lakehouse.pipeline.results import TableResult
 from lakehouse_tests.job import submitting
 from lakehouse_tests.job.conftest import TEMPLATE
-from lakehouse_tests.job.test_runner import NOTES
+from lakehouse_tests.support.jobs import NOTES
 
 
 def test_the_bundle_needs_neither_dagster_nor_pyspark_and_its_script_finds_the_wheel(tmp_path):

@@ -14,9 +14,9 @@ from lakehouse.defs.runner import LakeWithoutSpark
 from lakehouse.errors import LakehouseError
 from lakehouse.iceberg import lake as lakes
 from lakehouse.job import main
+from lakehouse_tests.support.jobs import NOTES, rows
 from lakehouse_tests.support.stories import Daemon
 
-NOTES = {"key": ["id"], "columns": {"id": "int", "note": "string"}, "source": {"path": "../dms/notes"}}
 COUNT = {"table": "notes", "group_by": ["note"], "measures": {"n": "count(*)"}}
 EMR = {"type": "emr_serverless", "application": "00abc", "role": "arn:aws:iam::123456789012:role/JobRole"}
 
@@ -34,11 +34,6 @@ def no_spark_in_dagster(monkeypatch):
 
 def daemon_of(url, name="notes"):
     return Daemon(SimpleNamespace(file=url), name=name)
-
-
-def rows(url, table):
-    stored = LakeWithoutSpark(load_config(url)).table(table)
-    return sorted(tuple(row.values()) for row in stored.iceberg.scan().to_arrow().to_pylist())
 
 
 def made(result):

@@ -15,7 +15,7 @@ from lakehouse.pipeline import shares
 from lakehouse.pipeline.upkeep import compaction
 from lakehouse.pipeline.watching import notifications
 from lakehouse_tests.job.conftest import TEMPLATE
-from lakehouse_tests.job.test_runner import NOTES, rows
+from lakehouse_tests.support.jobs import NOTES, rows
 
 
 def test_the_job_syncs_does_each_day_s_work_once_and_alerts_once(cloud, quick_job, configure, webhook, monkeypatch):

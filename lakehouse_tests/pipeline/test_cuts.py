@@ -20,7 +20,7 @@ from lakehouse.pipeline.results import TableResult
 from lakehouse.pipeline.roster import Roster
 from lakehouse.pipeline.transactions import cutoff
 from lakehouse.pipeline.upkeep import expiry
-from lakehouse_tests.pipeline.test_transactions import Bank, boundaries, event
+from lakehouse_tests.support.bank import Bank, boundaries, event
 from lakehouse_tests.support.project import FIRST, LOAD, QUICK, SECOND, THIRD, Project
 from lakehouse_tests.support.races import at_once
 from lakehouse_tests.support.shop import Shop

@@ -2,28 +2,9 @@ import hmac
 import shutil
 from unittest import mock
 
-import fastavro
-from pyarrow import parquet
-
 from lakehouse.iceberg import purge
 from lakehouse_tests.support.project import FIRST, LOAD, NOTES, PRODUCTS, SECOND, THIRD, THREE_ROWS, change
-
-
-def everything_stored(project):
-    """Every path in the warehouse, and every file decoded."""
-    for path in (project.root / "warehouse").rglob("*"):
-        yield str(path.relative_to(project.root))
-        if path.suffix == ".parquet":
-            yield str(parquet.ParquetFile(path).read().to_pylist())
-        elif path.suffix == ".avro":
-            with path.open("rb") as file:
-                yield str(list(fastavro.reader(file)))
-        elif path.is_file():
-            yield path.read_bytes().decode("latin-1")
-
-
-def traces(project):
-    return [text[:200] for text in everything_stored(project) if "zSecret" in text or "777777777777" in text]
+from lakehouse_tests.support.traces import traces
 
 
 def test_no_file_holds_an_erased_row_s_values_and_a_late_file_does_not_bring_it_back(make_project):

@@ -9,8 +9,8 @@ from lakehouse.errors import ConfigError
 from lakehouse.iceberg import purge
 from lakehouse.pipeline.recovery.erasing import removal
 from lakehouse.pipeline.recovery.erasing.request import read_keys
-from lakehouse_tests.pipeline.test_erase import traces
 from lakehouse_tests.support.project import FIRST, LOAD, NOTES, SECOND, Project
+from lakehouse_tests.support.traces import traces
 
 SCHEMA = """
 CREATE TABLE public.customers (id int PRIMARY KEY, email text UNIQUE, referred_by int REFERENCES public.customers);

@@ -5,9 +5,9 @@ import hmac
 import pytest
 
 from lakehouse.errors import ConfigError
-from lakehouse_tests.pipeline.test_erase import traces
-from lakehouse_tests.pipeline.test_log_order import DEBEZIUM, PLACEHOLDER, event, sink_file
+from lakehouse_tests.support.note_events import DEBEZIUM, PLACEHOLDER, event, sink_file
 from lakehouse_tests.support.project import FIRST, LOAD, NOTES, SECOND, Project
+from lakehouse_tests.support.traces import traces
 
 SECRET = {"mask_key": "${env:MASK_KEY}"}
 

@@ -3,8 +3,8 @@
 import os
 import time
 
-from lakehouse_tests.pipeline.test_log_order import DEBEZIUM, event, sink_file
-from lakehouse_tests.sources.test_debezium import event as typed_event
+from lakehouse_tests.support.debezium import event as typed_event
+from lakehouse_tests.support.note_events import DEBEZIUM, event, sink_file
 from lakehouse_tests.support.project import FIRST, LOAD, NOTES, SECOND, THIRD
 
 SECOND_LOAD = "LOAD00000002.csv"

@@ -6,7 +6,7 @@ from decimal import Decimal
 import pyarrow as pa
 from pyarrow.parquet import write_table
 
-from lakehouse_tests.sources.test_parquet import parquet
+from lakehouse_tests.support.files import parquet
 from lakehouse_tests.support.project import FIRST, LOAD, SECOND
 
 

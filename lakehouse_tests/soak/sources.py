@@ -6,7 +6,7 @@ A row is the set of its values that are not null, so that it is the same row bef
 import json
 import random
 
-from lakehouse_tests.pipeline.test_transactions import START_MS, boundaries
+from lakehouse_tests.support.bank import START_MS, boundaries
 from lakehouse_tests.support.project import LOAD
 
 KEYS, CHANGES_PER_FILE = 30, 8

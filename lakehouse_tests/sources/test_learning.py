@@ -8,7 +8,7 @@ from lakehouse import column_types
 from lakehouse.sources.learning import Learnt, learn
 from lakehouse.sources.reports import FileReport, Sighting
 from lakehouse.sources.shape import MAX_COLUMNS, Column, Shape
-from lakehouse_tests.sources.test_debezium import (
+from lakehouse_tests.support.debezium import (
     INT,
     TEN,
     TEN_MS,

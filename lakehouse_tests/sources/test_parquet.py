@@ -12,13 +12,8 @@ from lakehouse import column_types
 from lakehouse.errors import UnreadableFileError
 from lakehouse.sources import formats, tabular, values
 from lakehouse.sources.reports import FileReport
+from lakehouse_tests.support.files import parquet
 from lakehouse_tests.support.reading import NOTES, collect, read, shape_of
-
-
-def parquet(**columns):
-    file = io.BytesIO()
-    write_table(pa.table(columns), file)
-    return file.getvalue()
 
 
 def test_every_primitive_type():

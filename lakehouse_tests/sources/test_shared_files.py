@@ -19,7 +19,7 @@ from lakehouse.sources.dms import spool
 from lakehouse.sources.privacy import Masks
 from lakehouse.sources.shared_index import Contents, SharedIndex
 from lakehouse.sources.tasks import REPORT, FileInput, Reader
-from lakehouse_tests.cli.test_init import land
+from lakehouse_tests.support.files import land
 from lakehouse_tests.support.reading import shape_of
 
 SCHEMA = """

@@ -14,9 +14,9 @@ from lakehouse.examples import shop
 from lakehouse.job import bundle
 from lakehouse_tests.job import cloud as clouds
 from lakehouse_tests.job import runtime, submitting
-from lakehouse_tests.job.test_runner import rows
 from lakehouse_tests.support import moto_server
 from lakehouse_tests.support.environment import LAKEHOUSE
+from lakehouse_tests.support.jobs import rows
 from lakehouse_tests.support.project import NOTES, Project
 
 ROOT = Path(__file__).parents[2]

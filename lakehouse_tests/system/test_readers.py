@@ -10,8 +10,8 @@ import trino
 from duckdb_extensions import import_extension
 
 from lakehouse.pipeline.checks import athena_limits
-from lakehouse_tests.sources.test_parquet import parquet
 from lakehouse_tests.support.environment import until
+from lakehouse_tests.support.files import parquet
 from lakehouse_tests.support.manual import examples
 from lakehouse_tests.support.project import Project
 from lakehouse_tests.system.servers import trino_server
