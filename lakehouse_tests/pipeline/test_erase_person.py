@@ -9,6 +9,7 @@ from lakehouse.errors import ConfigError
 from lakehouse.iceberg import purge
 from lakehouse.pipeline.recovery.erasing import removal
 from lakehouse.pipeline.recovery.erasing.request import read_keys
+from lakehouse_tests.support.note_events import event, sink_file
 from lakehouse_tests.support.project import FIRST, LOAD, NOTES, SECOND, Project
 from lakehouse_tests.support.traces import traces
 
@@ -52,13 +53,16 @@ def test_a_cascade_erases_what_points_at_the_person_and_is_finished_after_a_kill
     plan = shop.erase(status=2)
     assert "In shop_public.orders, this erases 2 rows, 5 logged changes" in plan
     assert "point at another row now: 1 row of shop_public.orders (customer)" in plan
+    assert "the link was nulled: 1 row of shop_public.orders (customer)" in plan
     assert "someone else's: shop_public.customers (referred_by)" in plan
 
     with mock.patch.object(purge, "purge", side_effect=KeyboardInterrupt):
         shop.erase("--yes", status=1)
     assert "--cascade` was interrupted" in shop.sync(status=3).output
     shop.erase("--yes")
-    shop.sync({f"items/{FIRST}": "U,1,1,zSecret again\n"})
+    shop.land({f"items/{FIRST}": "U,1,1,zSecret again\n"})
+    shop.run("reload", "shop_public.visits", "--yes")
+    shop.sync()
     assert traces(shop) == []
     assert shop.of("customers") == [(8, "eight@example.com", 7)]
     assert shop.of("orders") == [(2, 8, "Other street", 20), (5, 8, None, 50)]
@@ -89,36 +93,62 @@ def test_blanked_columns_stay_null_while_revenue_survives(jvm, tmp_path):
 def test_many_keys_go_in_one_pass_and_the_search_finds_a_copy(make_project, tmp_path):
     project = make_project({"key": ["id"], "columns": NOTES["columns"] | {"copy": "string"}, "history": True})
     project.sync({LOAD: "1,zSecret one,\n2,zSecret two,zSecret two\n3,zSecret three,\n4,public,\n"})
+    project.edit(columns=NOTES["columns"])  # the table's files keep the values of a dropped column
     (tmp_path / "keys.csv").write_text("\ufeffID\r\n2\r\n\r\n")
-    options = ["--key", 1, "--key", 3, "--keys-from", tmp_path / "keys.csv", "--yes"]
-    said = project.run("erase", "products", *options, "--blank", "note", status=3).output
+    erase = ["erase", "products", "--key", 1, "--key", 3, "--key", 9, "--keys-from", tmp_path / "keys.csv", "--yes"]
+    said = project.run(*erase, "--blank", "note", status=3).output
     assert "the column `copy` has a value that was in products.note" in said and "zSecret" not in said
-    assert [row[1] for row in project.rows()] == [None, None, None, "public"]
+    assert "nothing is stored under 9." in said
+    project.run(*erase, "--blank", "copy")
 
     project.run("erase", "products", "--key", 1, "--undo", "--yes")
-    project.merge({FIRST: "U,1,welcome back,\nU,3,zSecret,\n"})
-    assert [row[1] for row in project.rows()] == ["welcome back", None, None, "public"]
+    project.merge({FIRST: "U,1,welcome back,\nU,3,zSecret,zSecret\nI,9,new,\n"})
+    assert project.rows() == [(1, "welcome back"), (2, None), (3, None), (4, "public"), (9, "new")]
+    assert traces(project) == []
 
     with mock.patch.object(removal, "_update"):
-        assert "has erased values again" in project.run("erase", "products", *options, status=1).output
-    project.run("erase", "products", *options)
-    assert (traces(project), project.rows()) == ([], [(4, "public", None)])
+        assert "has erased values again" in project.run(*erase, status=1).output
+    project.run(*erase)
+    assert project.rows() == project.sql("SELECT id, note FROM products_history") == [(4, "public")]
 
 
-def test_declared_foreign_keys_are_followed(make_project):
-    columns = {"id": "int", "about": "bigint"}
-    foreign_keys = [{"columns": ["about"], "parent": "products"}]
-    source = {"path": "landing/remarks", "settle_seconds": 0}
-    project = make_project(NOTES)
-    project.document["tables"]["remarks"] = {"key": ["id"], "columns": columns, "source": source}
-    project.document["tables"]["remarks"]["foreign_keys"] = foreign_keys
+def test_a_declared_key_of_hashed_columns_is_followed_through_key_changes_and_soft_deletes(make_project, monkeypatch):
+    monkeypatch.setenv("MASK_KEY", "a secret")
+    secret = {"mask_key": "${env:MASK_KEY}"}
+    people = {"key": ["shop", "email"], "columns": {"shop": "int", "email": "string", "name": "string"}}
+    project = make_project(people | secret | {"mask": {"email": "hash"}})
+    tables, source = project.document["tables"], {"settle_seconds": 0}
+    tables["remarks"] = secret | {
+        "key": ["id"],
+        "columns": NOTES["columns"] | {"shop": "bigint", "author": "string"},
+        "mask": {"author": "hash"},
+        "soft_delete": "is_gone",
+        "foreign_keys": [{"columns": ["shop", "author"], "parent": "products"}],
+        "source": source | {"path": "landing/remarks", "format": "debezium"},
+    }
+    tables["letters"] = NOTES | {"source": source | {"path": "landing/letters"}}
     project.edit()
-    project.sync({LOAD: "1,a\n2,b\n", f"../remarks/{LOAD}": "10,1\n20,2\n"})
-    project.run("erase", "products", "--key", 1, "--cascade", "--yes")
-    assert project.rows("remarks") == [(20, 2)]
-    project.run("erase", "products", "--key", 1, "--cascade", "--undo", "--yes")
-    project.sync({f"../remarks/{FIRST}": "I,10,2\n"})
-    assert project.rows("remarks") == [(10, 2), (20, 2)]
+
+    def remark(op, key, note, lsn, shop=1):
+        return event(op, key, note, lsn, lsn, shop=shop, author="ann@example.com")
+
+    events = remark("c", 10, "zSecret first", 1) + remark("c", 20, "another shop's Ann", 2, shop=2)
+    events += remark("d", 10, "zSecret first", 3) + remark("c", 11, "zSecret moved", 3)
+    landed = {f"../remarks/{sink_file(0)}": events, f"../letters/{LOAD}": "1,Ann Smith\n"}
+    project.sync({LOAD: "1,ann@example.com,Ann Smith\n2,ann@example.com,Ann Jones\n", **landed})
+    erase = ["erase", "products", "--key", 1, "--key", "ann@example.com", "--cascade", "--yes"]
+    said = project.run(*erase, "--blank", "remarks.note", status=3).output
+    assert "letters, 1 file: the column `note` has a value that was in products.name" in said
+    query, other = "SELECT id, note, is_gone FROM remarks ORDER BY id", (20, "another shop's Ann", False)
+    assert project.sql(query) == [(10, None, True), (11, None, False), other]
+
+    # The row passes to someone else, so a second erase leaves it, and an undo opens it.
+    project.sync({f"../remarks/{sink_file(4)}": remark("u", 11, "zSecret late", 4, shop=2)})
+    assert "point at another row now: 1 row" in project.run(*erase).output
+    assert "remarks: 2 keys no longer erased" in project.run(*erase, "--undo").output
+    project.sync({f"../remarks/{sink_file(5)}": remark("u", 11, "open again", 5, shop=2)})
+    assert (project.sql(query), traces(project)) == ([(11, "open again", False), other], [])
+    project.run("verify")
 
 
 def test_a_file_of_keys_may_name_its_columns_in_any_order(tmp_path):

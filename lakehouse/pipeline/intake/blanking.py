@@ -17,6 +17,8 @@ if TYPE_CHECKING:
 
 UNDECIDED = "`where` needs a value that this update left out. Filter by another column, or have the source log it"
 BLANKED_AND_BAD = "the line is bad. Its text and the reason are left out, because its row has blanked columns"
+EMPTIED = {"_cdc_op": "'B'", "_cdc_blanked": "_cdc_op != 'D'", "_cdc_unchanged": "NULL"}
+"""What an erased change without a key becomes. It keeps its place in the log, so that no replay takes it again."""
 
 
 def value_columns(log: Log, keeps_order: bool = False) -> list[str]:
@@ -33,6 +35,9 @@ def erased_keys(log: Log) -> DataFrame:
 def without_erased(log: Log, rows: DataFrame) -> DataFrame:
     if not log.stored.state.erased:
         return rows
+    rows = _without_keyless(log, rows)
+    if not log.key:
+        return rows
     erased = _markers(log, "E").selectExpr(*map(sql.name, log.key), "true AS _cdc_erased").distinct()
     blanked = dict.fromkeys([*value_columns(log), "_cdc_committed_at", "_cdc_raw", "_cdc_fault"], "NULL")
     joined = rows.join(erased.hint("broadcast"), log.key, "left")
@@ -45,6 +50,17 @@ def without_erased(log: Log, rows: DataFrame) -> DataFrame:
     rows = _changed(joined, "_cdc_erased", blanked | {"_cdc_op": "'D'", "_cdc_blanked": "true"}).drop("_cdc_erased")
     rows = _without_columns(log, rows, _markers(log, "B"), log.key, {})
     return _without_columns(log, rows, earlier, place, {"_cdc_blanked": "true"})
+
+
+def _without_keyless(log: Log, rows: DataFrame) -> DataFrame:
+    """A change that had no key is known by its file's content, its line, and which half of an update it is."""
+    place = ["_cdc_file", "_cdc_digest", "_cdc_line"]
+    emptied = log.rows().where("_cdc_op = 'B' AND _cdc_blanked IS NOT NULL")
+    emptied = emptied.selectExpr(*place, "_cdc_blanked AS _cdc_adds", "true AS _cdc_erased").distinct()
+    rows = rows.selectExpr("*", f"{EMPTIED['_cdc_blanked']} AS _cdc_adds")
+    joined = rows.join(emptied.hint("broadcast"), [*place, "_cdc_adds"], "left")
+    blanked = dict.fromkeys([*log.columns, "_cdc_raw", "_cdc_fault"], "NULL")
+    return _changed(joined, "_cdc_erased", blanked | EMPTIED).drop("_cdc_erased", "_cdc_adds")
 
 
 def _markers(log: Log, ops: str) -> DataFrame:
@@ -73,7 +89,8 @@ def _without_columns(
         "_cdc_layout": "NULL",
         "_cdc_fault": f"IF(_cdc_fault IS NULL, NULL, {sql.text(BLANKED_AND_BAD)})",
     }
-    return _changed(rows, "_cdc_names IS NOT NULL AND _cdc_op != 'E'", noted | dict(marks)).drop("_cdc_names")
+    is_blanked = "_cdc_names IS NOT NULL AND _cdc_op NOT IN ('E', 'B')"  # a new marker keeps its own list
+    return _changed(rows, is_blanked, noted | dict(marks)).drop("_cdc_names")
 
 
 def filtered(log: Log, rows: DataFrame) -> DataFrame:

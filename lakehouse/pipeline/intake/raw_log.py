@@ -72,7 +72,7 @@ def stage(log: Log, ledger: Ledger, is_reload: bool = False) -> Stage | None:
     stamps = _stamps(number, number if is_reload else ledger.generation)
     day = (stamps["_cdc_day"] - date(1970, 1, 1)).days
     erased = {}
-    if log.stored.state.erased:
+    if log.stored.state.erased and log.key:
         with narrowing.for_few_rows(log.lake, 0):
             erased[log.key[0]] = blanking.erased_keys(log).toArrow().column(0).combine_chunks()
     return Stage(replace(place, schema=with_file_names_once(place.schema)), stamps, (day,), erased)

@@ -11,7 +11,7 @@ from lakehouse.state import Batches
 from lakehouse.state.progress import Part
 
 LOG_COLUMNS = {
-    "_cdc_op": pa.string(),  # I, U, D, T (truncate), E (erased) or B (no change: marks a key's blanked columns)
+    "_cdc_op": pa.string(),  # I, U, D, T (truncate), E (erased) or B (no change: blanked columns, or a keyless row)
     "_cdc_file": pa.string(),
     "_cdc_line": pa.int64(),
     "_cdc_load": pa.bool_(),

@@ -10,9 +10,9 @@ from __future__ import annotations
 import hashlib
 import json
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Literal
 
 from lakehouse.column_types import spark_sql
 from lakehouse.config import Table
@@ -22,37 +22,44 @@ from lakehouse.iceberg import sql
 from lakehouse.pipeline.order import keys, ordering
 from lakehouse.pipeline.recovery.erasing.links import Link, all_links
 from lakehouse.pipeline.recovery.erasing.request import Request
-from lakehouse.pipeline.recovery.erasing.targets import Target, published, union
+from lakehouse.pipeline.recovery.erasing.targets import Target, named, published, union
 from lakehouse.pipeline.roster import Roster
 from lakehouse.pipeline.schema import log as logs
+from lakehouse.pipeline.schema import migration
 from lakehouse.pipeline.schema.log import Log
-from lakehouse.wording import counted
+from lakehouse.wording import counted, some_of
 
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame
 
 
 class Cascade:
-    def __init__(self, roster: Roster, request: Request, prepare: Callable[[Log], Log] = lambda log: log) -> None:
-        """`prepare` is given each table's log before it is read."""
-        self._lake, self._request, self._prepare = roster.lake, request, prepare
+    def __init__(self, roster: Roster, request: Request, purpose: Literal["plan", "erase", "undo"]) -> None:
+        """A plan changes nothing. For the others, each table is migrated before it is read."""
+        self._lake, self._request, self._purpose = roster.lake, request, purpose
         root = roster.table(request.table)
-        self._tables = {table.name: table for table in (roster.select() if request.cascade else [root])}
-        self._links = all_links(roster, self._tables) if request.cascade else []
+        self.tables = {table.name: table for table in (roster.select() if request.cascade else [root])}
+        self._links = all_links(roster, self.tables) if request.cascade else []
         self._logs: dict[str, Log] = {}
         self._found: dict[str, Target] = {}
+        self._followed: dict[tuple[str, bool], DataFrame] = {}
         self.remarks: list[str] = []
-        """What the user might expect to be erased, and is not."""
+        """Where the erase does less, or more, than the user might expect."""
 
         log = self._log(root)
-        self.literals = [keys.literals(log, key) for key in request.keys]
-        self.token = hashlib.sha256(json.dumps([root.name, sorted(self.literals)]).encode()).hexdigest()
+        literals = [tuple(keys.literals(log, key)) for key in request.keys]
+        self.token = hashlib.sha256(json.dumps([root.name, sorted(set(literals))]).encode()).hexdigest()
         """Stands in the marker of each key, so that a second run finds rows whose foreign keys are gone."""
         self._blanked = self._columns_to_blank(root)
-        named = keys.as_rows(log, *self.literals)
-        mentions = [*request.keys, *_as_texts(named)]
-        self.root = Target(log, [named], mentions, self._blanked.get(root.name, ()), is_named=True)
-        self._follow(self.root, [root.name], goes=True)
+        given = keys.as_rows(log, *literals)
+        stored, unknown = named(log, given, request.keys)
+        self.root = replace(stored, columns=self._blanked.get(root.name, ()))
+        if unknown:
+            self._remark(f"In {root.name}, nothing is stored under {some_of([','.join(key) for key in unknown])}.")
+        if request.cascade and not any(link.parent == root.name for link in self._links):
+            self._remark(f"No foreign key points at {root.name}. Give its database a `schema`, or set `foreign_keys`.")
+        # Rows may point at a key that is not stored.
+        self._follow(Target(log, [given], ()) if unknown else self.root, [root.name], goes=True)
 
     @property
     def targets(self) -> list[Target]:
@@ -61,20 +68,30 @@ class Cascade:
 
     def _follow(self, parent: Target, path: Sequence[str], goes: bool) -> None:
         for link in (link for link in self._links if link.parent == path[-1]):
-            table = self._tables.get(link.child)
+            table = self.tables.get(link.child)
             is_erased = goes and link.child not in (*self._blanked, *self._request.keep)
             if not (is_erased or self._below(link.child, path) & self._blanked.keys()):
                 continue
             if link.child in path:
                 self._remark(f"Not followed, since its rows may be someone else's: {link}")
             elif not (table and logs.find(self._lake, table)):
-                if below := sorted(self._replicated_below(link.child)):
+                if below := sorted(self._below(link.child, path) & self.tables.keys()):
                     self._remark(f"Not reached, since {link.child} has no rows here: {', '.join(below)}")
             else:
                 child = self._pointing(self._log(table), link, parent)
-                self._follow(child, [*path, link.child], is_erased)
+                if self._is_new(child, is_erased):
+                    self._follow(child, [*path, link.child], is_erased)
                 if is_erased or link.child in self._blanked:
                     self._add(child)
+
+    def _is_new(self, target: Target, goes: bool) -> bool:
+        """Whether any of the rows has not been followed yet. A schema can have very many paths to one table."""
+        if not target.log.key:
+            return True
+        how = target.log.table.name, goes
+        before = self._followed.get(how)
+        self._followed[how] = target.keys if before is None else before.unionByName(target.keys)
+        return before is None or not target.keys.join(before, target.log.key, "anti").isEmpty()
 
     def _add(self, target: Target) -> None:
         name = target.log.table.name
@@ -88,12 +105,16 @@ class Cascade:
         """Return the rows that point at the parent's, or did so last, as a deleted row or one whose link was nulled."""
         _require_comparable(link, log, parent.log)
         pairs = zip(link.parent_columns, link.columns, strict=True)
-        as_child = (f"try_cast({sql.name(p)} AS {spark_sql(log.columns[c])}) AS {sql.name(c)}" for p, c in pairs)
-        values = _values_of(parent, link.parent_columns).selectExpr(*as_child).localCheckpoint()
+        as_child = [f"try_cast({sql.name(p)} AS {spark_sql(log.columns[c])}) AS {sql.name(c)}" for p, c in pairs]
+        pointer = list(link.columns)
+        points = sql.all_of(f"{sql.name(column)} IS NOT NULL" for column in pointer)
+        own, others = (rows.selectExpr(*as_child).where(points) for rows in _values_of(parent, link.parent_columns))
+        values = own.join(others, pointer, "anti").localCheckpoint()
+        if set(link.parent_columns) != set(parent.log.key) and (shared := own.join(values, pointer, "anti").count()):
+            self._remark(f"Not followed, since another row has the same: {counted(shared, 'value')} of {link}")
         if not log.key:
             return Target(log, [values], _as_texts(values))
-        key, pointer = [sql.name(column) for column in log.key], list(link.columns)
-        points = sql.all_of(f"{sql.name(column)} IS NOT NULL" for column in pointer)
+        key = [sql.name(column) for column in log.key]
         in_table, logged = published(log).where(points), log.rows().where("_cdc_op != 'B'")
         ever = union([rows.join(values, pointer, "semi").selectExpr(*key) for rows in (in_table, logged)])
         ever = ever.distinct().localCheckpoint()
@@ -103,7 +124,13 @@ class Cascade:
         last = last.where("_cdc_nth = 1").join(in_table, log.key, "anti")
         now = union([rows.join(values, pointer, "semi").selectExpr(*key) for rows in (in_table, last)])
         marked = log.rows().where(f"_cdc_digest = '{self.token}' AND _cdc_op IN ('B', 'E')").selectExpr(*key)
+        if self._purpose != "undo":  # a blanked row may have passed to someone else since
+            marked = marked.join(in_table.join(others, pointer, "semi"), log.key, "anti")
         found = now.unionByName(marked).distinct().localCheckpoint()
+        if self._purpose != "plan":
+            return Target(log, [found], _as_texts(values))
+        if loose := published(log).where(f"NOT ({points})").join(ever, log.key, "semi").join(found, log.key).count():
+            self._remark(f"Taken as theirs, since the link was nulled: {counted(loose, 'row')} of {link}")
         if moved := ever.join(found, log.key, "anti").count():
             self._remark(f"Left, since they point at another row now: {counted(moved, 'row')} of {link}")
         return Target(log, [found], _as_texts(values))
@@ -115,18 +142,15 @@ class Cascade:
             found |= more
         return found
 
-    def _replicated_below(self, name: str) -> set[str]:
-        return {other for other in self._below(name) - {name} if other in self._tables}
-
     def _columns_to_blank(self, root: Table) -> dict[str, list[str]]:
-        reached = {name for name in self._below(root.name) if name in self._tables}
+        reached = {name for name in self._below(root.name) if name in self.tables}
         blanked: dict[str, list[str]] = {}
         for given in self._request.blank:
             name, _, column = given.rpartition(".")
             if not name or given in self._log(root).columns:
                 name, column = root.name, given
             self._require_reached(name, reached)
-            blanked.setdefault(name, []).extend(_with_before_images(self._log(self._tables[name]), column))
+            blanked.setdefault(name, []).extend(_with_before_images(self._log(self.tables[name]), column))
         for name in self._request.keep:
             self._require_reached(name, reached - {root.name})
         return {name: sorted(set(columns)) for name, columns in blanked.items()}
@@ -141,7 +165,7 @@ class Cascade:
             log = logs.load(self._lake, table)
             if [table.renamed.get(name, name) for name in log.key] != table.key:  # a value would name another row
                 raise ConfigError(f"The key of {table.name} has been edited. Run `lakehouse sync {table.name}` first.")
-            self._logs[table.name] = self._prepare(log)
+            self._logs[table.name] = log if self._purpose == "plan" else migration.migrate(self._lake, table)
         return self._logs[table.name]
 
     def _remark(self, text: str) -> None:
@@ -149,18 +173,17 @@ class Cascade:
             self.remarks.append(text)
 
 
-def _values_of(parent: Target, columns: Sequence[str]) -> DataFrame:
-    """Return what the rows have or had in these columns, but for values that another row has now."""
-    log, named = parent.log, [sql.name(column) for column in columns]
+def _values_of(parent: Target, columns: Sequence[str]) -> tuple[DataFrame, DataFrame]:
+    """Return what the rows have or had in these columns, and what the table's other rows have."""
+    log, chosen = parent.log, [sql.name(column) for column in columns]
     holders = [parent.every_change.where("_cdc_op != 'D'"), parent.rows]
     holders += [parent.keys] if log.key and set(columns) <= set(log.key) else []
-    others = published(log).selectExpr(*named).exceptAll(parent.rows.selectExpr(*named))
-    return union([rows.selectExpr(*named) for rows in holders]).distinct().join(others, list(columns), "anti")
+    return union([rows.selectExpr(*chosen) for rows in holders]).distinct(), parent.other_rows.selectExpr(*chosen)
 
 
 def _as_texts(values: DataFrame) -> list[Sequence[str]]:
     rows = values.selectExpr(*(f"string({sql.name(column)})" for column in values.columns)).collect()
-    return [list(row) for row in rows if None not in row]
+    return [list(row) for row in rows]
 
 
 def _require_comparable(link: Link, child: Log, parent: Log) -> None:

@@ -14,7 +14,6 @@ from lakehouse.pipeline.recovery.erasing.search import Search
 from lakehouse.pipeline.recovery.erasing.targets import Target
 from lakehouse.pipeline.results import TableResult
 from lakehouse.pipeline.roster import Roster
-from lakehouse.pipeline.schema import migration
 from lakehouse.pipeline.schema.shapes import masks_of
 from lakehouse.wording import counted
 
@@ -48,7 +47,7 @@ class Erased:
 
 
 def plan(roster: Roster, request: Request) -> Plan:
-    lake, cascade = roster.lake, Cascade(roster, request)
+    lake, cascade = roster.lake, Cascade(roster, request, "plan")
     targets, steps, files = _with_work(cascade, _command(cascade, request)), [], []
     for target in cascade.targets[::-1]:
         table, landing = target.log.table, roster.landing(target.log.table)
@@ -61,7 +60,7 @@ def plan(roster: Roster, request: Request) -> Plan:
             files += [f"Still holds the values, and is yours to clean: {url}" for url in urls]
         files += [f"Has not been taken, and may hold the values: {table.name}, {path}" for path in unread]
     if not targets:
-        return Plan(False, [f"{request.table}: nothing is stored under {_these(request)}", *cascade.remarks, *files])
+        return Plan(False, [f"{request.table}: nothing to erase", *cascade.remarks, *files])
     later = "Later changes to these rows will be logged without those values, until `--undo`."
     lost = purging.losses(lake, *(target.log.table for target in targets))
     return Plan(True, [*steps, *cascade.remarks, later, str(lost), *files, ELSEWHERE])
@@ -69,8 +68,7 @@ def plan(roster: Roster, request: Request) -> Plan:
 
 def erase(roster: Roster, request: Request) -> Erased:
     """Every step can be repeated, so an erase that was interrupted is finished by running it again."""
-    lake = roster.lake
-    cascade = Cascade(roster, request, lambda log: migration.migrate(lake, log.table))
+    lake, cascade = roster.lake, Cascade(roster, request, "erase")
     command = _command(cascade, request)
     targets = _with_work(cascade, command)
     tables = [target.log.table for target in targets]
@@ -83,20 +81,19 @@ def erase(roster: Roster, request: Request) -> Erased:
     followed = purging.purge_all(lake, [(target.log.table, _has_a_key(target)) for target in targets])
     for target in targets:
         search.require_gone(target)
-    found = search.in_files(purging.purged_tables(lake, tables), values)
     purging.end(lake, tables, command)
+    # A cascade's search takes in every table, since a copy is likeliest where no foreign key leads.
+    found = search.in_files(purging.purged_tables(lake, list(cascade.tables.values())), values)
     return Erased([table.name for table in tables[::-1]], followed, found)
 
 
 def undo(roster: Roster, request: Request) -> dict[str, int]:
     """Let later changes to erased keys in again, and return how many keys that was for each table."""
-    cascade = Cascade(roster, request, lambda log: migration.migrate(roster.lake, log.table))
+    cascade = Cascade(roster, request, "undo")
     return {target.log.table.name: removal.unmark(target) for target in cascade.targets[::-1]}
 
 
 def _with_work(cascade: Cascade, command: str) -> list[Target]:
-    """A key under which nothing is stored in any table is likelier mistyped than still to come, and is not shut."""
-
     def has_work(target: Target) -> bool:
         log = target.log
         bad = log.lake.read(log.table.quarantine).where(f"{target.is_quarantined()} OR {target.is_mentioned}")
@@ -123,12 +120,8 @@ def _describe(target: Target) -> tuple[str, set[str]]:
     what = f"blanks {', '.join(target.columns)} in" if target.columns else "erases"
     text = f"In {log.table.name}, this {what} {', '.join(parts)} and {counted(sum(bad.values()), 'quarantined row')}."
     if not log.key:
-        text += " It has no key, so a reload would bring them back."
+        text += " It has no key, so a new full load would bring them back."
     return text, {*own, *earlier, *bad}
-
-
-def _these(request: Request) -> str:
-    return "this key" if len(request.keys) == 1 else "these keys"
 
 
 def _command(cascade: Cascade, request: Request) -> str:

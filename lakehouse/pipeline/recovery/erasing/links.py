@@ -69,7 +69,8 @@ def _of_schema(schema: Mapping[str, SourceTable], members: Sequence[Table]) -> I
             pointed_at = find_table(schema, key.parent)
             for parent in replicas.get(pointed_at.full_name, ()) if pointed_at else ():
                 parent_columns = _here(parent, key.parent_columns)
-                for child in replicas.get(source.full_name, ()):
+                # Between two partitions of one table, a foreign key still leads to someone else.
+                for child in [parent] if source is pointed_at else replicas.get(source.full_name, ()):
                     yield Link(child.name, _here(child, key.columns), parent.name, parent_columns)
                 if source.full_name not in replicas and source.partition_of not in replicas:
                     yield Link(source.full_name, key.columns, parent.name, parent_columns)

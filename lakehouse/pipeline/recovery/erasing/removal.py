@@ -25,9 +25,11 @@ if TYPE_CHECKING:
 def mark(target: Target, token: str) -> None:
     """Log a marker for each key, so that later changes to it are logged without the values."""
     log, lake, table = target.log, target.log.lake, target.log.table
-    if not log.key or target.keys.isEmpty():
+    if log.key and target.keys.isEmpty():
         return
     remember(lake, table.raw_log, TableState(erased=True))
+    if not log.key:
+        return
     listed = sql.text(json.dumps(target.columns) if target.columns else None)
     keys = target.keys.selectExpr("*", f"{listed} AS _cdc_columns")
 
@@ -77,9 +79,7 @@ def _erase_rows(target: Target) -> None:
     retrying(lake, table.quarantine, lambda: lake.spark.sql(statement))
     if not target.is_named:
         quarantine.remove_text(lake, table, target.is_mentioned)
-    if lake.find(table.name, "table"):
-        commit = Commit(action="erase")
-        retrying(lake, table.name, lambda: writes.replace_keys(lake, lake.table(table.name), gone, None, commit))
+    _delete_from_table(log, gone)
     history.rewrite_keys(log, every_key)
 
 
@@ -88,12 +88,13 @@ def _blank_columns(target: Target) -> None:
     every_key, listed = target.every_key, sql.text(json.dumps(target.columns))
     before = "from_json(coalesce(t._cdc_columns, '[]'), 'array<string>')"
     noted = {"_cdc_columns": f"to_json(array_union({before}, from_json({listed}, 'array<string>')))"}
-    _update(log, target.earlier_changes, target.columns, noted | {"_cdc_blanked": "true"})
+    earlier = target.earlier_changes.where("_cdc_blanked IS NULL OR _cdc_columns IS NOT NULL")  # not erased whole
+    _update(log, earlier, target.columns, noted | {"_cdc_blanked": "true"})
     _update(log, target.changes.where("_cdc_op != 'E'"), target.columns, noted)
     quarantine.remove_text(lake, table, f"{target.is_quarantined(every_key)} OR {target.is_mentioned}")
     log = logs.load(lake, table)
-    if shown := [column for column in target.columns if column in log.table_columns]:
-        retrying(lake, table.name, lambda: _blank_in_table(log, target.keys, every_key, shown))
+    shown = [column for column in target.columns if column in log.table_columns]
+    retrying(lake, table.name, lambda: _blank_in_table(log, target.keys, every_key, shown))
     history.rewrite_keys(log, every_key)
 
 
@@ -106,24 +107,25 @@ def _blank_in_table(log: Log, keys: DataFrame, every_key: DataFrame, columns: Se
     # Under an earlier key, the table may have the same row, soft-deleted or not yet moved, or it may have another.
     logged = logged.where("_cdc_columns IS NOT NULL" if not log.rules.soft_delete else "true").selectExpr(*key, *values)
     source = logged.unionByName(keys.join(logged, log.key, "anti"), allowMissingColumns=True).localCheckpoint()
-    clause = f"WHEN MATCHED THEN UPDATE SET {', '.join(f't.{value} = s.{value}' for value in values)}"
+    # The rows are written again in any case, since Iceberg leaves a dropped column's values in their files.
+    assigned = [f"t.{value} = s.{value}" for value in values] or [f"t.{key[0]} = t.{key[0]}"]
+    clause = f"WHEN MATCHED THEN UPDATE SET {', '.join(assigned)}"
     writes.merge(log.lake, stored, source, [f"t.{name} = s.{name}" for name in key], [clause], Commit(action="erase"))
 
 
 def _delete_without_key(target: Target) -> None:
     """An insert and its delete go together, so the log still adds up to the table."""
-    lake, table = target.log.lake, target.log.table
-    ledgers.index(lake, ledgers.recover(lake, table), table)  # a file may be left with no row to be known by
+    log = target.log
+    _update(log, target.changes, list(log.columns), blanking.EMPTIED)
+    for values in target.selectors:
+        _delete_from_table(log, values)
+    quarantine.remove_text(log.lake, log.table, target.is_mentioned)
 
-    def delete(name: str, matching: DataFrame) -> None:
-        retrying(
-            lake, name, lambda: writes.replace_keys(lake, lake.table(name), matching, None, Commit(action="erase"))
-        )
 
-    delete(table.raw_log, target.changes.select(*PLACE))
-    for values in target.selectors if lake.find(table.name, "table") else ():
-        delete(table.name, values.where(sql.all_of(f"{sql.name(name)} IS NOT NULL" for name in values.columns)))
-    quarantine.remove_text(lake, table, target.is_mentioned)
+def _delete_from_table(log: Log, matching: DataFrame) -> None:
+    lake, name, commit = log.lake, log.table.name, Commit(action="erase")
+    if lake.find(name, "table"):
+        retrying(lake, name, lambda: writes.replace_keys(lake, lake.table(name), matching, None, commit))
 
 
 def _update(log: Log, changes: DataFrame, nulled: Sequence[str], values: Mapping[str, str]) -> None:
@@ -131,7 +133,8 @@ def _update(log: Log, changes: DataFrame, nulled: Sequence[str], values: Mapping
     stored_as = [name for column in nulled for name in (column, *log.former.get(column, ()))]
     assigned = dict.fromkeys(stored_as, "NULL") | dict(values)
     listed = ", ".join(f"t.{sql.name(n)} = {value}" for n, value in assigned.items() if n in log.stored.columns)
-    source, on = changes.select(*PLACE).distinct().localCheckpoint(), [f"t.{name} = s.{name}" for name in PLACE]
+    source = changes.selectExpr(*(f"{name} AS {name}_of" for name in PLACE)).distinct().localCheckpoint()
+    on = [f"t.{name} = s.{name}_of" for name in PLACE]  # other names, so that `values` can mean only the log's
     lake, name, clause = log.lake, log.stored.name, f"WHEN MATCHED THEN UPDATE SET {listed}"
     if not source.isEmpty():
         retrying(lake, name, lambda: writes.merge(lake, lake.table(name), source, on, [clause], Commit(action="erase")))

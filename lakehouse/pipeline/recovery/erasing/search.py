@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+from collections import Counter
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -17,7 +18,8 @@ from lakehouse.errors import LakehouseError
 from lakehouse.iceberg import purge, sql
 from lakehouse.iceberg.snapshots import StoredTable
 from lakehouse.pipeline.intake import blanking
-from lakehouse.pipeline.recovery.erasing.targets import PLACE, Target, published
+from lakehouse.pipeline.recovery.erasing.targets import PLACE, Target
+from lakehouse.wording import counted
 
 MIN_LENGTH = 6
 """A shorter text would be found by chance."""
@@ -38,7 +40,8 @@ def telling_values(targets: Sequence[Target]) -> dict[str, str]:
     values, keys = {}, set[str]()
     for target in targets:
         log = target.log
-        keys.update(value for mention in target.mentions for value in mention)
+        if log.key:
+            keys.update(value for key in target.every_key.collect() for value in key if isinstance(value, str))
         columns = [name for name in _erased_columns(target) if pa.types.is_string(log.columns[name])]
         if not columns:
             continue
@@ -46,7 +49,7 @@ def telling_values(targets: Sequence[Target]) -> dict[str, str]:
         changes, rows = target.every_change, target.rows
         own = changes.selectExpr(cells).union(rows.selectExpr(cells)).where(f"length(value) >= {MIN_LENGTH}")
         others = log.rows().join(changes, PLACE, "anti").selectExpr(cells)
-        others = others.union(published(log).selectExpr(cells).exceptAll(rows.selectExpr(cells)))
+        others = others.union(target.other_rows.selectExpr(cells))
         own = own.distinct().limit(MAX_VALUES).localCheckpoint()
         shared = others.join(own.select("value").hint("broadcast"), "value", "semi").select("value").distinct()
         values |= {row.value: f"{log.table.name}.{row.key}" for row in own.join(shared, "value", "anti").collect()}
@@ -73,19 +76,23 @@ def in_files(tables: Sequence[StoredTable], values: Mapping[str, str]) -> Search
     search = Search(len(values))
     for stored in tables if values else ():
         files, listed = purge.files_of(stored)
-        for file in listed:
-            search.files += 1
-            hits = {value: "its path" for value in values if f"={value}/" in unquote_plus(file.path)}
-            try:
-                with files.open_input_file(file.path) as stream:
-                    hits |= _in_rows(stream, values) if file.extension == "parquet" else _in_document(stream, values)
-            except FileNotFoundError:
-                continue
-            places = sorted({(place, values[value]) for value, place in hits.items()})
-            folder = stored.name if "its path" in hits.values() else f"{stored.name}, {file.base_name}"
-            search.found += [f"{folder}: {place} has a value that was in {column}" for place, column in places]
-    search.found = list(dict.fromkeys(search.found))
+        search.files += len(listed)
+        found = Counter(finding for file in listed for finding in _in_file(files, file, values))
+        search.found += [f"{stored.name}, {counted(count, 'file')}: {text}" for text, count in sorted(found.items())]
     return search
+
+
+def _in_file(files: Any, file: Any, values: Mapping[str, str]) -> set[str]:
+    partitions = (unquote_plus(folder.partition("=")[2]) for folder in file.path.split("/")[:-1])
+    hits = {value: "the folder's name" for value in partitions if value in values}
+    try:
+        with files.open_input_file(file.path) as stream:
+            hits |= _in_rows(stream, values) if file.extension == "parquet" else _in_document(stream, values)
+    except FileNotFoundError:  # it has just expired
+        return set()
+    except (pa.ArrowException, EOFError, ValueError):
+        return {"half written, and not searched"}
+    return {f"{place} has a value that was in {values[value]}" for value, place in hits.items()}
 
 
 def _erased_columns(target: Target) -> Sequence[str]:

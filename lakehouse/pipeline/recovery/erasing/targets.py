@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, reduce
 from typing import TYPE_CHECKING
 
@@ -54,6 +54,13 @@ class Target:
     def rows(self) -> DataFrame:
         return self.among(published(self.log))
 
+    @property
+    def other_rows(self) -> DataFrame:
+        rows = published(self.log)
+        for values in self.selectors:
+            rows = rows.join(values, values.columns, "anti")
+        return rows
+
     @cached_property
     def earlier_changes(self) -> DataFrame:
         """The rows' changes from before each change of their keys. An old key may have been another row's too."""
@@ -94,11 +101,38 @@ class Target:
     @property
     def is_mentioned(self) -> str:
         """SQL for the rows in quarantine of which only the text can tell."""
-        start, end = r"(?:\A|[,;|\t:\"]) *", r" *(?:\z|[,;|\t\"}])"
-        patterns = [[start + re.escape(value) + end for value in values] for values in self.mentions]
-        listed = f"from_json({sql.text(json.dumps(patterns))}, 'array<array<string>>')"
-        found = f"exists({listed}, fields -> forall(fields, field -> raw RLIKE field))"
+        fields = [[[value, _as_field(value)] for value in values] for values in self.mentions]
+        listed = f"from_json({sql.text(json.dumps(fields))}, 'array<array<array<string>>>')"
+        found = f"exists({listed}, fields -> forall(fields, field -> contains(raw, field[0]) AND raw RLIKE field[1]))"
         return f"coalesce({'key IS NULL AND ' if self.is_named else ''}{found}, false)"
+
+
+def named(log: Log, keys: DataFrame, given: Sequence[Sequence[str]]) -> tuple[Target, list[Sequence[str]]]:
+    """Return the rows of the keys that the user typed, and those of the keys under which nothing is stored.
+
+    Such a key is likelier mistyped than still to come, so it is left out, and stays open.
+    """
+    key = [sql.name(column) for column in log.key]
+    as_text, bad = quarantine.key_text(key), log.lake.read(log.table.quarantine)
+    texts = [row[0] for row in keys.selectExpr(as_text).collect()]
+    every = Target(log, [keys], [*given, *map(json.loads, texts)], is_named=True)
+    holders = [every.among(rows.selectExpr(*key)).selectExpr(f"{as_text} AS key") for rows in (log.rows(), every.rows)]
+    stored = {row.key for row in union([*holders, bad.select("key")]).distinct().collect()}
+    lines = [row.raw for row in bad.where(every.is_mentioned).select("raw").collect()]
+    stored |= {
+        text
+        for text, typed in zip(texts, given, strict=True)
+        for values in (typed, json.loads(text))
+        if any(all(re.search(_as_field(value), line) for value in values) for line in lines)
+    }
+    known = keys.where(f"{as_text} IN ({sql.texts([None, *stored.intersection(texts)])})")
+    unknown = [typed for text, typed in zip(texts, given, strict=True) if text not in stored]
+    return replace(every, selectors=[known]), unknown
+
+
+def _as_field(value: str) -> str:
+    """Return a pattern, for Python and for Java, that finds the value as a whole field of CSV or JSON."""
+    return rf'(?:\A|[,;|\t:"]) *{re.escape(value)} *(?:\Z|[,;|\t"}}])'
 
 
 def published(log: Log) -> DataFrame:
