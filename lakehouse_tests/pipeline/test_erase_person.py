@@ -156,9 +156,12 @@ def test_a_file_of_keys_may_name_its_columns_in_any_order(tmp_path):
     file = tmp_path / "keys.csv"
     file.write_text('id, Shop\n1, "North, East"\n')
     assert read_keys(table, file) == [["North, East", "1"]]
-    file.write_text("North,1\nSouth;2\n")
-    with pytest.raises(ConfigError, match=r"keys.csv, line 2: the key of products is \(shop, id\)"):
-        read_keys(table, file)
+    file.write_text('"name";"shop";"id";\nAnn;North, East;1;\n')
+    assert read_keys(table, file) == [["North, East", "1"]]
+    for content in ("North,1\nSouth;2\n", "To erase,\nshop,id\nNorth,1\n"):
+        file.write_text(content)
+        with pytest.raises(ConfigError, match=r"keys.csv, line 2: the key of products is \(shop, id\)"):
+            read_keys(table, file)
     file.write_text("North,1\n", encoding="utf-16")
     with pytest.raises(ConfigError, match="Save it as CSV in UTF-8"):
         read_keys(table, file)

@@ -38,21 +38,33 @@ def grouped(table: Table, values: Sequence[str]) -> list[Sequence[str]]:
 
 
 def read_keys(table: Table, path: Path) -> list[Sequence[str]]:
-    """Return the keys in a CSV file, one to a line. A first line that names the key's columns gives their order."""
+    """Return the keys in a CSV file, one to a line.
+
+    A first line that names the key's columns tells which fields they are, and what separates them.
+    """
+    key = [column.lower() for column in table.key]
+
+    def is_header(fields: Sequence[str]) -> bool:
+        return set(key) <= set(map(str.lower, fields))
+
     try:
-        with path.open(encoding="utf-8-sig", newline="") as text:
-            reader = csv.reader(text, skipinitialspace=True, strict=True)
-            filled = ((reader.line_num, fields) for fields in reader if "".join(fields).strip())
-            lines = [(number, [field.strip() for field in fields]) for number, fields in islice(filled, MAX_KEYS + 2)]
+        separator = next((one for one in ",;\t" for _, first in _lines(path, one, 1) if is_header(first)), ",")
+        lines = _lines(path, separator, MAX_KEYS + 2, strict=True)
     except (UnicodeError, csv.Error) as error:
         raise ConfigError(f"Cannot read the keys in {path}: {error}. Save it as CSV in UTF-8.") from None
-    order, key = list(range(len(table.key))), [column.lower() for column in table.key]
-    if lines and sorted(header := [field.lower() for field in lines[0][1]]) == sorted(key):
-        order, lines = [header.index(column) for column in key], lines[1:]
+    columns = [field.lower() for field in lines.pop(0)[1]] if lines and is_header(lines[0][1]) else key
     for number, fields in lines:
-        if len(fields) != len(key):
+        if len(fields) != len(columns) or is_header(fields):
             raise ConfigError(
-                f"{path}, line {number}: the key of {table.name} is ({', '.join(table.key)}). "
-                "Give one key to a line, with commas between its values, and no other column."
+                f"{path}, line {number}: the key of {table.name} is ({', '.join(table.key)}). Give one key to a line, "
+                "with commas between its values. A first line of column names allows other columns, but no title."
             )
-    return [[fields[place] for place in order] for _, fields in lines]
+    return [[fields[columns.index(column)] for column in key] for _, fields in lines]
+
+
+def _lines(path: Path, separator: str, limit: int, strict: bool = False) -> list[tuple[int, list[str]]]:
+    """Return the number and the fields of each line that is not empty."""
+    with path.open(encoding="utf-8-sig", newline="") as text:
+        reader = csv.reader(text, delimiter=separator, skipinitialspace=True, strict=strict)
+        lines = ((reader.line_num, [field.strip() for field in fields]) for fields in reader)
+        return list(islice((line for line in lines if any(line[1])), limit))
