@@ -29,7 +29,7 @@ Databases = Mapping[str, Collection[str]]
 ADJUSTED = {
     "cut": "cut to the microsecond",
     "infinite": "infinite, stored as the end or the start of time",
-    "zero_date": "zero dates, stored as null",
+    "zero_date": "with a zero date, stored as null",
 }
 
 

@@ -22,7 +22,7 @@ def test_the_demo_tells_both_stories(jvm, tmp_path):
     assert re.search(r"(?m)^Bar stool +30", result.stdout) and re.search(r"superseded +I +R1002 +3", result.stdout)
     assert re.findall(r"(?m)^1 +Ada +([\d.]+) *$", result.stdout) == ["19.90", "30.00"]
     assert re.findall(r"(?m)^1 +(\d+) +(\d+) +1500 *$", result.stdout) == [("500", "1000")] * 2 + [("300", "1200")]
-    assert "waits for transaction 741: 0 of its 1 changes to public.savings" in result.stdout
+    assert "waits for transaction 741: the log has 0 of its 1 change to public.savings" in result.stdout
 
 
 def test_the_demo_never_writes_into_someone_s_folder(tmp_path):

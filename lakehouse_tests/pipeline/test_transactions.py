@@ -70,7 +70,7 @@ def test_a_transaction_appears_whole_and_in_commit_order(bank):
     first = bank.sync()
     assert bank.amounts() == {"a1": 40, "b1": 60}
     assert first.finding.passed
-    assert "transaction 99: 0 of its 1 changes to public.b are logged" in first.finding.description
+    assert "transaction 99: the log has 0 of its 1 change to public.b" in first.finding.description
     assert all(first.is_reached_by(bank.lake.table(table.name)) for table in bank.tables)
 
     bank.edit(stall_seconds=0)

@@ -30,7 +30,7 @@ def test_values_that_no_type_holds_are_adjusted_and_counted(make_project):
     project = make_project({"key": ["id"], "columns": {"id": "int", "at": "timestamp"}})
     output = project.sync({LOAD: "1,2024-06-12 10:00:00.1234567\n2,infinity\n3,0000-00-00 00:00:00\n"}).output
     assert project.rows() == [(1, datetime(2024, 6, 12, 10, 0, 0, 123456)), (2, datetime.max), (3, None)]
-    assert all(words in output for words in ("1 values cut", "1 values infinite", "1 values zero dates"))
+    assert all(words in output for words in ("1 value cut", "1 value infinite", "1 value with a zero date"))
 
 
 def test_a_table_of_2000_columns_takes_later_batches(make_project):

@@ -62,7 +62,7 @@ def test_from_an_empty_account_to_a_scheduled_job_and_to_dagster_driving_it(tmp_
 
         run, url = cloud.fire_trigger(), f"s3://{cloud.stack.bucket}/job/lakehouse.yaml"
         assert run.status == 0, run.log
-        assert "shop_public.orders: 1 files taken; 2 inserted, 0 updated, 0 deleted" in run.log
+        assert "shop_public.orders: 1 file taken; 2 inserted, 0 updated, 0 deleted" in run.log
         assert "Compacting the days" in run.log and "Running every check in full" in run.log
         assert rows(url, "shop_public.customers") == [(1, "Ada", "555-0101"), (2, "Grace", "555-0102")]
         assert "shop" in terminal.run(status, "PipelineRole")
@@ -72,7 +72,7 @@ def test_from_an_empty_account_to_a_scheduled_job_and_to_dagster_driving_it(tmp_
         cloud.put("dms", shop.CHANGES)
         output = terminal.run(execute, "PipelineRole")
         assert [run.status for run in cloud.runs] == [0, 0]
-        assert "shop_public.orders: 1 files taken; 1 inserted, 1 updated, 0 deleted" in output
+        assert "shop_public.orders: 1 file taken; 1 inserted, 1 updated, 0 deleted" in output
         assert "Materialized value shop_public orders" in output and "keys_unique" in output
         totals = [(key, str(total)) for key, _, total in rows(url, "shop_public.orders")]
         assert totals == [(10, "24.90"), (11, "120.00"), (12, "5.10")] and len(rows(url, "shop_public.refunds")) == 1

@@ -14,6 +14,7 @@ from lakehouse.pipeline.transactions.waits import Wait
 from lakehouse.sources.debezium.transactions import Boundary, shown_id
 from lakehouse.sources.listing import Landing
 from lakehouse.state.progress import Checkpoint
+from lakehouse.wording import counted
 
 # An event may give its time in microseconds, and the END gives whole milliseconds or seconds.
 ROUNDING = timedelta(seconds=1)
@@ -178,10 +179,8 @@ class Walk:
                 count for *_, count in wanted
             ):
                 return None
-            what = (
-                f"transaction {shown_id(end.transaction)}: {logged} of its {expected} changes to {name} are logged. "
-                + _likely_cause(one)
-            )
+            missing = f"the log has {logged} of its {counted(expected, 'change')} to {name}"
+            what = f"transaction {shown_id(end.transaction)}: {missing}. {_likely_cause(one)}"
             return Wait(what, waits.at(record.file.modified), end.committed_at)
         return None
 
