@@ -27,11 +27,17 @@ def read(stored: StoredTable, snapshot: Snapshot, columns: Sequence[str]) -> pa.
 
 def read_files(stored: StoredTable, files: Sequence[DataFile], columns: Sequence[str]) -> pa.Table | None:
     """Return the rows of some of the table's data files, less those of the delete files among them."""
-    table, fields = stored.iceberg, {field.name: field.field_id for field in stored.iceberg.schema().fields}
     is_plain = all(f.file_format == FileFormat.PARQUET and f.content != DataFileContent.EQUALITY_DELETES for f in files)
-    if not (is_plain and all(name in fields and not stored.columns[name].num_fields for name in columns)):
+    if not (is_plain and all(name in stored.columns and not stored.columns[name].num_fields for name in columns)):
+        return None
+    try:
+        return _live_rows(stored, files, columns)
+    except (OSError, pa.ArrowException):  # a file may be open only to Spark, or have been compacted away since
         return None
 
+
+def _live_rows(stored: StoredTable, files: Sequence[DataFile], columns: Sequence[str]) -> pa.Table | None:
+    table, fields = stored.iceberg, {field.name: field.field_id for field in stored.iceberg.schema().fields}
     schema = pa.schema({name: stored.columns[name] for name in columns})
     parts, deletes = [schema.empty_table()], []
     for file in sorted(files, key=lambda file: file.content == DataFileContent.DATA):
@@ -48,8 +54,5 @@ def read_files(stored: StoredTable, files: Sequence[DataFile], columns: Sequence
         is_live = np.ones(len(rows), bool)
         for deleted in deletes:
             is_live[deleted["pos"].filter(pc.equal(deleted["file_path"], file.file_path)).to_numpy()] = False
-        try:
-            parts.append(rows.filter(is_live).cast(schema))
-        except pa.ArrowException:
-            return None
+        parts.append(rows.filter(is_live).cast(schema))
     return pa.concat_tables(parts)

@@ -95,7 +95,7 @@ def test_only_a_batch_that_repeats_a_key_has_winners_to_decide(make_project):
     for name, key, repeated in ((FIRST, 1, ""), (SECOND, 2, change("U", 3, 0, 2))):
         text = change("U", 3, 30 + key, key + 1) + repeated + change("I", 3 + key, 7, key + 1) + f"D,{key},,,,\n"
         with mock.patch.object(versions, "winners", wraps=versions.winners) as decided:
-            assert tuple(project.merge({name: text}).counts) == (1, 1, 1)
+            assert project.merge({name: text}).counts == (1, 1, 1, int(bool(repeated)))
         assert decided.called == bool(repeated)
         assert project.quantities() == ({3: 32, 4: 7, 5: 7} if repeated else {2: 20, 3: 31, 4: 7})
 

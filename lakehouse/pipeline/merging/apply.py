@@ -85,8 +85,8 @@ def _merge_lone_changes(plan: Plan, log: Log, changes: pa.Table, branch: str | N
     source = versions.with_sync_time(log, log.rows())
     source = source.selectExpr(*_as_stored(plan), f"{ordering.IS_DELETE} AS _cdc_delete")
     upserts = pc.sum(pc.is_in(changes["_cdc_op"], pa.array(["I", "U"]))).as_py()
-    keys = changes.select(log.key).cast(pa.schema({name: _types(plan)[name] for name in log.key}))
-    return _merge(plan, log, source, Figures(len(changes), upserts, 0, [], keys), len(changes), branch)
+    figures = Figures(won=len(changes), upserts=upserts, standing=0, files=[], keys=changes.select(log.key))
+    return _merge(plan, log, source, figures, len(changes), branch)
 
 
 def _source(plan: Plan, log: Log, winners: DataFrame, changes: int) -> tuple[DataFrame, Figures]:
