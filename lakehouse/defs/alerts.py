@@ -1,4 +1,4 @@
-"""The sensor that alerts for what no run can say itself: a run that died, and a sensor that keeps failing.
+"""The sensor that alerts for what no run can say itself: a dead run, a user's check, a sensor that keeps failing.
 
 Each run observes its own results, through the Spark resource. This also sends what an earlier attempt could not.
 """
@@ -7,9 +7,11 @@ import time
 
 import dagster as dg
 from dagster._core.execution.plan.objects import StepFailureData
+from dagster._core.remote_origin import RemoteInstigatorOrigin, RemoteJobOrigin
 from dagster._core.scheduler.instigation import InstigatorStatus, TickStatus
 
 from lakehouse.config import Config
+from lakehouse.defs import checks
 from lakehouse.defs.naming import named
 from lakehouse.defs.resources import ALERTED, SPARK, spark_of
 from lakehouse.errors import LakehouseError
@@ -20,8 +22,9 @@ FAILED_TICKS = 3
 FIRST_LOOK_SECONDS = 3600
 RUNS_PER_TICK = 200
 BY_A_COMMAND = "true"  # which has alerted by itself, and only records the run
-CRASHES = ("ChildProcessCrashException", "DagsterExecutionInterruptedError")
-ENDINGS = (dg.DagsterEventType.RUN_FAILURE, dg.DagsterEventType.RUN_SUCCESS)
+STOPPED_BY_A_CHECK = "DagsterAssetCheckFailedError"
+# Failures are fetched last, so that one which comes between the two queries is not left behind the cursor.
+ENDINGS = (dg.DagsterEventType.RUN_SUCCESS, dg.DagsterEventType.RUN_FAILURE)
 
 
 def alert_sensor(config: Config) -> dg.SensorDefinition:
@@ -47,23 +50,26 @@ def alert_sensor(config: Config) -> dg.SensorDefinition:
 
 def _observe_runs(context: dg.SensorEvaluationContext, config: Config) -> None:
     """Go through every run that has ended since the last tick, however many, in order."""
-    last = int(context.cursor) if (context.cursor or "").isdigit() else None
-    since = time.time() - FIRST_LOOK_SECONDS if last is None else None
+    instance, users_checks = context.instance, _users_checks(context)
+    last = int(context.cursor or "") if (context.cursor or "").isdigit() else _first_cursor(instance)
+    context.update_cursor(str(last))
     endings = [
         record
         for kind in ENDINGS
-        for record in context.instance.fetch_run_status_changes(
-            dg.RunStatusChangeRecordsFilter(kind, after_timestamp=since, after_storage_id=last),
-            RUNS_PER_TICK,
-            ascending=True,
+        for record in instance.fetch_run_status_changes(
+            dg.RunStatusChangeRecordsFilter(kind, after_storage_id=last), RUNS_PER_TICK, ascending=True
         ).records
     ]
     for ending in sorted(endings, key=lambda record: record.storage_id)[:RUNS_PER_TICK]:
-        run = context.instance.get_run_by_id(ending.run_id)
-        if run and _is_here(context, run) and not _has_told(context.instance, run):
+        run = instance.get_run_by_id(ending.run_id)
+        if run and _is_here(context, run.remote_job_origin):
             alerter = Alerter(config, run.job_name, run.run_id)
-            problem = _why_it_failed(context.instance, run, ending) if run.is_failure else None
-            alerter.observe(f"The job {run.job_name}", problem)
+            if not _has_told(instance, run):
+                problem = _why_it_failed(instance, run, ending) if run.is_failure else None
+                alerter.observe(f"The job {run.job_name}", problem)
+            for check in _evaluations(instance, run, users_checks):
+                problem = None if check.passed else check.description or "it failed."
+                alerter.observe(f"{check.asset_key.to_user_string()}, {check.check_name}", problem)
             if alerter.has_unstored:
                 alerter.deliver()
             if alerter.has_unstored:
@@ -71,10 +77,33 @@ def _observe_runs(context: dg.SensorEvaluationContext, config: Config) -> None:
         context.update_cursor(str(ending.storage_id))
 
 
+def _first_cursor(instance: dg.DagsterInstance) -> int:
+    """Return the id of the last ending that is too old for a new sensor to tell of."""
+    before = time.time() - FIRST_LOOK_SECONDS
+    filters = (dg.RunStatusChangeRecordsFilter(kind, before_timestamp=before) for kind in ENDINGS)
+    newest = (record for one in filters for record in instance.fetch_run_status_changes(one, 1).records)
+    return max((record.storage_id for record in newest), default=0)
+
+
+def _users_checks(context: dg.SensorEvaluationContext) -> set[dg.AssetCheckKey]:
+    """Return the checks that others have added to this code location. Ours are observed by the run itself."""
+    graph = context.repository_def.asset_graph if context.repository_def else None
+    return {key for key in graph.asset_check_keys if not checks.is_ours(graph.get_check_spec(key))} if graph else set()
+
+
+def _evaluations(
+    instance: dg.DagsterInstance, run: dg.DagsterRun, keys: set[dg.AssetCheckKey]
+) -> list[dg.AssetCheckEvaluation]:
+    entries = instance.all_logs(run.run_id, of_type=dg.DagsterEventType.ASSET_CHECK_EVALUATION) if keys else []
+    evaluations = (entry.get_dagster_event().asset_check_evaluation_data for entry in entries)
+    return [one for one in evaluations if one.asset_check_key in keys]
+
+
 def _observe_sensors(context: dg.SensorEvaluationContext, alerter: Alerter) -> None:
     repository = context.repository_def
     for state in context.instance.all_instigator_state():
-        if repository and repository.has_sensor_def(state.instigator_name) and not state.instigator_name.endswith(NAME):
+        is_defined = repository and repository.has_sensor_def(state.instigator_name)
+        if is_defined and _is_here(context, state.origin) and not state.instigator_name.endswith(NAME):
             ended = [TickStatus.FAILURE, TickStatus.SKIPPED, TickStatus.SUCCESS]
             ticks = context.instance.get_ticks(
                 state.instigator_origin_id, state.selector_id, limit=FAILED_TICKS, statuses=ended
@@ -87,18 +116,20 @@ def _observe_sensors(context: dg.SensorEvaluationContext, alerter: Alerter) -> N
                 alerter.observe(subject, f"it keeps failing. {_without_trace((errors[0].cause or errors[0]).message)}")
 
 
-def _is_here(context: dg.SensorEvaluationContext, run: dg.DagsterRun) -> bool:
+def _is_here(context: dg.SensorEvaluationContext, origin: RemoteJobOrigin | RemoteInstigatorOrigin | None) -> bool:
     """An instance may serve other code locations too."""
-    theirs, ours = run.remote_job_origin, context.code_location_origin
-    return not (theirs and ours) or theirs.location_name == ours.location_name
+    ours = context.code_location_origin
+    return not (origin and ours) or origin.repository_origin.code_location_origin.location_name == ours.location_name
 
 
 def _has_told(instance: dg.DagsterInstance, run: dg.DagsterRun) -> bool:
-    """Whether the run failed by nothing but its results, as opposed to dying after some of them."""
+    """Whether the run failed by nothing but its results, and not also by a crash or in a user's own step."""
     if run.tags.get(ALERTED) not in (run.run_id, BY_A_COMMAND) or not run.is_failure:
         return False
     failures = _step_failures(instance, run)
-    return bool(failures) and not any(one.error and one.error.cls_name in CRASHES for one in failures)
+    return bool(failures) and all(
+        one.user_failure_data or (one.error and one.error.cls_name == STOPPED_BY_A_CHECK) for one in failures
+    )
 
 
 def _step_failures(instance: dg.DagsterInstance, run: dg.DagsterRun) -> list[StepFailureData]:

@@ -26,6 +26,11 @@ def specs(config: Config, asset: str, *names: str) -> list[dg.AssetCheckSpec]:
     ]
 
 
+def is_ours(spec: dg.AssetCheckSpec) -> bool:
+    """Whether `specs` made it. A user's own check may have the same name."""
+    return spec.name in CHECKS and CHECKS[spec.name].expects in (spec.description or "")
+
+
 def results(
     context: dg.AssetExecutionContext, config: Config, asset: str, findings: Iterable[Finding]
 ) -> Iterator[dg.AssetCheckResult]:

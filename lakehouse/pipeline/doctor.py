@@ -9,16 +9,19 @@ from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple
+from urllib.parse import urlsplit
 
 import psutil
 
 from lakehouse.aws.folder import Folder
 from lakehouse.config import Config, Database, Source
+from lakehouse.config.base import with_environment
 from lakehouse.errors import LakehouseError
 from lakehouse.iceberg import failures
 from lakehouse.iceberg.lake import Lake
 from lakehouse.iceberg.spark import jars, java, session, settings
 from lakehouse.pipeline import databases
+from lakehouse.pipeline.alerts.outbox import Outbox
 from lakehouse.sources.listing import Landing
 from lakehouse.wording import counted
 
@@ -44,6 +47,8 @@ def examine(config: Config) -> Iterator[Diagnosis]:
         probes |= {"Java": java.find_java, "Jars": partial(_jars, config), "Memory": partial(_memory, config)}
     probes |= {"Catalog": partial(_catalog, lake), "Warehouse": partial(_warehouse, config)}
     probes["Clock"] = partial(_clock, config)
+    if config.automation.webhook:
+        probes["Alerts"] = partial(_alerts, config)
     for name, table in config.tables.items():
         for path in filter(None, [table.source.path, table.source.transactions_path]):
             probes[f"{name}, {path}"] = partial(_landing, config, path)
@@ -74,7 +79,7 @@ def _jars(config: Config) -> str:
 
 
 def _memory(config: Config) -> str:
-    setting = config.spark.get("spark.driver.memory", settings.DRIVER_MEMORY)
+    setting = with_environment(config.spark.get("spark.driver.memory", settings.DRIVER_MEMORY))
     if not (size := re.fullmatch(r"(?i)(\d+)([kmgt]?)b?", setting)):
         raise LakehouseError(f"`spark.driver.memory` is `{setting}`. Write it as `4g` or `1500m`.")
     heap, machine = int(size[1]) * 1024 ** ("kmgt".index(size[2].lower() or "m") + 1), psutil.virtual_memory().total
@@ -119,6 +124,18 @@ def _clock(config: Config) -> str:
             "wrong. Turn on time synchronization, as with `timedatectl set-ntp true`."
         )
     return "it agrees with the storage's"
+
+
+def _alerts(config: Config) -> str:
+    """This sends nothing, since a message may wake someone."""
+    if urlsplit(with_environment(config.automation.webhook or "")).scheme not in ("http", "https"):
+        raise LakehouseError("`automation.webhook` must start with https:// or http://. Correct it.")
+    if waiting := Outbox(config).waiting():
+        raise LakehouseError(
+            f"{counted(len(waiting), 'alert has', 'alerts have')} not been delivered. Check `automation.webhook`, and "
+            "run `lakehouse sync` to try again."
+        )
+    return "none is waiting"
 
 
 def _time_in_the_warehouse(config: Config) -> float:

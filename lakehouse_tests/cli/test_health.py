@@ -9,6 +9,7 @@ from unittest import mock
 from prometheus_client.parser import text_string_to_metric_families
 
 from lakehouse.pipeline import doctor
+from lakehouse.pipeline.alerts import Alerter
 from lakehouse_tests.support.project import FIRST, LOAD, NOTES, SECOND, THIRD, Project
 
 
@@ -65,6 +66,19 @@ def test_the_doctor_gives_each_fault_its_cure(tmp_path, monkeypatch):
     failed = [line for line in project.run("doctor", status=1).output.splitlines() if line.startswith("FAILED")]
     cures = ["set JAVA_HOME", "Delete it", "Lower `spark.driver.memory`", "`catalog`", "set-ntp", "Create it"]
     assert [cure in line for cure, line in zip(cures, failed, strict=True)] == [True] * 6, failed
+
+
+def test_the_doctor_finds_alerts_that_cannot_be_sent(tmp_path, webhook, monkeypatch):
+    config = Project(tmp_path, automation={"webhook": "${env:HOOK}"}).config
+
+    def said():
+        return next(found.text for found in doctor.examine(config) if found.subject == "Alerts")
+
+    assert "HOOK. Set it" in said()
+    Alerter(config, "a job").observe("products", "It is broken.")
+    monkeypatch.setenv("HOOK", webhook.url)
+    assert said().startswith("1 alert has not been delivered") and not webhook.messages
+    assert Alerter(config, "a job").deliver() and said() == "none is waiting"
 
 
 def test_the_doctor_checks_buckets(tmp_path, aws):

@@ -60,7 +60,7 @@ def test_commands_calls_and_runs_share_their_alerts(jvm, tmp_path, daemon, webho
     cleared, repeated = told(webhook)
     assert cleared == "Cleared: products_raw_cdc, no_held_files" and "keys_unique: 3 rows repeat a key" in repeated
 
-    project.run("verify", "--repair")
+    project.run("verify", "--repair", "--yes")
     project.sync()
     assert told(webhook) == ["Cleared: products, keys_unique"]
 
@@ -81,6 +81,22 @@ def test_a_sensor_that_is_behind_misses_no_dead_run(daemon, webhook):
     for _ in range(2):
         tick_alerts(daemon)
     assert told(webhook) == ["The job nightly: Its process is gone.", "Cleared: The job nightly"]
+
+
+def test_a_user_s_own_check_is_told_of_even_under_a_name_of_ours(daemon, webhook):
+    verdicts = [False, False, True]
+
+    @dg.asset(check_specs=[dg.AssetCheckSpec("row_count", asset="theirs")])
+    def theirs():
+        return dg.MaterializeResult(check_results=[dg.AssetCheckResult(passed=verdicts.pop(0), description="Too few.")])
+
+    daemon.definitions = dg.Definitions.merge(daemon.definitions, dg.Definitions(assets=[theirs]))
+    tick_alerts(daemon)
+    assert daemon.cursor == "0"  # so that it misses nothing, however long it is then away
+    while verdicts:
+        dg.materialize([theirs], instance=daemon.instance)
+    tick_alerts(daemon)
+    assert told(webhook) == ["theirs, row_count: Too few.", "Cleared: theirs, row_count"]
 
 
 def test_a_sensor_that_keeps_failing_is_reported_once(tmp_path, daemon, webhook):
@@ -159,7 +175,7 @@ def test_a_problem_whose_words_keep_changing_is_told_once_an_hour(observed, monk
 def test_an_erase_leaves_no_value_in_a_waiting_alert(jvm, tmp_path, webhook):
     project = Project(tmp_path, automation={"webhook": webhook.url})
     webhook.status = 500
-    project.sync(THREE_ROWS | {FIRST: change("U", 2, "ada@example.com")}, status=3)
+    project.sync(THREE_ROWS | {FIRST: change("U", 1, 11) + change("U", 2, "ada@example.com")}, status=3)
     folder = tmp_path / "warehouse/_alerts"
     (next(folder.rglob("outbox")) / ".DS_Store").write_bytes(b"\0")
 
