@@ -7,7 +7,7 @@ from pyiceberg.types import NestedField, StringType, UUIDType
 
 from lakehouse.iceberg import narrowing, small_tables
 from lakehouse.pipeline.order import versions
-from lakehouse_tests.support.project import FIRST, LOAD, NOTES, SECOND, THIRD
+from lakehouse_tests.support.project import FIRST, LOAD, SECOND, THIRD
 
 
 def needs_winners(project, files):
