@@ -5,11 +5,17 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 import dagster as dg
+from dagster._core.storage.asset_check_execution_record import (
+    COMPLETED_ASSET_CHECK_EXECUTION_RECORD_STATUSES as COMPLETED,
+)
 
 from lakehouse.config import Config
 from lakehouse.defs.naming import asset_key
 from lakehouse.pipeline.checks.finding import CHECKS, Finding
 
+OF_LOG = ["no_held_files", "landing_not_emptied", "source_not_reloaded", "columns_arrive", "purge_finished"]
+OF_MERGES = ["key_fits_load", "changes_count", "values_known"]
+OF_TABLE = ["keys_unique", "row_count", "snapshot_lineage", *OF_MERGES, "file_health"]
 # The UI renders a result's description as Markdown, and descriptions quote file names and values.
 MARKUP = re.compile(r"[\\`*\[\]<>&~]")
 
@@ -42,6 +48,20 @@ def results(
 def evaluation(config: Config, asset: str, finding: Finding) -> dg.AssetCheckEvaluation:
     """Return a finding as an event, for a step that does not declare the check."""
     return dg.AssetCheckEvaluation(**_fields(config, asset, finding), metadata=finding.figures)
+
+
+def restated(context: dg.AssetExecutionContext, config: Config, reports: Iterable[str]) -> Iterator[Any]:
+    """Yield the last verdict on each of these reports that the run was to check, and will now leave as it is.
+
+    Dagster would otherwise show their checks as failed too.
+    """
+    planned, storage = context.job_def.asset_layer.asset_graph.asset_check_keys, context.instance.event_log_storage
+    for key in planned & {dg.AssetCheckKey(asset_key(config, name), "matches_table") for name in reports}:
+        for record in storage.get_asset_check_execution_history(key, 1, status=COMPLETED):
+            assert record.evaluation
+            yield dg.AssetCheckEvaluation(
+                key.asset_key, key.name, record.evaluation.passed, description=record.evaluation.description
+            )
 
 
 def _fields(config: Config, asset: str, finding: Finding) -> dict[str, Any]:

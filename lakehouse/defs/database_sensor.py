@@ -1,6 +1,8 @@
 """The sensor that wakes a database's sync. It never starts Spark, and the run itself decides what is new."""
 
 import base64
+import logging
+import random
 import time
 import uuid
 import zlib
@@ -11,17 +13,21 @@ import dagster as dg
 from pydantic import BaseModel
 
 from lakehouse.config import Config, Database, Table
-from lakehouse.defs import database_assets, joined_reports, troubles
+from lakehouse.defs import database_assets, joined_reports, standing_checks, troubles
 from lakehouse.defs.database_assets import NewTables
 from lakehouse.defs.naming import asset_key
 from lakehouse.defs.resources import roster_of, spark_of
 from lakehouse.defs.sensors import FIRST_WAIT_SECONDS, MAX_WAIT_SECONDS, waking
+from lakehouse.errors import LakehouseError
 from lakehouse.iceberg.lake import Lake
-from lakehouse.pipeline import catalogued, cuts
+from lakehouse.pipeline import catalogued, cuts, databases
 from lakehouse.pipeline.watching.owners import CUT, EVERY_TABLE, NEW_TABLES
 from lakehouse.pipeline.watching.watch import Position, Watch
+from lakehouse.sources.listing import Landing
 
+logger = logging.getLogger(__name__)
 RUN_KEY_TAG = "dagster/run_key"
+RECHECK_EVERY_SECONDS, RECHECK_SECONDS = 60, 10
 
 
 class Retry(NamedTuple):
@@ -37,6 +43,8 @@ class Cursor(BaseModel):
     asked: list[str] = []
     """Whom the run with that key was to sync, until its outcome has been seen."""
     retries: dict[str, Retry] = {}
+    rechecked_at: float = 0
+    """When the tables with a failed check were last looked at."""
 
     @classmethod
     def read(cls, text: str | None) -> Self:
@@ -65,12 +73,32 @@ def database_sensor(config: Config, database: Database, tables: Mapping[str, Tab
         watch = Watch(lake, current, cursor.position, roster_of(context).s3)
         due = watch.look() | {name for name, retry in cursor.retries.items() if retry.not_before <= time.time()}
         cursor.position, cursor.asked, cursor.run_key = watch.position, sorted(due), uuid.uuid4().hex if due else ""
+        doubtful = set(watch.without_files)
+        if time.time() >= cursor.rechecked_at + RECHECK_EVERY_SECONDS:
+            doubtful.update(standing_checks.failing(context.instance, config, tables.values()))
+            cursor.rechecked_at = time.time()
+        _recheck(context, current, (doubtful & tables.keys()) - due)
         context.update_cursor(cursor.written())
         if due:
             return _request(config, database, tables, due, cursor.run_key)
         return dg.SkipReason(_why_idle(cursor))
 
     return sensor
+
+
+def _recheck(context: dg.SensorEvaluationContext, database: Database, names: Collection[str]) -> None:
+    """Bring these tables' checks up to date from their own folders. With files that tables share, only a run can."""
+    roster, deadline = roster_of(context), time.monotonic() + RECHECK_SECONDS
+    lake = roster.lake
+    if not names or catalogued.has_shared_files(lake, database, roster.s3):
+        return
+    for name in random.sample(list(names), len(names)):  # so that each has its turn, if time runs out
+        try:
+            if time.monotonic() < deadline and (place := catalogued.place_of(lake, database, name)):
+                table = databases.as_last_synced(lake, database, place)
+                standing_checks.refresh(context, table, Landing(lake.config, table.source, roster.s3))
+        except LakehouseError as error:  # the other tables are still watched
+            logger.warning("%s: %s", name, error)
 
 
 def _note_outcome(instance: dg.DagsterInstance, lake: Lake, database: Database, cursor: Cursor) -> None:

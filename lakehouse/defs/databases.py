@@ -46,5 +46,8 @@ class DatabaseLoader(StateBackedDefinitionsLoader[list[str]]):
                 compaction,
             ],
             sensors=[database_sensor(config, database, tables, job)],
-            schedules=[maintenance.compaction_schedule(compaction), audits.of_database(config, database)],
+            schedules=[
+                maintenance.compaction_schedule(config, database.name, list(tables.values()), compaction),
+                audits.of_database(config, database),
+            ],
         )

@@ -27,6 +27,9 @@ def of_step(context: dg.AssetExecutionContext, lake: Lake, table: Table, result:
         yield from _materializations(lake, table, result, step)
     for name in _checked_by(table, step):
         yield from checks.results(context, lake.config, name, result.checked.get(name, ()))
+    if context.selected_asset_keys and step == table.name and result.stopped_at(step):
+        stopped = [*lake.config.reports_from(table.iceberg_tables), *lake.config.joined_reports]
+        yield from checks.restated(context, lake.config, (report.name for report in stopped))
 
 
 def of_result(context: dg.AssetExecutionContext, lake: Lake, result: TableResult) -> Events:
@@ -44,19 +47,28 @@ def of_undeclared_step(lake: Lake, table: Table, result: TableResult, step: str)
         yield from (checks.evaluation(lake.config, name, finding) for finding in result.checked.get(name, ()))
 
 
-def after_operation(roster: Roster, result: TableResult) -> Events:
-    """Yield the present state of all that a rollback, an erase or the like may have changed."""
+def after_operation(instance: dg.DagsterInstance, roster: Roster, result: TableResult) -> Events:
+    """Yield the present state of all that a rollback, an erase or the like has changed, and what was checked."""
     lake, own = roster.lake, list[str]()
     if result.kind == "table" and result.name not in result.failed:
         table = roster.table(result.name)
         own = [step.name for step in sync.steps(lake.config, table)]
         for step in own:
-            if step not in result.failed and lake.find(step):
-                yield from of_undeclared_step(lake, table, result, step)
+            has_moved = any(_has_moved(instance, lake, name) for name in _checked_by(table, step))
+            if step not in result.failed and (step in result.done or has_moved):
+                yield from map(_plain, _materializations(lake, table, result, step))
     for name in dict.fromkeys([*result.done, *result.refreshed]):
         if name not in own:
             yield from map(_plain, _of_shared(lake, name, result))
-            yield from (checks.evaluation(lake.config, name, finding) for finding in result.checked.get(name, ()))
+    for name, findings in result.checked.items():
+        yield from (checks.evaluation(lake.config, name, finding) for finding in findings)
+
+
+def _has_moved(instance: dg.DagsterInstance, lake: Lake, name: str) -> bool:
+    """Whether the table exists, and is at another snapshot than its page shows."""
+    stored, last = lake.find(name), instance.get_latest_materialization_event(asset_key(lake.config, name))
+    shown = last.asset_materialization.metadata.get("snapshot_id") if last and last.asset_materialization else None
+    return stored is not None and (shown is None or shown.value != str(stored.current_id or ""))
 
 
 def _plain(event: Any) -> Any:

@@ -74,11 +74,15 @@ def _job(
         roster, troubles, said = roster_of(context), Troubles(), list[str]()
         with plain_failures():
             for result in spark_of(context).perform(roster, task(**given)):
-                troubles.add_result(result)
+                if result.kind != "checks":  # a batch that still waits for its audit is no failure of a rollback
+                    troubles.add_result(result)
                 said += result.notes
                 for line in result.notes:
                     context.log.info(line)
-                yield from events.after_operation(roster, result)
+                for event in events.after_operation(context.instance, roster, result):
+                    if verb == "rollback" and isinstance(event, dg.AssetMaterialization):
+                        event = event.with_metadata({**event.metadata, "rolled_back_to": given["to"]})
+                    yield event
         troubles.fail_if_any()
         yield dg.Output(None, metadata={"applied": given["apply"], "summary": dg.MetadataValue.text("\n".join(said))})
 

@@ -16,6 +16,7 @@ from lakehouse.defs import assets, database_assets, events, joined_reports, reso
 from lakehouse.defs.naming import named, table_of
 from lakehouse.iceberg.lake import Lake
 from lakehouse.pipeline import catalogued, cuts
+from lakehouse.pipeline.recovery import operations
 from lakehouse.pipeline.results import TableResult
 from lakehouse.pipeline.roster import Roster
 
@@ -32,7 +33,7 @@ NO_LOG_CAPTURE = {
 def record(lake: Lake, results: Sequence[TableResult]) -> None:
     """Record what a sync has done as runs of the same assets that the UI materializes, one for each database."""
     config = lake.config
-    if any(result.kind == "table" and result.done and not result.taken for result in results):
+    if any(map(operations.is_unchecked, results)):
         return _record_state(lake, results)
     declared = [result for result in results if result.name in config.tables]
     every = [asset for result in declared for asset in assets.sync_assets(config, config.tables[result.name])]
@@ -50,8 +51,9 @@ def _record_state(lake: Lake, results: Sequence[TableResult]) -> None:
     """After a rollback, an erase or a scrub, which run none of the assets' own steps, say how the tables stand."""
     roster = Roster(lake)
     with open_instance(lake.config) as instance:
-        for event in (event for result in results for event in events.after_operation(roster, result)):
-            instance.report_runless_asset_event(event)
+        for result in (*results, *operations.checks_after(roster, results)):
+            for event in events.after_operation(instance, roster, result):
+                instance.report_runless_asset_event(event)
 
 
 def _record_database(lake: Lake, database: Database, results: Sequence[TableResult]) -> None:

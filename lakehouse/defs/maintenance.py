@@ -9,14 +9,14 @@ import dagster as dg
 from lakehouse.config import Config, Database, Table
 from lakehouse.config.base import Placement
 from lakehouse.defs import specs
-from lakehouse.defs.naming import asset_key, placed, pool
+from lakehouse.defs.naming import asset_key, named, placed, pool
 from lakehouse.defs.resources import roster_of, spark_of
 from lakehouse.defs.steps import DAILY, KINDS, Events, step
 from lakehouse.defs.troubles import Troubles
 from lakehouse.errors import LakehouseError
 from lakehouse.iceberg.lake import Lake
 from lakehouse.job import tasks
-from lakehouse.pipeline import catalogued
+from lakehouse.pipeline import catalogued, cuts
 from lakehouse.pipeline.results import TableResult
 from lakehouse.pipeline.roster import Roster
 
@@ -79,23 +79,27 @@ def _spec(config: Config, name: str, tables: Sequence[Table], settings: Placemen
         deps=[asset_key(config, table.name) for table in tables],
         description="One partition per past UTC day: that day's raw log, and the table's files dated in it, rewritten.",
         kinds=KINDS,
-        partitions_def=dg.DailyPartitionsDefinition(start_date=str(_first_day(config, tables)), timezone="UTC"),
+        partitions_def=dg.DailyPartitionsDefinition(start_date=str(_first_day(config, name, tables)), timezone="UTC"),
         **placed(config, name, settings),
     )
 
 
-def _first_day(config: Config, tables: Sequence[Table]) -> date:
-    """Return the day that is set, or else that on which the first table began, so that no day before it is missing."""
+def _first_day(config: Config, name: str, tables: Sequence[Table]) -> date:
+    """Return the day that is set, or else that on which the table or database began, so that none before is missing."""
     lake = Lake(config)
     with suppress(LakehouseError):  # the definitions must load while the catalog is down
         if "first_day" not in config.automation.model_fields_set and lake.metadata.is_readable:
-            log = lake.find(tables[0].raw_log) if tables else None
-            return (log.state.created_on if log else datetime.now(UTC).date()) or config.automation.first_day
+            first = None if name in config.tables else lake.find(cuts.table_name(config, name))
+            first = first or (lake.find(tables[0].raw_log) if tables else None)
+            return (first.state.created_on if first else datetime.now(UTC).date()) or config.automation.first_day
     return config.automation.first_day
 
 
-def compaction_schedule(asset: dg.AssetsDefinition) -> dg.ScheduleDefinition:
-    name, partitions = asset.key.to_python_identifier(), asset.partitions_def
+def compaction_schedule(
+    config: Config, owner: str, tables: Sequence[Table], asset: dg.AssetsDefinition
+) -> dg.ScheduleDefinition:
+    """`owner` is the name of the table or the database."""
+    name, partitions = named(config, f"{owner}_compaction"), asset.partitions_def
     assert partitions
 
     @dg.schedule(
@@ -108,7 +112,10 @@ def compaction_schedule(asset: dg.AssetsDefinition) -> dg.ScheduleDefinition:
     )
     def daily(context: dg.ScheduleEvaluationContext) -> dg.RunRequest | dg.SkipReason:
         done = context.instance.get_materialized_partitions(asset.key)
-        missed = [day for day in partitions.get_partition_keys(current_time=datetime.now(UTC)) if day not in done]
+        # The run loads the definitions anew, and the table may have begun after these were loaded.
+        first = str(_first_day(config, owner, tables))
+        past = partitions.get_partition_keys(current_time=datetime.now(UTC))
+        missed = [day for day in past if day >= first and day not in done]
         if not missed:
             return dg.SkipReason("Every past day is compacted.")
         return dg.RunRequest(tags={RANGE_START: missed[0], RANGE_END: missed[-1]})

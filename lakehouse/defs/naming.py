@@ -33,8 +33,10 @@ def pool(config: Config, table: str) -> str:
     return named(config, f"lakehouse_{table}")
 
 
-def placed(config: Config, default_group: str, settings: Placement | None = None) -> dict[str, Any]:
-    """Return an asset's group and owners: those in a table's or a report's `settings`, or else the project's."""
-    own, project = settings or Placement(), config.dagster
-    group = own.group or project.group or named(config, default_group)
-    return {"group_name": group, "owners": own.owners or project.owners}
+def placed(config: Config, default_group: str, *settings: Placement | None) -> dict[str, Any]:
+    """Return an asset's group and owners, each from the first of `settings` that has it, or else the project's."""
+    given = [one for one in (*settings, config.dagster) if one]
+    return {
+        "group_name": next((one.group for one in given if one.group), named(config, default_group)),
+        "owners": next((one.owners for one in given if one.owners), []),
+    }

@@ -15,7 +15,7 @@ def definitions(config: Config, spark: LakehouseSpark) -> dg.Definitions:
     # A name that looks like a database's may be that of someone else's table, or of one that has yet to land.
     with_assets = set(config.tables).union(*synced_tables)
     alone = [report for report in config.reports.values() if config.table_of(report) not in with_assets]
-    all_assets, all_sensors, schedules = list[dg.AssetsDefinition | dg.AssetSpec](), [], []
+    all_assets, all_sensors, schedules = list[dg.AssetsDefinition](), [], []
     for table in config.tables.values():
         synced, compaction = assets.sync_assets(config, table), maintenance.compaction_asset(config, table)
         # In one process, so that all steps share one JVM.
@@ -27,7 +27,7 @@ def definitions(config: Config, spark: LakehouseSpark) -> dg.Definitions:
         )
         all_assets += [specs.of_landing(config, table.name, table.source.path, table), *synced, compaction]
         all_sensors.append(sensors.table_sensor(config, table, sync))
-        schedules.append(maintenance.compaction_schedule(compaction))
+        schedules.append(maintenance.compaction_schedule(config, table.name, [table], compaction))
     if joined := [joined_reports.report_asset(config, report) for report in alone]:
         all_assets += joined
         all_sensors.append(joined_reports.sensor_for(config, joined))

@@ -8,6 +8,7 @@ import dagster as dg
 from pydantic import BaseModel
 
 from lakehouse.config import Config, Table
+from lakehouse.defs import standing_checks
 from lakehouse.defs.naming import named
 from lakehouse.defs.resources import resource_keys, roster_of
 from lakehouse.pipeline import status
@@ -58,9 +59,11 @@ def table_sensor(config: Config, table: Table, job: Any) -> dg.SensorDefinition:
     def sensor(context: dg.SensorEvaluationContext) -> dg.RunRequest | dg.SkipReason:
         roster = roster_of(context)
         current = roster.table(table.name)
-        work = status.waiting_work(roster.lake, current, roster.landing(current))
-        if not work:
-            return dg.SkipReason("Nothing is new.")
+        landing = roster.landing(current)
+        with roster.lake.remembering():
+            if not (work := status.waiting_work(roster.lake, current, landing)):
+                standing_checks.refresh(context, current, landing)
+                return dg.SkipReason("Nothing is new.")
         asked = Asked.model_validate_json(context.cursor or "{}")
         asked = asked if asked.work == work else Asked(work=work)
         if asked.times:

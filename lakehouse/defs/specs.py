@@ -19,11 +19,6 @@ from lakehouse.pipeline.schema.columns import HISTORY_COLUMNS, LOG_COLUMNS, QUAR
 from lakehouse.pipeline.sync import Step
 
 Specs = tuple[list[dg.AssetSpec], list[dg.AssetCheckSpec]]
-LOG_CHECKS = ["no_held_files", "landing_not_emptied", "source_not_reloaded", "columns_arrive", "purge_finished"]
-TABLE_CHECKS = [
-    *("keys_unique", "row_count", "snapshot_lineage"),
-    *("key_fits_load", "changes_count", "values_known", "file_health"),
-]
 
 
 def of_step(config: Config, table: Table, step: Step) -> Specs:
@@ -45,7 +40,7 @@ def of_step(config: Config, table: Table, step: Step) -> Specs:
         log = spec(step.name, None, "One row per change, with its file, line and ingest day.", logged, {})
         about = "One row per change that could not be read."
         quarantine = spec(table.quarantine, step.name, about, _spelt(QUARANTINE_COLUMNS), {})
-        names = [*LOG_CHECKS, *(["key_known"] if table.origin else [])]
+        names = [*checks.OF_LOG, *(["key_known"] if table.origin else [])]
         return [log, quarantine], [
             *checks.specs(config, step.name, *names),
             *checks.specs(config, table.quarantine, "is_empty"),
@@ -54,7 +49,7 @@ def of_step(config: Config, table: Table, step: Step) -> Specs:
         rows = f"One row per {', '.join(table.key)}" if table.key else "Each row"
         about = table.description or f"{rows}, as the source has it now."
         merged = spec(step.name, step.after, about, columns, {name: [(table.raw_log, name)] for name in columns})
-        names = [*TABLE_CHECKS, *(["athena_compatible"] if config.catalog.type == "glue" else [])]
+        names = [*checks.OF_TABLE, *(["athena_compatible"] if config.catalog.type == "glue" else [])]
         return [merged], checks.specs(config, step.name, *names, *(["audit_passes"] if table.audit else []))
     if report := config.reports.get(step.name):
         return of_report(config, report, table)
@@ -90,7 +85,7 @@ def of_report(config: Config, report: Report, table: Table | None = None) -> Spe
         asset_key(config, report.name),
         deps=[asset_key(config, name) for name in sorted(read)],
         description=report.description or about,
-        **placed(config, group(table) if table else "reports", report if report.group or report.owners else table),
+        **placed(config, group(table) if table else "reports", report, table),
         kinds=KINDS,
         metadata=metadata.declared(config, report.name, shown, lineages.of_report(config, report, shown, known)),
         freshness_policy=_freshness(table) if table else None,
@@ -111,15 +106,16 @@ def of_cuts(config: Config, database: Database, tables: Iterable[str]) -> Specs:
     return [spec], checks.specs(config, name, "cut_advances") if database.consistent else []
 
 
-def of_landing(config: Config, name: str, path: str, settings: Placement) -> dg.AssetSpec:
+def of_landing(config: Config, name: str, path: str, settings: Placement) -> dg.AssetsDefinition:
     """Return the first node of a table's or a database's lineage, which nothing here materializes."""
-    return dg.AssetSpec(
+    spec = dg.AssetSpec(
         landing_key(config, name),
         description="The change files that DMS or Debezium writes.",
         kinds={"s3" if path.startswith("s3://") else "file"},
         metadata={"dagster/uri": path, "path": dg.MetadataValue.path(path)},
         **placed(config, name, settings),
     )
+    return dg.AssetsDefinition(specs=[spec])
 
 
 def placement(database: Database) -> Placement:

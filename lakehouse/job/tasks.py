@@ -5,7 +5,7 @@ from datetime import date
 
 import msgspec
 
-from lakehouse.errors import ConfigError
+from lakehouse.errors import ConfigError, LakehouseError
 from lakehouse.pipeline import sync
 from lakehouse.pipeline.publishing.merge import merge
 from lakehouse.pipeline.recovery import operations
@@ -76,6 +76,9 @@ class Operate(msgspec.Struct, tag=True, kw_only=True):
             done = run()
             yield TableResult(self.table, kind="notes", notes=list(done.lines))
             yield from done.results
+            yield from operations.checks_after(roster, done.results)
+            if done.needs_attention:
+                raise LakehouseError(f"{self.table}: something is left to do. {' '.join(done.lines)}")
         elif run:
             yield TableResult(self.table, kind="notes", notes=["Nothing was changed. To do it, set `apply: true`."])
 

@@ -31,7 +31,7 @@ class TableResult:
     done: list[str] = field(default_factory=list)
     """The steps that finished with no blocking check failed."""
     failed: dict[str, Exception] = field(default_factory=dict)
-    kind: Literal["table", "report", "cuts", "notes"] = "table"
+    kind: Literal["table", "report", "cuts", "notes", "checks"] = "table"
     snapshot_id: int | None = None
     """The table's snapshot that its checks were about."""
     refreshed_how: dict[str, str] = field(default_factory=dict)

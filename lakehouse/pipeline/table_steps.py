@@ -56,9 +56,13 @@ def steps(config: Config, table: Table) -> list[Step]:
 
 
 def _log(run: Run) -> None:
-    lake, table, result = run.lake, run.table, run.result
     if not run.only_checks:
-        result.taken = ingest.ingest(lake, table, run.landing)
+        run.result.taken = ingest.ingest(run.lake, run.table, run.landing)
+    check_log(run)
+
+
+def check_log(run: Run) -> None:
+    lake, table, result = run.lake, run.table, run.result
     waiting = backlog.of(lake, table, run.landing)
     result.held = waiting.held
     result.checked[table.raw_log] = advisories.check_log(lake, table, waiting)
@@ -73,6 +77,11 @@ def _merge(run: Run) -> None:
             result.merged = merge(lake, table, cutoff=run.cutoff.value if run.cutoff else None)
     except AuditError as error:  # the table is as it was, and its other checks still say something
         refusal, result.merged = error, Merged(None, Counts(), 0)
+    check_table(run, refusal)
+
+
+def check_table(run: Run, refusal: AuditError | None = None) -> None:
+    lake, table, result = run.lake, run.table, run.result
     result.snapshot_id = lake.table(table.name).current_id
     result.checked[table.name] = [
         *integrity.check(lake, table, full=run.only_checks),

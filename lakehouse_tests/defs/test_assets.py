@@ -1,11 +1,8 @@
-from datetime import UTC, datetime, timedelta
 
 import dagster as dg
 
 from lakehouse import build_definitions, examples
-from lakehouse.defs import local
-from lakehouse.defs.maintenance import RANGE_END, RANGE_START
-from lakehouse_tests.support.project import FIRST, PRODUCTS, SECOND, THREE_ROWS, change
+from lakehouse_tests.support.project import FIRST, PRODUCTS, THREE_ROWS, change
 from lakehouse_tests.support.stories import Daemon
 
 
@@ -42,31 +39,3 @@ def test_materializations_carry_the_figures_the_schema_and_a_preview(project):
     assert table["snapshot_id"] == made["inventory_report"]["source_snapshot_id"] == str(project.snapshot())
     assert [column.name for column in table["dagster/column_schema"].columns] == list(PRODUCTS["columns"])
     assert sorted(record.data["quantity_available"] for record in table["preview"].records) == ["11", "30"]
-
-
-def test_the_schedule_catches_up_in_one_run_that_leaves_today_alone(make_project):
-    today = datetime.now(UTC).date()
-    first, yesterday = today - timedelta(days=3), today - timedelta(days=1)
-    project = make_project(PRODUCTS | {"partition_by": []}, automation={"first_day": str(first)})
-    project.merge({FIRST: change("I", 1, 10, day=first)})
-    project.merge({SECOND: change("I", 2, 20, day=yesterday)})
-    project.merge({"20240613-0.csv": change("I", 3, 30, day=today)})
-    for key in (1, 2):
-        project.sql(f"UPDATE products_raw_cdc SET _cdc_day = DATE '{yesterday}' WHERE product_id = {key}")
-    todays = (
-        "SELECT _file FROM products WHERE product_id = 3 UNION ALL "
-        "SELECT _file FROM products_raw_cdc WHERE product_id = 3"
-    )
-    before, daemon = project.sql(todays), Daemon(project, local.open_instance(project.config))
-    schedule = daemon.definitions.resolve_schedule_def("products_compaction_schedule")
-
-    def tick():
-        context = dg.build_schedule_context(daemon.instance, repository_def=daemon.definitions.get_repository_def())
-        return schedule.evaluate_tick(context).run_requests
-
-    (request,) = tick()
-    assert (request.tags[RANGE_START], request.tags[RANGE_END]) == (str(first), str(yesterday))
-    assert daemon.run("products_compaction_job", tags=request.tags).success
-    assert not tick()
-    assert [project.lake.table(name).total("data-files") for name in ("products", "products_raw_cdc")] == [2, 2]
-    assert project.sql(todays) == before and project.quantities() == {1: 10, 2: 20, 3: 30}

@@ -9,12 +9,12 @@ import pytest
 
 from lakehouse import build_definitions, examples, sync
 from lakehouse.defs import database_sensor, local, reloading
-from lakehouse.defs.maintenance import RANGE_END, RANGE_START
 from lakehouse.iceberg.lake import Lake
 from lakehouse.pipeline import databases
 from lakehouse.pipeline.roster import Roster
 from lakehouse.pipeline.watching import series, watch
 from lakehouse.sources.tree import LocalTree
+from lakehouse_tests.support.pages import Pages
 from lakehouse_tests.support.shop import Shop
 from lakehouse_tests.support.stories import Daemon
 
@@ -192,6 +192,23 @@ def test_runs_do_not_pile_up_and_a_failed_one_is_asked_for_again(shop):
         assert not woken(daemon) and daemon.skipped == "Nothing is new."
 
 
+def test_the_sweep_sees_an_emptied_folder_on_s3_and_the_check_clears_without_a_run(tmp_path, aws):
+    shop = on_s3(tmp_path, aws)
+    shop.land(*TWO_TABLES)
+    shop.pretend_synced()
+    daemon = Daemon(shop, local.open_instance(shop.config), "shop")
+    assert not woken(daemon) and not woken(daemon)
+    for name in TWO_TABLES[:2]:
+        aws.s3.delete_object(Bucket=aws.bucket, Key=f"dms/{name}")
+    with a_sweep_later():
+        woken(daemon), woken(daemon)
+    assert list(Pages(daemon).failed_checks()) == ["lakehouse_shop_public/orders_raw_cdc, landing_not_emptied"]
+    shop.land(TWO_TABLES[1])
+    with mock.patch.object(database_sensor, "RECHECK_EVERY_SECONDS", 0):
+        woken(daemon), woken(daemon)
+    assert not Pages(daemon).failed_checks()
+
+
 def test_notifications_wake_tables_whatever_their_files_are_called(tmp_path, aws):
     sqs = aws.client("sqs")
     queue = sqs.create_queue(QueueName=aws.bucket)["QueueUrl"]
@@ -259,7 +276,6 @@ def test_one_run_takes_a_good_table_and_a_new_one_beside_a_broken_one(jvm, tmp_p
     assert not audit.success and {("shop_public.notes", True), (ITEMS, False)} <= checked
     key = dg.AssetCheckKey(dg.AssetKey(ORDERS.split(".")), "keys_unique")
     assert daemon.instance.event_log_storage.get_asset_check_execution_history(key, 1)[0].run_id == audit.run_id
-    assert daemon.run("shop_compaction_job", tags={RANGE_START: "2025-01-01", RANGE_END: "2025-01-02"}).success
 
 
 def test_a_command_s_sync_is_recorded_and_can_be_rolled_back(jvm, tmp_path):

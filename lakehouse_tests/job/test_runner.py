@@ -51,7 +51,8 @@ def log(daemon, result):
 
 
 def test_a_table_s_sync_audit_compaction_and_rollback_each_take_one_job(cloud, quick_job, configure):
-    url = configure(tables={"notes": NOTES}, reports={"counts": COUNT})
+    yesterday = str(datetime.now(UTC).date() - timedelta(days=1))
+    url = configure(tables={"notes": NOTES}, reports={"counts": COUNT}, automation={"first_day": yesterday})
     cloud.put("dms/notes", {"LOAD00000001.csv": "I,1,a\nI,2,a\nI,x,bad\n"})
     daemon = daemon_of(url)
     assert len(daemon.tick()) == 1 and not cloud.runs
@@ -73,7 +74,6 @@ def test_a_table_s_sync_audit_compaction_and_rollback_each_take_one_job(cloud, q
     config = {"table": "notes", "to": figures["notes"]["snapshot_id"]}
     undone = daemon.run("lakehouse_rollback", run_config={"ops": {"lakehouse_roll_back": {"config": config}}})
     assert made(undone).keys() == {"notes", "counts"} and rows(url, "counts") == [("a", 2)]
-    yesterday = str(datetime.now(UTC).date() - timedelta(days=1))
     assert made(daemon.run("notes_compaction_job", partition_key=yesterday)).keys() == {"notes_compaction"}
     audit = daemon.run("lakehouse_audit")
     assert audit.success and "keys_unique" in {check.check_name for check in audit.get_asset_check_evaluations()}

@@ -78,7 +78,7 @@ def test_changes_between_cuts_and_a_report_that_a_sync_refreshes_from_them(jvm, 
         shop.land(f"public/orders/{name}", content=content)
         result = lakehouse.sync(shop.config)
         assert result.succeeded, [(table.errors, table.findings) for table in result.tables.values()]
-    assert result.tables["shop_public.orders"].refreshed_how["means"] == "from 1 added and 1 removed rows"
+    assert result.tables["shop_public.orders"].refreshed_how["means"] == "from 1 added and 1 removed row"
     assert feed(shop, "empty", table="means") == [(1, 11 / 3, "insert")]
     assert feed(shop, "cut:1", "cut:2", table="shop_public.orders") == [(3, "insert")]
     assert feed(shop, "cut:2", "cut:latest", table="shop_public.orders") == [(2, "delete"), (7, "insert")]

@@ -98,6 +98,9 @@ def _quieten() -> None:
 
     for name in ("SQLQueryContextLogger", "DataFrameQueryContextLogger"):
         PySparkLogger.getLogger(name).setLevel(logging.CRITICAL)
+    # PySpark disables this one, and Dagster's logging setup enables it again. Late finalizers would then print errors.
+    if "SPARK_CONNECT_LOG_LEVEL" not in os.environ:
+        PySparkLogger.getLogger("pyspark.sql.connect.logging").setLevel(logging.CRITICAL)
 
 
 def _connect(remote: str) -> "SparkSession":

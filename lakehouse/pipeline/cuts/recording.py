@@ -44,7 +44,8 @@ def record(
         if not snapshots or (last and snapshots == last.snapshots):
             return None
         if stored is None:
-            ddl.ensure(lake, ddl.Wanted(name, "cuts", COLUMNS))
+            began = TableState(created_on=datetime.now(UTC).date()).written()
+            ddl.ensure(lake, ddl.Wanted(name, "cuts", COLUMNS, properties=began))
             return attempt()
         now = datetime.now(UTC)  # which rises with the number, whatever another machine's clock says
         number, at = (last.number + 1, max(now, last.recorded_at)) if last else (1, now)

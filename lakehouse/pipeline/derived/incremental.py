@@ -119,7 +119,9 @@ class _Refresh:
         if not _is_exact(found):
             return self._in_full(Totals(self.query, None), "its numbers are too large to average exactly")
         added = pc.sum(pc.greater(rows[SIGN], 0), min_count=0).as_py()
-        return Incremental(self._keep(totals, found), f"from {added:,} added and {len(rows) - added:,} removed rows")
+        removed = len(rows) - added
+        how = f"from {added:,} added and {removed:,} removed {'row' if removed == 1 else 'rows'}"
+        return Incremental(self._keep(totals, found), how)
 
     def _by_group(self, totals: Totals, saved: Saved, earlier: str, changes: str) -> Incremental:
         if not totals.keys:
@@ -133,7 +135,8 @@ class _Refresh:
             return self._in_full(totals, "the changes touch most groups, and not every measure is exact by delta")
         values = {name: (types[name], set(touched[name].to_pylist())) for name in totals.keys}
         found = self._fetch(totals, totals.recomputed(earlier, self._source(), values))
-        return Incremental(self._keep(totals, found), f"by recomputing {len(touched):,} of {len(found):,} groups")
+        groups = "1 group" if len(found) == 1 else f"{len(found):,} groups"
+        return Incremental(self._keep(totals, found), f"by recomputing {len(touched):,} of {groups}")
 
     def _in_full(self, totals: Totals, reason: str) -> Incremental:
         found = self._fetch(totals, totals.of_rows(self._source()))

@@ -93,7 +93,10 @@ def check(stored: StoredTable, failure: AuditError | None = None) -> Finding:
 
 
 def _how_to_decide(name: str) -> str:
-    return f"See `lakehouse audit show {name}`. Then `approve` or `discard` it, or run the Dagster job of that name."
+    return (
+        f"See `lakehouse audit show {name}`. Then `approve` or `discard` it, "
+        "or run Dagster's job lakehouse_approve or lakehouse_discard."
+    )
 
 
 def _shown(planned: Plan, offenders: DataFrame, count: int) -> str:

@@ -1,14 +1,16 @@
 """What an operator can have done, each as a plan to show and the work itself. Commands and Dagster's jobs share it."""
 
-from collections.abc import Callable, Collection, Sequence
+import logging
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from datetime import UTC, datetime
 from typing import NamedTuple
 
-from lakehouse.errors import ConfigError
+from lakehouse.errors import ConfigError, LakehouseError
 from lakehouse.iceberg.snapshots import Snapshot
-from lakehouse.pipeline import sync
+from lakehouse.pipeline import sync, table_steps
+from lakehouse.pipeline.databases import LOG_SUFFIX
 from lakehouse.pipeline.intake import backlog, ledger, reloads, snapshots
 from lakehouse.pipeline.intake.raw_log import Taken
 from lakehouse.pipeline.merging.counts import Counts
@@ -22,6 +24,8 @@ from lakehouse.pipeline.results import TableResult
 from lakehouse.pipeline.roster import Roster
 from lakehouse.sources.capabilities import FORMATS
 from lakehouse.wording import counted, some_of
+
+logger = logging.getLogger(__name__)
 
 
 class Done(NamedTuple):
@@ -38,11 +42,13 @@ class Operation(NamedTuple):
 
 
 def rollback(roster: Roster, name: str, to: str) -> Operation:
-    _refuse_the_future(to)
     lake = roster.lake
     if name in lake.config.databases and name not in lake.config.tables:
+        _refuse_the_future(to)
         return _database_rollback(roster, name, to)
     table, stored = roster.table(name), lake.table(name)
+    if to not in stored.refs("tag"):
+        _refuse_the_future(to)
     target = timeline.resolve(stored, to)
     restored = f"snapshot {target.id} of {target.committed_at:%F %T} UTC"
     if stored.has_rows_of(target.id):
@@ -74,7 +80,9 @@ def _database_rollback(roster: Roster, database: str, to: str) -> Operation:
 
 
 def _refuse_the_future(reference: str) -> None:
-    with suppress(ValueError):  # a tag or a number
+    if reference.isdigit() and len(reference) != len("20240612"):  # some snapshot ids can be read as times
+        return
+    with suppress(ValueError):  # it is no time
         moment = datetime.fromisoformat(reference)
         if moment.replace(tzinfo=moment.tzinfo or UTC) > datetime.now(UTC):
             raise ConfigError(
@@ -173,6 +181,26 @@ def erase(roster: Roster, request: Request) -> Operation:
         return Done(erased.lines, erased.followed, bool(erased.search.found))
 
     return Operation(plan.lines, run if plan.has_work else None)
+
+
+def is_unchecked(result: TableResult) -> bool:
+    """Whether only a table's reports and history were run, as after a rollback or an erase, and not its own steps."""
+    has_failed = any(step == result.name or step.endswith(LOG_SUFFIX) for step in result.failed)
+    return result.kind == "table" and not result.taken and not has_failed
+
+
+def checks_after(roster: Roster, results: Sequence[TableResult]) -> Iterator[TableResult]:
+    """Check each table that an operation changed without a sync. Dagster shows only the checks of the latest state."""
+    for result in filter(is_unchecked, results):
+        table = roster.table(result.name)
+        run = table_steps.Run(roster.lake, table, roster.landing(table), TableResult(table.name, kind="checks"))
+        try:
+            table_steps.check_log(run)
+            if roster.lake.find(table.name):
+                table_steps.check_table(run)
+        except LakehouseError as error:  # such as a folder that cannot be listed. The operation itself is done.
+            logger.warning("%s was not checked: %s", table.name, error)
+        yield run.result
 
 
 def _then_sync(

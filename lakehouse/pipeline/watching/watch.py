@@ -56,6 +56,8 @@ class Watch:
         self._landing = databases.landing_of(lake, database, s3)
         self._owners = Owners(lake, database, s3)
         self._woken: set[str | None] = set()
+        self.without_files: list[str] = []
+        """The tables whose folders this look's part of the sweep found empty."""
 
     def look(self) -> set[str]:
         """Return whom to wake: tables by name, NEW_TABLES, EVERY_TABLE or CUT."""
@@ -166,6 +168,8 @@ class Watch:
             table, folder = databases.as_last_synced(lake, database, place), f"{place.folder}/"
             # One file is enough to tell that the folder has not been emptied.
             first = [f._replace(path=f.path.removeprefix(folder)) for f in islice(self._landing.tree.files(folder), 1)]
+            if not first:
+                self.without_files.append(name)
             return bool(status.waiting_work(lake, table, Landing(lake.config, table.source, listed=first)))
         except LakehouseError as error:
             logger.warning("%s: %s", name, error)

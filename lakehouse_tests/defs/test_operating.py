@@ -1,0 +1,131 @@
+"""What an operator sees and does in Dagster."""
+
+import shutil
+
+import dagster as dg
+
+from lakehouse.defs import local
+from lakehouse_tests.support.pages import Pages
+from lakehouse_tests.support.project import FIRST, FOURTH, LOAD, PRODUCTS, SECOND, THIRD, THREE_ROWS, change
+from lakehouse_tests.support.stories import Daemon
+
+AUDITED = PRODUCTS | {"partition_by": [], "audit": {"rules": {"in_stock": "quantity_available >= 0"}}}
+
+
+def started(project, files=THREE_ROWS):
+    daemon = Daemon(project, local.open_instance(project.config))
+    project.land(files)
+    daemon.follow()
+    return daemon, Pages(daemon)
+
+
+def operate(daemon, verb, **settings):
+    """Run the job, and return what its log says."""
+    (op,) = daemon.definitions.resolve_job_def(f"lakehouse_{verb}").nodes
+    config = {"ops": {op.name: {"config": {"table": "products", **settings}}}}
+    result = daemon.run(f"lakehouse_{verb}", run_config=config)
+    failures = [event.step_failure_data.error.message for event in result.get_step_failure_events()]
+    said = [entry.user_message for entry in daemon.instance.all_logs(result.run_id) if not entry.dagster_event]
+    return "\n".join([*said, *(f"FAILED {failure}" for failure in failures)])
+
+
+def test_a_failed_audit_is_one_failed_check_and_is_decided_by_jobs(make_project):
+    project = make_project(AUDITED)
+    daemon, pages = started(project)
+    assert pages.failed_checks() == {} == pages.unevaluated_checks()
+
+    project.land({FIRST: change("U", 2, 21, 1) + change("U", 1, -5, 1)})
+    assert not daemon.run().success
+    (check, said), *others = pages.failed_checks().items()
+    assert (check, others) == ("products, audit_passes", []) and not pages.unevaluated_checks()
+    assert "`in_stock`" in said and f'1 row: {{"product_id":1}} in {FIRST}, line 2' in said
+    assert not daemon.tick()
+
+    before = project.commits()
+    for verb in ("approve", "discard"):
+        said = operate(daemon, verb)
+        assert FIRST in said and "in_stock" in said and "Nothing was changed" in said
+    assert project.commits() == before
+
+    assert "the batch was published" in operate(daemon, "approve", apply=True)
+    assert project.quantities() == {1: -5, 2: 21, 3: 30} and pages.of("products")["rows_updated"] == 2
+    assert pages.column("inventory_report", "units_available") == ["30", "16"]
+    assert pages.failed_checks() == {} == pages.unevaluated_checks()
+
+    project.land({SECOND: change("U", 3, -1, 2)})
+    assert not daemon.run().success
+    assert "the batch was discarded" in operate(daemon, "discard", apply=True)
+    assert project.quantities()[3] == 30 and pages.failed_checks() == {} == pages.unevaluated_checks()
+    assert "FAILED" in (said := operate(daemon, "approve", apply=True)) and "No batch of products is waiting" in said
+
+
+def test_pages_keep_their_rows_through_idle_runs_rollbacks_replays_reloads_and_erases(make_project):
+    project = make_project(PRODUCTS | {"partition_by": []})
+    daemon, pages = started(project, {LOAD: "".join(change("I", key, key) for key in range(74, 0, -1))})
+    loaded = str(project.snapshot())
+    assert pages.of("products_raw_cdc")["files"] == LOAD
+    project.land({FIRST: change("U", 1, 1001, 1) + change("I", 75, "many", 1)})
+    daemon.follow()
+    assert daemon.run().success  # it changes nothing
+    assert pages.of("products")["preview_rows"] == "50 of 74"
+    assert pages.column("products", "product_id") == [str(key) for key in range(1, 51)]
+    report = pages.of("inventory_report")
+    assert [column.type for column in report["dagster/column_schema"].columns] == ["string", "bigint", "bigint"]
+    assert "image/svg" in report["chart"] and pages.column("inventory_report", "units_available") == ["3775"]
+    assert pages.column("products_quarantine", "file") == [FIRST]
+
+    assert "is in the future" in operate(daemon, "rollback", to="2999-01-01")
+    assert "Nothing was changed" in operate(daemon, "rollback", to=loaded, apply=False)
+    assert "undid 1 commit (0 inserted, 1 updated, 0 deleted" in (said := operate(daemon, "rollback", to=loaded))
+    assert FIRST in said and pages.of("products")["rolled_back_to"] == loaded
+    assert pages.column("products", "quantity_available")[0] == "1" and "chart" in pages.of("inventory_report")
+    assert pages.column("inventory_report", "units_available") == ["2775"]
+    assert list(pages.failed_checks()) == ["products_quarantine, is_empty"] and not pages.unevaluated_checks()
+
+    project.land({FIRST: change("U", 1, 1001, 1) + change("I", 75, 75, 1)})
+    before = project.commits()
+    assert "1 quarantined row of products" in operate(daemon, "replay")
+    assert "replaces every row" in operate(daemon, "reload")
+    assert "Nothing was changed" in operate(daemon, "erase", key=["2"])
+    assert project.commits() == before
+    assert "1 row replayed" in operate(daemon, "replay", apply=True)
+    assert (pages.of("products")["rows_inserted"], pages.of("products_raw_cdc")["rows_inserted"]) == (1, 1)
+    assert pages.column("products_quarantine", "file") == [] and pages.failed_checks() == {}
+
+    assert "FAILED" not in operate(daemon, "reload", apply=True)
+    assert pages.column("products", "quantity_available")[0] == "1001"
+    assert "FAILED" not in operate(daemon, "erase", key=["2"], apply=True)
+    assert pages.column("products", "product_id")[:2] == ["1", "3"] and 2 not in project.quantities()
+    assert pages.failed_checks() == {} == pages.unevaluated_checks()
+
+
+def test_commands_show_in_dagster(make_project):
+    project = make_project(PRODUCTS | {"partition_by": []}, reports={})
+    daemon, pages = started(project)
+    loaded = project.snapshot()
+    project.sync({THIRD: change("U", 1, 11, 1)})
+    assert daemon.instance.get_runs(limit=1)[0].job_name == "lakehouse_command"
+    assert pages.column("products", "quantity_available") == ["11", "20", "30"]
+    project.run("rollback", "products", "--to", loaded, "--yes")
+    assert pages.column("products", "quantity_available") == ["10", "20", "30"]
+    assert pages.failed_checks() == {} == pages.unevaluated_checks()
+
+
+def test_landing_checks_follow_the_folder_without_a_run(make_project):
+    project = make_project(PRODUCTS | {"partition_by": []}, reports={})
+    daemon, pages = started(project, THREE_ROWS | {FOURTH: b"\x1f\x8b not gzip"})
+    folder, away = project.path(""), project.root / "away"
+
+    def failing():
+        assert not daemon.tick()
+        return [name.partition(", ")[2] for name in pages.failed_checks()]
+
+    assert failing() == ["no_held_files"]
+    project.path(FOURTH).unlink()
+    assert failing() == []
+    shutil.move(folder, away)
+    assert failing() == failing() == ["landing_not_emptied"]
+    shutil.move(away, folder)
+    assert failing() == [] and daemon.instance.get_runs_count() == 1
+    key = dg.AssetCheckKey(dg.AssetKey("products_raw_cdc"), "landing_not_emptied")
+    assert len(daemon.instance.event_log_storage.get_asset_check_execution_history(key, 9)) == 3  # only the changes
