@@ -193,19 +193,18 @@ def test_runs_do_not_pile_up_and_a_failed_one_is_asked_for_again(shop):
 
 
 def test_the_sweep_sees_an_emptied_folder_on_s3_and_the_check_clears_without_a_run(tmp_path, aws):
-    shop = on_s3(tmp_path, aws)
-    shop.land(*TWO_TABLES)
+    shop, taken = on_s3(tmp_path, aws), f"public/orders/{FIRST}"
+    shop.land(taken, f"public/items/{FIRST}")
     shop.pretend_synced()
     daemon = Daemon(shop, local.open_instance(shop.config), "shop")
     assert not woken(daemon) and not woken(daemon)
-    for name in TWO_TABLES[:2]:
-        aws.s3.delete_object(Bucket=aws.bucket, Key=f"dms/{name}")
+    aws.s3.delete_object(Bucket=aws.bucket, Key=f"dms/{taken}")
     with a_sweep_later():
-        woken(daemon), woken(daemon)
+        assert not woken(daemon)
     assert list(Pages(daemon).failed_checks()) == ["lakehouse_shop_public/orders_raw_cdc, landing_not_emptied"]
-    shop.land(TWO_TABLES[1])
+    shop.land(taken)
     with mock.patch.object(database_sensor, "RECHECK_EVERY_SECONDS", 0):
-        woken(daemon), woken(daemon)
+        assert not woken(daemon)
     assert not Pages(daemon).failed_checks()
 
 

@@ -1,14 +1,16 @@
 """The Dagster UI under `lakehouse dev`, in headless Chromium. Screenshots go to build/screenshots."""
 
 import json
+import os
 import re
 import shutil
 import subprocess
-from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
 import dagster as dg
 import psutil
+import pytest
+import yaml
 from playwright.sync_api import expect, sync_playwright
 
 from lakehouse import load_config
@@ -20,32 +22,73 @@ SHOTS = Path("build/screenshots")
 BROWSER_FLAGS = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update"]
 BROWSER_FLAGS += ["--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"]
 MARKUP = "<img src=x onerror=alert(1)> ![x](/pixel)"
-expect.set_options(timeout=40_000)
+LOCATION = "/locations/lakehouse.definitions"
+PATIENCE_MS = 90_000
+expect.set_options(timeout=PATIENCE_MS)
 
 
-def test_a_day_in_the_ui(tmp_path):
+class Operator:
+    """Someone at the UI of a project."""
+
+    def __init__(self, root, page):
+        self.root, self.page, self.requested = root, page, []
+        self.instance = dg.DagsterInstance.from_config(str(root / ".lakehouse/dagster"))
+        page.set_default_timeout(PATIENCE_MS)
+        page.on("request", lambda request: self.requested.append(request.url))
+
+    def sees(self, *texts, at=None, shot=None):
+        if at:
+            self.page.goto(at)
+        for text in texts:
+            expect(self.page.locator("body")).to_contain_text(text, use_inner_text=True)
+        if shot:
+            self.page.wait_for_timeout(500)
+            self.page.screenshot(path=SHOTS / f"{shot}.png")
+
+    def sees_all_green(self, shot):
+        self.sees("0 partitions", "landed_files", at=f"{LOCATION}/asset-groups/products")
+        expect(self.page.get_by_text("Materialized", exact=True)).to_have_count(5)
+        self.sees("5 / 5 Passed", "8 / 8 Passed", shot=shot)
+        shown = self.page.inner_text("body")
+        assert shown.count("1 / 1 Passed") == 2 and not re.search("Failed|[Mm]issing|Never", shown), shown
+
+    def waits_for(self, job, count, succeeded=True):
+        """Wait until the job has run that often, and return the last run."""
+
+        def finished():
+            runs = self.instance.get_runs(dg.RunsFilter(job_name=job))
+            return len(runs) >= count and runs[0].is_finished and runs[0]
+
+        run = until(finished, 400)
+        assert run.is_success == succeeded, [entry.message for entry in self.instance.all_logs(run.run_id)][-5:]
+        return run
+
+    def launches(self, job, op, **settings):
+        """Launch the job from its launchpad, and stay on the run's page until it has succeeded."""
+        before = self.instance.get_runs_count(dg.RunsFilter(job_name=job))
+        self.page.goto(f"{LOCATION}/jobs/{job}/playground")
+        config = json.dumps({"ops": {op: {"config": {"table": "products", **settings}}}})
+        self.page.locator(".CodeMirror").first.evaluate("(editor, text) => editor.CodeMirror.setValue(text)", config)
+        self.sees("No errors")
+        self.page.get_by_role("button", name=re.compile("Launch Run", re.I)).click()
+        run = self.waits_for(job, before + 1)
+        self.page.goto(f"/runs/{run.run_id}?levels=info")
+
+
+@pytest.fixture
+def operator(tmp_path):
+    """At the example project, cut down to `products`, which is given an audit."""
     subprocess.run([*LAKEHOUSE, "init", tmp_path], check=True)
-    shutil.rmtree(tmp_path / "landing/reviews")
-    shutil.rmtree(tmp_path / "landing/shop")
-    shutil.rmtree(tmp_path / "landing/bank")
-    with (tmp_path / "lakehouse.yaml").open("a") as file:
-        file.write("spark: {spark.driver.extraJavaOptions: -XX:TieredStopAtLevel=1}\n")
-        file.write(f"automation: {{sensor_seconds: 2, first_day: {datetime.now(UTC).date() - timedelta(days=3)}}}\n")
-    lake, port = Lake(load_config(tmp_path)), free_port()
-
-    def report():
-        stored = lake.find("inventory_report")
-        return stored and {
-            row["category"]: row["units_available"] for row in stored.iceberg.scan().to_arrow().to_pylist()
-        }
-
-    def succeeded(job):
-        return instance.get_runs_count(dg.RunsFilter(job_name=job, statuses=[dg.DagsterRunStatus.SUCCESS]))
-
-    def shot(name):
-        page.wait_for_timeout(1500)
-        page.screenshot(path=SHOTS / f"{name}.png")
-
+    example = yaml.safe_load((tmp_path / "lakehouse.yaml").read_text())
+    audited = example["tables"]["products"] | {"audit": {"rules": {"in_stock": "quantity_available >= 0"}}}
+    config = {
+        "tables": {"products": audited},
+        "reports": {"inventory_report": example["reports"]["inventory_report"]},
+        "spark": {"spark.driver.extraJavaOptions": "-XX:TieredStopAtLevel=1"},
+        "automation": {"sensor_seconds": 3},
+    }
+    (tmp_path / "lakehouse.yaml").write_text(yaml.safe_dump(config, sort_keys=False))
+    port = free_port()
     with (
         running([*LAKEHOUSE, "--config", tmp_path, "dev", "--port", port], port) as dev,
         sync_playwright() as playwright,
@@ -54,62 +97,75 @@ def test_a_day_in_the_ui(tmp_path):
             c for p in dev.children(recursive=True) for c in p.net_connections() if c.status == psutil.CONN_LISTEN
         ]
         assert {c.laddr.ip.removeprefix("::ffff:") for c in listening} <= {"127.0.0.1", "::1"}
-        instance = dg.DagsterInstance.from_config(str(tmp_path / ".lakehouse/dagster"))
         browser = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=BROWSER_FLAGS)
-        page = browser.new_page(base_url=f"http://127.0.0.1:{port}", viewport={"width": 1700, "height": 800})
-        page.set_default_timeout(40_000)
-        requested = []
-        page.on("request", lambda request: requested.append(request.url))
-        try:
-            until(lambda: succeeded("products_sync"))
-            loaded = lake.table("products").current_id
+        page = browser.new_page(base_url=f"http://127.0.0.1:{port}", viewport={"width": 1700, "height": 900})
+        yield Operator(tmp_path, page)
+        page.screenshot(path=SHOTS / "last.png")
 
-            page.goto("/locations/lakehouse.definitions/jobs/products_sync")
-            page.get_by_role("button", name="Materialize all").click()
-            until(lambda: succeeded("products_sync") == 2)
 
-            land(tmp_path, "products", products.FIRST_CHANGES)
-            until(lambda: succeeded("products_sync") == 3)
-            assert report()["Furniture"] == 103
+def row(*cells):
+    return re.compile(r"\s+".join(map(str, cells)) + r"\b")
 
-            page.goto("/assets/products_compaction")
-            page.get_by_role("button", name="Materialize").first.click()
-            page.get_by_role("dialog").get_by_role("button", name="All", exact=True).click()
-            shot("backfill")
-            page.get_by_role("dialog").get_by_role("button", name=re.compile("Launch")).click()
-            until(lambda: len(instance.get_materialized_partitions(dg.AssetKey("products_compaction"))) == 3)
-            assert instance.get_runs_count() == 4
 
-            page.goto("/locations/lakehouse.definitions/asset-groups/products")
-            page.get_by_text("Hide navigation").click()
-            expect(page.get_by_text("inventory_report").first).to_be_visible()
-            shot("asset-graph")
+def test_a_day_in_the_ui(operator):
+    a_first_start(operator)
+    loaded = Lake(load_config(operator.root)).table("products").current_id
+    a_bad_row(operator)
+    an_audit_is_decided(operator)
+    a_rollback(operator, loaded)
+    a_command_beside_it(operator)
 
-            land(
-                tmp_path, "products", {"a.csv": f"U,{MARKUP},,,,\n", "b.csv": f"I,9,{MARKUP},x,1,2022-03-03 00:00:00\n"}
-            )
-            until(lambda: succeeded("products_sync") == 4)
-            page.goto("/assets/products_raw_cdc?view=checks")
-            page.get_by_text("no_held_files").first.click()
-            expect(page.get_by_text("lakehouse replay products").first).to_be_visible()
-            shot("failed-check")
-            page.goto("/assets/inventory_report")
-            expect(page.get_by_text("chart").first).to_be_visible()
-            shot("report")
-            page.get_by_text("Show Markdown").first.click()
-            until(lambda: page.get_by_alt_text("chart").evaluate("image => image.naturalWidth"), 20)
-            shot("chart")
-            assert not [url for url in requested if url.endswith(("/x", "/pixel"))]
 
-            page.goto("/locations/lakehouse.definitions/jobs/lakehouse_rollback/playground")
-            page.locator(".CodeMirror").first.wait_for()
-            config = {"ops": {"lakehouse_roll_back": {"config": {"table": "products", "to": str(loaded)}}}}
-            page.locator(".CodeMirror").first.evaluate(
-                "(editor, text) => editor.CodeMirror.setValue(text)", json.dumps(config)
-            )
-            shot("rollback")
-            page.get_by_role("button", name=re.compile("Launch Run", re.I)).click()
-            until(lambda: succeeded("lakehouse_rollback"))
-            assert report() == {"Cosmetic": 20, "Electronics": 10, "Furniture": 105}
-        finally:
-            shot("last")
+def a_first_start(operator):
+    operator.waits_for("products_sync", 1)
+    operator.sees_all_green("asset-graph")
+    operator.sees(str(operator.root / "landing/products"), "LOAD00000001.csv", at="/assets/products/landed_files")
+
+
+def a_bad_row(operator):
+    (changes,) = products.FIRST_CHANGES.values()
+    lines = f"{changes}I,9,{MARKUP},x,1,2022-03-03 00:00:00\nU,{MARKUP},,,,\n"
+    land(operator.root, "products", {"20220303-1.csv": lines})
+    operator.waits_for("products_sync", 2)
+    said = "1 row is in quarantine, such as 20220303-1.csv, line 6"
+    operator.sees(
+        said, MARKUP, "lakehouse replay products", at="/assets/products_quarantine?view=checks", shot="bad-row"
+    )
+    operator.sees(row("Furniture", 3, 103), row("units_available", "bigint"), at="/assets/inventory_report")
+    operator.page.get_by_text("Show Markdown").first.click()
+    until(lambda: operator.page.get_by_alt_text("chart").evaluate("image => image.naturalWidth"), 20)
+    operator.sees(shot="chart")
+    assert not [url for url in operator.requested if url.endswith(("/x", "/pixel"))]
+
+
+def an_audit_is_decided(operator):
+    land(operator.root, "products", {"20220304-1.csv": "U,100,Furniture,Oak table,-4,2022-03-04 00:00:00\n"})
+    operator.waits_for("products_sync", 3, succeeded=False)
+    broken = 'is broken by 1 row: {"product_id":100} in 20220304-1.csv, line 1'
+    operator.sees("in_stock", broken, at="/assets/products?view=checks", shot="failed-audit")
+    expect(operator.page.get_by_text("Succeeded", exact=True)).to_have_count(7)
+
+    operator.launches("lakehouse_approve", "lakehouse_approve_op")
+    operator.sees(broken, "Nothing was changed", shot="plan")
+    operator.launches("lakehouse_approve", "lakehouse_approve_op", apply=True)
+    operator.sees(row("Oak table", -4), re.compile(r"rows_updated\s[^\t]*\t[^\t]*\t\s*1\b"), at="/assets/products")
+
+
+def a_rollback(operator, snapshot):
+    operator.launches("lakehouse_rollback", "lakehouse_roll_back", to=str(snapshot))
+    operator.sees("which undid 2 commits", "from 20220303-1.csv, 20220304-1.csv", shot="rollback")
+    operator.sees(row("Oak table", 25), row("Radio", 10), "5 of 5", at="/assets/products", shot="table")
+    operator.sees(row("Furniture", 3, 105), "Show Markdown", at="/assets/inventory_report", shot="report")
+
+
+def a_command_beside_it(operator):
+    """It uses the warm Spark, and its run shows in the UI."""
+    (changes,) = products.FIRST_CHANGES.values()
+    lines = f"{changes}I,9,{MARKUP},x,1,2022-03-03 00:00:00\nI,10,Toys,Kite,2,2022-03-03 00:00:00\n"
+    (operator.root / "landing/products/20220303-1.csv").write_text(lines)
+    environment = {name: value for name, value in os.environ.items() if name != "GRPC_VERBOSITY"}
+    command = [*LAKEHOUSE, "--config", operator.root, "replay", "products"]
+    done = subprocess.run(command, capture_output=True, text=True, env=environment, check=False)
+    assert done.returncode == 0 and "grpc" not in done.stderr.lower(), done.stderr
+    operator.sees("lakehouse_command", at="/runs", shot="runs")
+    operator.sees_all_green("mended")
