@@ -64,7 +64,9 @@ def anywhere(request, tmp_path):
 
 def on_s3(root, aws, **settings):
     shop = Shop(root, {"aws": aws.settings["aws"]}, path=f"s3://{aws.bucket}/dms", **settings)
-    shop.land = lambda *names: [aws.s3.put_object(Bucket=aws.bucket, Key=f"dms/{name}", Body="") for name in names]
+    shop.land = lambda *names, content="": [
+        aws.s3.put_object(Bucket=aws.bucket, Key=f"dms/{name}", Body=content) for name in names
+    ]
     return shop
 
 
@@ -194,7 +196,7 @@ def test_runs_do_not_pile_up_and_a_failed_one_is_asked_for_again(shop):
 
 def test_the_sweep_sees_an_emptied_folder_on_s3_and_the_check_clears_without_a_run(tmp_path, aws):
     shop, taken = on_s3(tmp_path, aws), f"public/orders/{FIRST}"
-    shop.land(taken, f"public/items/{FIRST}")
+    shop.land(taken, f"public/items/{FIRST}", content="I,1\n")
     shop.pretend_synced()
     daemon = Daemon(shop, local.open_instance(shop.config), "shop")
     assert not woken(daemon) and not woken(daemon)
@@ -202,7 +204,7 @@ def test_the_sweep_sees_an_emptied_folder_on_s3_and_the_check_clears_without_a_r
     with a_sweep_later():
         assert not woken(daemon)
     assert list(Pages(daemon).failed_checks()) == ["lakehouse_shop_public/orders_raw_cdc, landing_not_emptied"]
-    shop.land(taken)
+    shop.land(taken, content="I,1\n")
     with mock.patch.object(database_sensor, "RECHECK_EVERY_SECONDS", 0):
         assert not woken(daemon)
     assert not Pages(daemon).failed_checks()

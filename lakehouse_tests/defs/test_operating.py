@@ -4,9 +4,11 @@ import shutil
 
 import dagster as dg
 
+from lakehouse import sync
 from lakehouse.defs import local
 from lakehouse_tests.support.pages import Pages
 from lakehouse_tests.support.project import FIRST, FOURTH, LOAD, PRODUCTS, SECOND, THIRD, THREE_ROWS, change
+from lakehouse_tests.support.shop import Shop
 from lakehouse_tests.support.stories import Daemon
 
 AUDITED = PRODUCTS | {"partition_by": [], "audit": {"rules": {"in_stock": "quantity_available >= 0"}}}
@@ -96,6 +98,27 @@ def test_pages_keep_their_rows_through_idle_runs_rollbacks_replays_reloads_and_e
     assert pages.column("products", "quantity_available")[0] == "1001"
     assert "FAILED" not in operate(daemon, "erase", key=["2"], apply=True)
     assert pages.column("products", "product_id")[:2] == ["1", "3"] and 2 not in project.quantities()
+    assert pages.failed_checks() == {} == pages.unevaluated_checks()
+
+
+def test_a_database_s_audit_and_rollback(jvm, tmp_path):
+    both = {"sql": "SELECT id FROM shop_public.orders UNION ALL SELECT id FROM shop_public.items"}
+    audited = {"public.orders": {"audit": {"rules": {"small": "id < 10"}}}}
+    shop = Shop(tmp_path, {"reports": {"ids": both}}, tables=audited)
+    shop.land(f"public/orders/{LOAD}", f"public/items/{LOAD}", content="I,1\n")
+    assert sync(shop.config).succeeded
+    daemon = Daemon(shop, local.open_instance(shop.config), "shop")
+    pages = Pages(daemon)
+    assert daemon.run("shop_sync").success
+    shop.land(f"public/orders/{FIRST}", f"public/items/{FIRST}", content="I,11\n")
+    assert not daemon.run("shop_sync").success
+    assert list(pages.failed_checks()) == ["shop_public/orders, audit_passes"]
+    assert "FAILED" not in operate(daemon, "approve", table="shop_public.orders", apply=True)
+    assert pages.column("ids", "id") == ["1", "1", "11", "11"]
+    assert pages.failed_checks() == {} == pages.unevaluated_checks()
+    said = operate(daemon, "rollback", table="shop", to="1")
+    assert "Undone in shop_public.items: 1 commit" in said and "FAILED" not in said
+    assert pages.column("ids", "id") == ["1", "1"] and pages.column("shop_public/orders", "id") == ["1"]
     assert pages.failed_checks() == {} == pages.unevaluated_checks()
 
 

@@ -186,7 +186,7 @@ def erase(roster: Roster, request: Request) -> Operation:
 def is_unchecked(result: TableResult) -> bool:
     """Whether only a table's reports and history were run, as after a rollback or an erase, and not its own steps."""
     has_failed = any(step == result.name or step.endswith(LOG_SUFFIX) for step in result.failed)
-    return result.kind == "table" and not result.taken and not has_failed
+    return result.kind == "table" and result.taken is None and not has_failed
 
 
 def checks_after(roster: Roster, results: Sequence[TableResult]) -> Iterator[TableResult]:
