@@ -3,7 +3,18 @@
 import re
 from pathlib import Path
 
+DOCS = Path(__file__).parents[2] / "docs"
+
+
+def blocks(page):
+    """The language and the text of each code block, in order."""
+    return re.findall(r"(?s)```(\w*)\n(.*?)```", (DOCS / page).read_text())
+
 
 def examples(page, language):
-    text = (Path(__file__).parents[2] / "docs" / page).read_text()
-    return re.findall(rf"(?s)```{language}\n(.*?)```", text)
+    return [text for found, text in blocks(page) if found == language]
+
+
+def exchanges(console):
+    """Each command of a console block, with the lines that are shown after it."""
+    return [(command, shown.splitlines()) for command, shown in re.findall(r"(?m)^\$ (.*)\n((?:(?!\$ ).*\n)*)", console)]
