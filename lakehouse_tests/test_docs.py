@@ -15,12 +15,14 @@ from lakehouse.config import Config, Database, Report, Source, Table
 from lakehouse.config.base import Section
 from lakehouse.config.share import Share
 from lakehouse.pipeline.checks.finding import CHECKS
+from lakehouse.pipeline.schema.columns import LOG_COLUMNS
 from lakehouse.state import Commit, TableState
+from lakehouse_tests.support.manual import GUIDES, examples
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 BLOCK, CODE = re.compile(r"(?s)```(\w*)\n(.*?)```"), re.compile(r"`([^`]+)`")
-EXAMPLES = [text for page in PAGES for language, text in BLOCK.findall(page.read_text()) if language == "yaml"]
+EXAMPLES = [text for page in PAGES if page.name not in GUIDES for text in examples(page, "yaml")]
 SETTINGS = {
     "top-level": Config,
     "a-database": Database,
@@ -153,6 +155,10 @@ def test_each_check_has_its_row_with_its_severity():
 
 def test_each_public_name_has_its_row():
     assert sorted(name.partition("(")[0] for name, _ in rows("python.md", "python")) == sorted(lakehouse.__all__)
+
+
+def test_each_column_of_the_raw_log_has_its_row():
+    assert {name for name, _ in rows("storage.md", "the-raw-log") if "<" not in name} == set(LOG_COLUMNS)
 
 
 def test_each_stored_key_has_its_row():

@@ -4,6 +4,7 @@ import re
 from pathlib import Path
 
 DOCS = Path(__file__).parents[2] / "docs"
+GUIDES = ["replicate.md", "add-a-report.md", "recover.md", "deploy.md"]  # each goes on from the one before
 
 
 def blocks(page):

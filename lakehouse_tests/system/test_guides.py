@@ -1,5 +1,6 @@
 """The guides, followed in order as a reader would."""
 
+import os
 import re
 import shlex
 import subprocess
@@ -10,41 +11,45 @@ from click.testing import CliRunner
 
 from lakehouse.cli import lakehouse
 from lakehouse.config.database import overlaid
-from lakehouse_tests.support.manual import blocks, exchanges
+from lakehouse_tests.support.manual import GUIDES, blocks, exchanges
 
-GUIDES = ["replicate.md", "add-a-report.md", "recover.md", "deploy.md"]
+
+def plain(lines):
+    """Without a table's rule and padding."""
+    return [" ".join(line.split()) for line in lines if line.strip("─ ")]
 
 
 def as_pattern(shown):
-    """Spaces may differ, and … stands for any text. On a line of its own, it stands for any lines."""
-    lines = [re.escape(" ".join(line.split())).replace("…", ".*") for line in shown]
+    """… stands for any text. On a line of its own, it stands for any lines."""
+    lines = [re.escape(line).replace("…", ".*") for line in plain(shown)]
     return "".join(r"(.*\n)*" if line == ".*" else rf"{line}\n" for line in lines)
 
 
-def printed_by(result):
-    """Its lines, without a table's rule."""
-    return "".join(" ".join(line.split()) + "\n" for line in result.output.splitlines() if line.strip("─ "))
+def run(command):
+    """Its exit status and what it printed. Ours run in this process, so that they share a JVM."""
+    program, *arguments = shlex.split(command, comments=True)
+    if program == "cd":
+        os.chdir(*arguments)
+        return 0, ""
+    if program == "lakehouse":
+        result = CliRunner().invoke(lakehouse, arguments, catch_exceptions=False)
+        return result.exit_code, result.output
+    return subprocess.getstatusoutput(command)
 
 
 def test_the_guides_show_what_their_commands_print(jvm, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    commands_run = set()
+    config, commands_run, differences = Path("lakehouse.yaml"), set(), []
     for language, text in [block for guide in GUIDES for block in blocks(guide)]:
         if language == "yaml":
-            file = Path("lakehouse.yaml")
-            file.write_text(yaml.safe_dump(overlaid(yaml.safe_load(file.read_text()), yaml.safe_load(text))))
+            config.write_text(yaml.safe_dump(overlaid(yaml.safe_load(config.read_text()), yaml.safe_load(text))))
             continue
         assert language == "console"
         for command, shown in exchanges(text):
-            program, *arguments = shlex.split(command, comments=True)
-            if program == "cd":
-                monkeypatch.chdir(*arguments)
-            elif program == "lakehouse":
-                result = CliRunner().invoke(lakehouse, arguments, catch_exceptions=False)
-                status = re.search(r"# exits with (\d)", command)
-                assert result.exit_code == (int(status[1]) if status else 0), f"{command}\n{result.output}"
-                assert re.fullmatch(as_pattern(shown), printed_by(result)), f"{command}\n{result.output}"
-                commands_run.add(arguments[0])
-            else:
-                subprocess.run(command, shell=True, check=True)
+            status, printed = run(command)
+            promised = int(command.partition("# exits with ")[2] or 0)
+            if status != promised or not re.fullmatch(as_pattern(shown), "".join(f"{line}\n" for line in plain(printed.splitlines()))):
+                differences.append(f"$ {command}\n{printed}(exit status {status})")
+            commands_run.add(command.split()[1])
+    assert not differences, "\n".join(differences)
     assert commands_run >= {"init", "sync", "replay", "rollback", "audit", "doctor"}
