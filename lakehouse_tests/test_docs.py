@@ -2,10 +2,12 @@
 
 import re
 import shlex
+import shutil
 from pathlib import Path
 from typing import get_args, get_origin
 
 import click
+import dagster as dg
 import pytest
 import yaml
 
@@ -14,6 +16,7 @@ from lakehouse.cli import lakehouse as cli
 from lakehouse.config import Config, Database, Report, Source, Table
 from lakehouse.config.base import Section
 from lakehouse.config.share import Share
+from lakehouse.examples import CONFIG
 from lakehouse.pipeline.checks.finding import CHECKS
 from lakehouse.pipeline.schema.columns import LOG_COLUMNS
 from lakehouse.state import Commit, TableState
@@ -23,6 +26,11 @@ ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 BLOCK, CODE = re.compile(r"(?s)```(\w*)\n(.*?)```"), re.compile(r"`([^`]+)`")
 EXAMPLES = [text for page in PAGES if page.name not in GUIDES for text in examples(page, "yaml")]
+ORDERS = {
+    "source": {"path": "landing"},
+    "key": ["id"],
+    "columns": {"id": "int", "customer_id": "int", "sent_to": "string"},
+}
 SETTINGS = {
     "top-level": Config,
     "a-database": Database,
@@ -95,11 +103,17 @@ def fault_of(line, is_whole):
 
 @pytest.mark.parametrize("example", EXAMPLES, ids=range(len(EXAMPLES)))
 def test_each_yaml_example_loads(example, tmp_path):
+    document, file = yaml.safe_load(example), tmp_path / "lakehouse.yaml"
     if example.startswith("# defs.yaml"):
-        document = yaml.safe_load(example)
         assert getattr(lakehouse, document["type"].removeprefix("lakehouse."))(**document["attributes"])
+    elif "ops" in document:  # for Dagster's Launchpad
+        jobs = lakehouse.build_definitions(shutil.copy(CONFIG, file)).resolve_all_job_defs()
+        (job,) = [job for job in jobs if set(job.graph.node_names()) == set(document["ops"])]
+        assert dg.validate_run_config(job, document)
+    elif document.keys() <= Table.model_fields.keys():  # a part of a table's settings
+        assert Table.model_validate(ORDERS | document)
     else:
-        (tmp_path / "lakehouse.yaml").write_text(example)
+        file.write_text(example)
         assert lakehouse.load_config(tmp_path).model_fields_set
 
 
@@ -126,6 +140,11 @@ def test_the_readme_lists_every_page():
 def test_source_paths_exist():
     paths = {path for page in PAGES for path in re.findall(r"`(?:lakehouse/)?(\w+/[\w/]+\.py)`", page.read_text())}
     assert paths and [path for path in paths if not (ROOT / "lakehouse" / path).exists()] == []
+
+
+def test_make_targets_exist():
+    named = {target for page in PAGES for target in re.findall(r"(?m)(?:^|`)make ([\w-]+)", page.read_text())}
+    assert named and named - set(re.findall(r"(?m)^([\w-]+):", (ROOT / "Makefile").read_text())) == set()
 
 
 @pytest.mark.parametrize("anchor", SETTINGS)

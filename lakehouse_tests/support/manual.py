@@ -18,4 +18,6 @@ def examples(page, language):
 
 def exchanges(console):
     """Each command of a console block, with the lines that are shown after it."""
-    return [(command, shown.splitlines()) for command, shown in re.findall(r"(?m)^\$ (.*)\n((?:(?!\$ ).*\n)*)", console)]
+    return [
+        (command, shown.splitlines()) for command, shown in re.findall(r"(?m)^\$ (.*)\n((?:(?!\$ ).*\n)*)", console)
+    ]

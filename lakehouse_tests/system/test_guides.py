@@ -48,7 +48,9 @@ def test_the_guides_show_what_their_commands_print(jvm, tmp_path, monkeypatch):
         for command, shown in exchanges(text):
             status, printed = run(command)
             promised = int(command.partition("# exits with ")[2] or 0)
-            if status != promised or not re.fullmatch(as_pattern(shown), "".join(f"{line}\n" for line in plain(printed.splitlines()))):
+            if status != promised or not re.fullmatch(
+                as_pattern(shown), "".join(f"{line}\n" for line in plain(printed.splitlines()))
+            ):
                 differences.append(f"$ {command}\n{printed}(exit status {status})")
             commands_run.add(command.split()[1])
     assert not differences, "\n".join(differences)
