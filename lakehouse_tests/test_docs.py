@@ -197,6 +197,8 @@ def test_every_command_line_parses(monkeypatch):
             is_synopsis = re.search(r"[\[|…]", code)
             if not is_synopsis and (first == "lakehouse" or (first in cli.commands and "--" in rest)):
                 lines.append((page.name, code.removeprefix("lakehouse"), False))
+    for name, command in commands_of(cli):
+        lines += [(f"{name} --help", line, True) for line in re.findall(r"Example: lakehouse ([^>\n]*)", command.help)]
     assert {is_whole for *_, is_whole in lines} == {True, False}
     assert [(page, line, fault) for page, line, is_whole in lines if (fault := fault_of(line, is_whole))] == []
 
