@@ -19,10 +19,11 @@ def plain(lines):
     return [" ".join(line.split()) for line in lines if line.strip("─ ")]
 
 
-def as_pattern(shown):
-    """… stands for any text. On a line of its own, it stands for any lines."""
+def matches(printed, shown):
+    """In what is shown, … stands for any text. On a line of its own, it stands for any lines."""
     lines = [re.escape(line).replace("…", ".*") for line in plain(shown)]
-    return "".join(r"(.*\n)*" if line == ".*" else rf"{line}\n" for line in lines)
+    pattern = "".join(r"(.*\n)*" if line == ".*" else rf"{line}\n" for line in lines)
+    return re.fullmatch(pattern, "".join(f"{line}\n" for line in plain(printed.splitlines())))
 
 
 def run(command):
@@ -48,9 +49,7 @@ def test_the_guides_show_what_their_commands_print(jvm, tmp_path, monkeypatch):
         for command, shown in exchanges(text):
             status, printed = run(command)
             promised = int(command.partition("# exits with ")[2] or 0)
-            if status != promised or not re.fullmatch(
-                as_pattern(shown), "".join(f"{line}\n" for line in plain(printed.splitlines()))
-            ):
+            if status != promised or not matches(printed, shown):
                 differences.append(f"$ {command}\n{printed}(exit status {status})")
             commands_run.add(command.split()[1])
     assert not differences, "\n".join(differences)
