@@ -3,7 +3,7 @@ BIN := .venv/bin
 INSTALL := $(BIN)/python -m uv pip install --quiet --compile-bytecode --python $(BIN)/python --constraint constraints.txt
 export DAGSTER_DISABLE_TELEMETRY := 1
 
-.PHONY: help install demo dev test test-system lint test-databases model soak bench bench-quick pin
+.PHONY: help install demo dev test test-system lint test-databases model fuzz soak bench bench-quick pin
 
 help: ## List the targets
 	@grep -E '^[a-z-]+:.*## ' Makefile | sed -E 's/:.*## /\t/' | expand -t 16
@@ -36,6 +36,9 @@ test-databases: install ## Compare tables with PostgreSQL and MySQL, for 20 seed
 
 model: install ## Run 2,000 random steps against a plain model; SEED=n picks them
 	$(BIN)/python -m lakehouse_tests.model --steps 2000 $(if $(SEED),--seed $(SEED))
+
+fuzz: install ## Give the readers and parsers 140,000 damaged inputs; SEED=n picks them
+	$(BIN)/python -m lakehouse_tests.fuzz $(if $(SEED),--seed $(SEED))
 
 lint: install ## Check style, types, the direction of imports and the CloudFormation template
 	$(BIN)/ruff check .

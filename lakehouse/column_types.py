@@ -2,11 +2,13 @@
 
 import difflib
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 
 import pyarrow as pa
 
 MAX_PRECISION = 38
+MAX_DEPTH = 60
+"""Arrow carries no batch that is nested much deeper."""
 TIME, TIMESTAMP, TIMESTAMPTZ = pa.time64("us"), pa.timestamp("us"), pa.timestamp("us", "UTC")
 PRIMITIVES = {
     "boolean": pa.bool_(),
@@ -78,6 +80,17 @@ def with_children(kind: pa.DataType, change: Callable[[pa.DataType], pa.DataType
     return pa.list_(change(kind.value_type))
 
 
+def struct_or_text(fields: Sequence[tuple[str, pa.DataType]]) -> pa.DataType:
+    """Return the struct with these fields, or text where a table cannot have it: each needs a name of its own."""
+    names = {name.lower() for name, _ in fields if name}
+    return pa.struct(fields) if 0 < len(names) == len(fields) else pa.string()
+
+
+def depth(kind: pa.DataType) -> int:
+    """Return how many levels lie inside a type. A map's entries count as one."""
+    return max((1 + depth(kind.field(index).type) for index in range(kind.num_fields)), default=0)
+
+
 def widens(old: pa.DataType, new: pa.DataType) -> bool:
     """Whether Iceberg can promote a column from `old` to `new` without rewriting it."""
     if old == new:
@@ -111,7 +124,7 @@ def common(first: pa.DataType, second: pa.DataType) -> pa.DataType:
         fields = {field.name: field.type for field in first}
         for field in second:
             fields[field.name] = common(fields.get(field.name, field.type), field.type)
-        return pa.struct(fields)
+        return struct_or_text(list(fields.items()))
     if (one := _digits(first)) and (other := _digits(second)):
         whole, scale = max(one[0], other[0]), max(one[1], other[1])
         return pa.decimal128(whole + scale, scale) if whole + scale <= MAX_PRECISION else pa.string()

@@ -1,10 +1,7 @@
 """The files that a Kafka sink writes: JSON lines, Avro and Parquet, whole or damaged."""
 
-import gzip
 import io
 import json
-import random
-from contextlib import suppress
 from datetime import datetime
 from decimal import Decimal
 
@@ -17,9 +14,7 @@ from lakehouse.sources.debezium import files
 from lakehouse.sources.reports import FileReport
 from lakehouse.sources.shape import MAX_ROW_BYTES
 from lakehouse_tests.support.debezium import (
-    INT,
     avro_file,
-    decimal,
     event,
     events,
     parquet_file,
@@ -27,7 +22,6 @@ from lakehouse_tests.support.debezium import (
     read,
     sync,
     table,
-    timed,
 )
 
 BINARY_FILES = pytest.mark.parametrize(
@@ -99,41 +93,3 @@ def test_a_long_file_comes_in_batches():
     report = FileReport("a")
     sizes = [len(batch) for batch in files.read(io.BytesIO(events(range(20_000)).encode()), table(), report)]
     assert max(sizes) < sum(sizes) == report.rows == 20_000
-
-
-ODD_VALUES = [None, True, 0, -1, 2**63, 10**40, 1.5, float("inf"), "", "x", "AQ==", "\ud800", "{}", '{"$date": []}']
-ODD_VALUES += [[], [None], [[1, 2]], [[]], {}, {"a": 1}, {"scale": 9**9, "value": "AQ=="}, {"wkb": []}]
-FUZZED_TYPES = ["int", "float", "decimal(9,2)", "date", "time", "timestamp", "binary", "uuid", "string", "boolean"]
-FUZZED_TYPES += ["array<string>", "array<timestamp>", "map<int,binary>", "struct<a:decimal(9,2)>"]
-
-
-def with_odd_values(value, chance):
-    if chance.random() < 0.06:
-        return chance.choice(ODD_VALUES)
-    if isinstance(value, dict):
-        return {name: with_odd_values(member, chance) for name, member in value.items()}
-    return [with_odd_values(item, chance) for item in value] if isinstance(value, list) else value
-
-
-def fuzzed_file(chance):
-    fields = [INT, decimal(9, 2), decimal(65, 30), timed("MicroTime"), timed("Date"), {"type": "array", "items": INT}]
-    types = {"id": INT, "v": {**chance.choice(fields), "default": chance.choice(ODD_VALUES)}}
-    row = {"id": 1, "v": chance.choice(ODD_VALUES)}
-    source = {"lsn": 1, "file": "a.1", "pos": 1, "ts_ms": 1, "snapshot": "true", "table": "notes"}
-    whole = json.loads(event(chance.choice("cud"), row, chance.choice([types, None]), **source))
-    shapes = [whole, whole, {**row, "__op": "u", "__lsn": 1}, json.loads(event("c", json.dumps(row)))]
-    lines = "\n".join(json.dumps(with_odd_values(chance.choice(shapes), chance)) for _ in range(4)).encode()
-    if chance.random() < 0.7:
-        return lines
-    damaged = bytearray(chance.choice([lines, gzip.compress(lines, mtime=0), avro_file(), parquet_file()]))
-    for _ in range(chance.randint(1, 3)):
-        damaged[chance.randrange(len(damaged))] = chance.randrange(256)
-    return bytes(damaged)
-
-
-def test_any_bytes_give_rows_or_bad_rows_or_a_held_file():
-    for seed in range(400):
-        chance = random.Random(seed)
-        shape = table({"v": chance.choice(FUZZED_TYPES)}, key=chance.choice([("id",), ()]), table="notes")
-        with suppress(UnreadableFileError):
-            sync(shape, fuzzed_file(chance))

@@ -35,6 +35,8 @@ def records(stream: IO[bytes]) -> Iterator[Record]:
                 number, start = number + 1, block.bytes_.tell()
                 payload = fastavro.schemaless_reader(block.bytes_, physical)
                 yield Record(number, block.bytes_.tell() - start, schema=schema, payload=payload)
+            if block.bytes_.read(1):
+                raise ValueError("a block has more records than it counts")
     except ValueError as error:
         if "need to install" not in str(error):
             raise

@@ -28,7 +28,7 @@ def read(
     `keys` is the sink's key file for it, which gives the key of a delete that has no `before`.
     """
     records = containers.records(stream, shape.settings.encoding)
-    yield from batches(_changes(records, shape, None if keys is None else Keys(keys)), shape, report)
+    yield from _batches(_changes(records, shape, None if keys is None else Keys(keys)), shape, report)
 
 
 def read_quarantined(
@@ -36,7 +36,7 @@ def read_quarantined(
 ) -> Iterator[pa.RecordBatch]:
     """Yield quarantined rows read again, given each one's line and text. An event explains itself, in any layout."""
     lines = (Record(number, len(text), text.encode()) for number, text in records)
-    yield from batches(_changes(lines, shape, None), shape, report)
+    yield from _batches(_changes(lines, shape, None), shape, report)
 
 
 def key_columns(stream: IO[bytes], path: str) -> list[str]:
@@ -45,6 +45,13 @@ def key_columns(stream: IO[bytes], path: str) -> list[str]:
         return list(next(filter(None, map(fields_of, containers.records(stream))), ()))
     except UnreadableFileError as error:
         raise UnreadableFileError(f"{path}: {error}") from None
+
+
+def _batches(found: Iterable[Change], shape: Shape, report: FileReport) -> Iterator[pa.RecordBatch]:
+    try:
+        yield from batches(found, shape, report)
+    except RecursionError:  # a value that could only just be parsed fails wherever it is next looked at
+        raise UnreadableFileError("an event is nested hundreds of levels deep. Correct or remove it") from None
 
 
 def _changes(records: Iterable[Record], shape: Shape, keys: Keys | None) -> Iterator[Change]:

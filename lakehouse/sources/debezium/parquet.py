@@ -29,7 +29,12 @@ PHYSICAL_TYPES = {
 def records(stream: IO[bytes]) -> Iterator[Record]:
     """Yield the file's rows."""
     file = ParquetFile(
-        stream, buffer_size=2**20, pre_buffer=False, coerce_int96_timestamp_unit="us", arrow_extensions_enabled=True
+        stream,
+        buffer_size=2**20,
+        pre_buffer=False,
+        coerce_int96_timestamp_unit="us",
+        arrow_extensions_enabled=True,
+        page_checksum_verification=True,
     )
     row_type = pa.struct(list(file.schema_arrow))
     # Confluent's sink writes through Avro, whose schema alone keeps Debezium's names for the types.
@@ -41,6 +46,8 @@ def records(stream: IO[bytes]) -> Iterator[Record]:
         for payload in batch.to_struct_array().cast(_with_counts(row_type)).to_pylist(maps_as_pydicts="strict"):
             number += 1
             yield Record(number, size, schema=schema, payload=payload)
+    if number != file.metadata.num_rows:
+        raise ValueError("some rows cannot be read")
 
 
 def _rows_to_read(file: ParquetFile) -> int:

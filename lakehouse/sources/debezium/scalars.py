@@ -4,7 +4,7 @@ import base64
 import binascii
 import re
 from datetime import date, datetime, timedelta
-from decimal import Decimal
+from decimal import MAX_PREC, Context, Decimal
 from typing import Any
 
 from lakehouse.sources.debezium import encodings, json_values
@@ -19,6 +19,8 @@ INFINITE_YEARS = {
     **dict.fromkeys(("-290308", "-5877611", "-292275055"), "-infinity"),
 }
 MAX_SCALE = 16_383  # PostgreSQL's
+MAX_UNSCALED_BYTES = 2**17  # more than PostgreSQL's longest number takes, even as base64
+EXACT = Context(prec=MAX_PREC)
 IS_COUNT = re.compile(r"0|-?[1-9][0-9]{0,18}").fullmatch
 IS_COMPACT_DATE = re.compile(r"(19|20)[0-9]{2}(0[1-9]|1[0-2])(0[1-9]|[12][0-9]|3[01])([0-9]{6})?").fullmatch
 
@@ -42,7 +44,7 @@ def is_variable_decimal(value: Any) -> bool:
         return False
     scale, data = value["scale"], value["value"]
     is_data = isinstance(data, bytes) or (type(data) is str and encodings.IS_BASE64(data))
-    return bool(type(scale) is int and abs(scale) <= MAX_SCALE and is_data and data)
+    return bool(type(scale) is int and abs(scale) <= MAX_SCALE and is_data and 0 < len(data) <= MAX_UNSCALED_BYTES)
 
 
 def decimal_text(value: Any, scale: int) -> str:
@@ -120,10 +122,7 @@ def _seconds_and_fraction(count: int, unit: str) -> tuple[int, str]:
 
 def _pointed(unscaled: bytes, scale: int) -> str:
     """Return the digits of a two's complement integer, with the point in place."""
-    if not unscaled or abs(scale) > MAX_SCALE:
+    if not 0 < len(unscaled) <= MAX_UNSCALED_BYTES or abs(scale) > MAX_SCALE:
         raise ValueError("not a decimal")
     number = int.from_bytes(unscaled, signed=True)
-    if scale <= 0:
-        return str(number * 10**-scale)
-    digits = str(abs(number)).zfill(scale + 1)
-    return f"{'-' if number < 0 else ''}{digits[:-scale]}.{digits[-scale:]}"
+    return f"{Decimal(number).scaleb(-scale, EXACT):f}"  # `str` refuses an int of over 4,300 digits

@@ -64,6 +64,8 @@ def row_fields(schema: Any, is_flat: bool) -> Fields:
 
 def _field(schema: Mapping[str, Any]) -> Field:
     described = _described(schema)
+    if column_types.depth(described.type) > column_types.MAX_DEPTH:
+        raise ValueError("nested too deeply")
     return replace(described, is_nullable=schema.get("optional", True), default=schema.get("default"))
 
 
@@ -107,6 +109,5 @@ def _nested(physical: str, schema: Mapping[str, Any]) -> Field:
         keys, values = _field(schema["keys"]), _field(schema["values"])
         return Field(pa.map_(keys.type, values.type), children={"keys": keys, "values": values})
     children = {member["field"]: _field(member) for member in schema.get("fields") or ()}
-    if not children:  # Iceberg has no empty struct
-        return Field(pa.string())
-    return Field(pa.struct({name: child.type for name, child in children.items()}), children=children)
+    kind = column_types.struct_or_text([(name, child.type) for name, child in children.items()])
+    return Field(kind, children=children)

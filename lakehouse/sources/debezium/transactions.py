@@ -69,7 +69,7 @@ def boundaries(stream: IO[bytes]) -> Iterator[Boundary]:
     for record in containers.records(stream):
         try:
             read = RECORDS.decode(json_values.write(record.payload) if record.line is None else record.line)
-        except ValueError:
+        except (ValueError, RecursionError):
             read = _Record()
         read = read.payload or read
         is_end = read.status == "END" and read.event_count is not None

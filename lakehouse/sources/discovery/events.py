@@ -93,8 +93,16 @@ def _events(stream: IO[bytes]) -> Iterator[Event]:
                 event = events.from_payload(record.payload, record.schema, memory)
             else:
                 event = events.from_json(record.line, memory)
-            if event and (event.after or event.before):
+            if event and (event.after or event.before) and _is_shallow([event.after, event.before]):
                 yield event
+
+
+def _is_shallow(value: Any, levels: int = column_types.MAX_DEPTH) -> bool:
+    """Whether the value is nested no deeper than a column's type can be."""
+    if not isinstance(value, dict | list):
+        return True
+    members = value.values() if isinstance(value, dict) else value
+    return levels > 0 and all(_is_shallow(member, levels - 1) for member in members)
 
 
 def _row(event: Event) -> dict[str, Any]:

@@ -11,7 +11,7 @@ from pyarrow.parquet import FileMetaData, ParquetFile
 from lakehouse.errors import UnreadableFileError
 from lakehouse.sources import changes, tabular
 from lakehouse.sources.reports import FileReport
-from lakehouse.sources.shape import Shape
+from lakehouse.sources.shape import Shape, column_name
 
 # A file's stated sizes are those of its encoded values, so rows are decoded in small steps and then measured.
 STEP_ROWS = 512
@@ -21,7 +21,14 @@ MAX_BUFFER_BYTES = 2**20
 
 def read(stream: IO[bytes], shape: Shape, report: FileReport) -> Iterator[pa.RecordBatch]:
     """Yield the file's changes. Raises UnreadableFileError."""
-    return tabular.read_batches(changes.within_limit(batches(stream, shape.is_private)), shape, report)
+    rows = changes.within_limit(batches(stream, shape.is_private))
+    return tabular.read_batches(map(_without_our_names, rows), shape, report)
+
+
+def _without_our_names(batch: pa.RecordBatch) -> pa.RecordBatch:
+    """Return the batch with a file's own `_cdc_line` or `_cdc_position` as a column like any other, as in CSV."""
+    names = batch.schema.names
+    return batch.rename_columns([column_name(name) if name in tabular.PASSED_THROUGH else name for name in names])
 
 
 def batches(stream: IO[bytes], is_private: bool = False) -> Iterator[pa.RecordBatch]:

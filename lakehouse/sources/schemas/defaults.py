@@ -12,6 +12,7 @@ from lakehouse.sources.schemas.types import BITS, SqlType, column_type
 MOVING_TIMES = ("now", "today", "tomorrow", "yesterday")
 TYPED_LITERALS = ("DATE", "TIME", "TIMESTAMP")
 TRUE_WORDS = ("1", "t", "true", "y", "yes", "on")
+MAX_CHAR_LENGTH = 10 * 2**20  # PostgreSQL's
 
 
 def constant_default(expression: Sequence[Token], declared: SqlType) -> str | None:
@@ -34,6 +35,8 @@ def constant_default(expression: Sequence[Token], declared: SqlType) -> str | No
         return None
     is_padded = declared.name in ("char", "character", "nchar") and "VARYING" not in declared.words
     if is_padded and declared.sizes and declared.dialect != MYSQL and not declared.is_array:
+        if declared.sizes[0] > MAX_CHAR_LENGTH:
+            raise ValueError(f"no database has a {declared.name}({declared.sizes[0]})")
         return text.ljust(declared.sizes[0])
     return text
 

@@ -81,9 +81,12 @@ class _Dump:
                     tables[name] = builder.finish()
             except ValueError as error:
                 self._refuse(name, self._lines[name], error)
-        for table in tables.values():
+        for name, table in list(tables.items()):
             if not table.key and table.partition_of in tables:
                 table.key = tables[table.partition_of].key
+                if lacking := set(table.key) - {column.name for column in table.columns}:
+                    self._refuse(name, self._lines[name], ValueError(f"it lacks its parent's key `{min(lacking)}`"))
+                    del tables[name]
             for index, key in enumerate(table.foreign_keys):
                 if parent := find_table(tables, key.parent):
                     parent_columns = key.parent_columns or parent.key

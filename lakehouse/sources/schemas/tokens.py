@@ -10,6 +10,8 @@ from typing import NamedTuple
 from lakehouse.sources.schemas.statements import ORACLE, POSTGRES
 
 QUOTED_KINDS = {"IDENTIFIER": "name", "NUMBER": "number", "BIT_STRING": "bits", "HEX_STRING": "hex"}
+MAX_LEVELS = 400
+"""More than a generated CHECK has, and less than Python can recurse."""
 
 
 class Token(NamedTuple):
@@ -40,6 +42,8 @@ def tokenize(text: str, dialect: str) -> "Cursor":
         kind = token.token_type.name
         if kind == "L_PAREN":
             levels.append([])
+            if len(levels) > MAX_LEVELS:
+                raise ValueError(f"its parentheses are nested over {MAX_LEVELS} deep")
         elif kind == "R_PAREN":
             if len(levels) == 1:
                 raise ValueError("it closes a parenthesis that is not open")

@@ -32,7 +32,11 @@ HOLDERS = {
 def stated_type(given: pa.DataType) -> pa.DataType:
     """Return the column type that holds every value of an Arrow type. Raises ValueError if there is none."""
     given = plain(pa.nulls(0, given)).type
-    if is_list(given) or pa.types.is_map(given) or (pa.types.is_struct(given) and given.num_fields):
+    if column_types.depth(given) > column_types.MAX_DEPTH:
+        raise ValueError("no column type is nested so deeply")
+    if pa.types.is_struct(given) and given.num_fields:
+        return column_types.struct_or_text([(field.name, stated_type(field.type)) for field in given])
+    if is_list(given) or pa.types.is_map(given):
         return column_types.with_children(given, stated_type)
     if pa.types.is_decimal(given):
         scale = max(given.scale, 0)
