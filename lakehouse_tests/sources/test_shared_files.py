@@ -21,6 +21,7 @@ from lakehouse.sources.shared_index import Contents, SharedIndex
 from lakehouse.sources.tasks import REPORT, FileInput, Reader
 from lakehouse_tests.support.files import land
 from lakehouse_tests.support.reading import shape_of
+from lakehouse_tests.support.traces import everything_stored
 
 SCHEMA = """
 CREATE TABLE sales.notes (id int PRIMARY KEY, note text);
@@ -120,8 +121,11 @@ def test_a_table_s_part_reads_as_the_whole_file_does(shop, content):
 
 def test_private_values_are_masked_before_they_leave_the_process(shop):
     roster = shop.roster({FIRST: "I,notes,sales,1,secret\nI,notes,sales,x,secret\n"})
-    assert "secret" not in repr(read(roster, notes_reader(Masks(masked={"note": "hash"}, key=b"k"))))
-    assert not [path for path in (shop.root / "warehouse").rglob("*.*") if b"secret" in path.read_bytes()]
+    masks = Masks(masked={"note": "hash"}, key=b"k")
+    rows, outcomes = read(roster, notes_reader(masks))
+    assert [row["note"] for row in rows] == [masks.hashed("secret")] * 2 and "secret" not in repr((rows, outcomes))
+    stored = "".join(everything_stored(shop))  # decoded, since the index is compressed
+    assert "sales.notes" in stored and "secret" not in stored
 
 
 def test_a_row_without_a_table_is_a_fault_of_every_table_and_keeps_no_text(shop):

@@ -9,6 +9,8 @@ import psutil
 import pyspark
 import pytest
 
+from lakehouse.iceberg.catalogs.properties import catalog_properties
+from lakehouse_tests.databases.servers import POSTGRES_PASSWORD
 from lakehouse_tests.support.environment import LAKEHOUSE, free_port, is_alive, running, until
 from lakehouse_tests.support.project import PRODUCTS, Project
 from lakehouse_tests.support.source import Source, report_of
@@ -17,12 +19,14 @@ from lakehouse_tests.support.stories import inventory_story, racing_writers
 
 @pytest.mark.parametrize("story", [inventory_story, racing_writers])
 @pytest.mark.parametrize("kind", ["rest", "postgres"])
-def test_stories_on_seaweedfs(make_project, account, request, kind, story):
-    project = make_project(
-        PRODUCTS | {"source": account.source}, catalog=request.getfixturevalue(kind), **account.warehouse
-    )
+def test_stories_on_seaweedfs(make_project, account, request, monkeypatch, kind, story):
+    monkeypatch.setenv("CATALOG_PASSWORD", POSTGRES_PASSWORD)
+    # The REST server asks for no secret, so it is sent one that it ignores.
+    catalog = {"properties": {"header.X-Key": "${env:CATALOG_PASSWORD}"}} | request.getfixturevalue(kind)
+    project = make_project(PRODUCTS | {"source": account.source}, catalog=catalog, **account.warehouse)
     story(project, account.land)
-    assert "p@ss" not in project.lake.table("products").iceberg.metadata.model_dump_json()
+    assert POSTGRES_PASSWORD in catalog_properties(project.config).values()
+    assert POSTGRES_PASSWORD not in project.lake.table("products").iceberg.metadata.model_dump_json()
 
 
 def test_a_cluster_that_loses_an_executor_mid_merge_gives_the_same_rows(make_project, account, tmp_path):
