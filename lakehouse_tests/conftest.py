@@ -10,6 +10,15 @@ from lakehouse_tests.support.project import Project
 
 isolate()
 
+SYSTEM_TEST_SECONDS = 3600
+
+
+@pytest.hookimpl(trylast=True)  # after the tests of the system folder have their mark
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if item.get_closest_marker("system"):
+            item.add_marker(pytest.mark.timeout(SYSTEM_TEST_SECONDS))
+
 
 @pytest.fixture(scope="session")
 def jvm(tmp_path_factory):
