@@ -37,7 +37,7 @@ class Search:
 
 def telling_values(targets: Sequence[Target]) -> dict[str, str]:
     """Return each text that only the person's rows have in its column, with that column. Call this before erasing."""
-    values, keys = {}, set[str]()
+    values, keys = dict[str, str](), set[str]()
     for target in targets:
         log = target.log
         if log.key:
@@ -101,7 +101,7 @@ def _erased_columns(target: Target) -> Sequence[str]:
 
 def _in_rows(stream: Any, values: Collection[str]) -> dict[str, str]:
     """Match whole values, but for the text of a quarantined line."""
-    file, wanted, hits = parquet.ParquetFile(stream), pa.array(values, pa.string()), {}
+    file, wanted, hits = parquet.ParquetFile(stream), pa.array(values, pa.string()), dict[str, str]()
     texts = [column.name for column in file.schema_arrow if column.type in (pa.string(), pa.large_string())]
     texts += [column.name for column in file.schema_arrow if pa.types.is_dictionary(column.type)]
     for batch in file.iter_batches(columns=texts):
