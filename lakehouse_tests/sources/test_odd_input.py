@@ -83,7 +83,7 @@ def test_a_schema_that_is_nested_too_deeply_makes_a_bad_row():
 
 def test_json_of_any_depth_is_a_bad_row_or_a_held_file():
     outcomes = set()
-    for depth in range(sys.getrecursionlimit() - 150, sys.getrecursionlimit(), 2):
+    for depth in range(sys.getrecursionlimit() - 150, sys.getrecursionlimit()):
         deep = "[" * depth + "]" * depth
         content = event("c", {"id": 1, "v": "DEEP"}).replace('"DEEP"', deep)
         try:
