@@ -107,7 +107,7 @@ def gzip_file(chance):
     columns, records = any_table(chance)
     whole, shape = gzip.compress(b"".join(records), mtime=0), shape_of(columns)
     content = chance.choice([damaged, overwritten])(whole, chance)
-    if content and (reading := take(content, shape, "a.csv.gz")):
+    if content.startswith(whole[:2]) and (reading := take(content, shape, "a.csv.gz")):  # else it is plain text
         with showing(content):
             assert _by_key(reading) == _by_key(take(whole, shape, "a.csv.gz"))
 
