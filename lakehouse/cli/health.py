@@ -48,7 +48,8 @@ def status(tables: tuple[str, ...], style: str, as_json: bool, check: bool, max_
     if as_json or style == "json":
         output.print_records(list(found.values()), "json")
     elif style == "prometheus":
-        click.echo("\n".join(metrics.prometheus(list(found.values()))))
+        empty = [{"table": name, "error": "no tables", "healthy": False} for name in databases if not databases[name]]
+        click.echo("\n".join(metrics.prometheus([*found.values(), *empty])))
     else:
         if in_full := [one for name, one in found.items() if name not in summed_up and name not in errors]:
             _print_statuses(in_full)

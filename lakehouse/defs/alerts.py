@@ -4,6 +4,7 @@ Each run observes its own results, through the Spark resource. This also sends w
 """
 
 import time
+from typing import Final
 
 import dagster as dg
 from dagster._core.execution.plan.objects import StepFailureData
@@ -24,7 +25,7 @@ RUNS_PER_TICK = 200
 BY_A_COMMAND = "true"  # which has alerted by itself, and only records the run
 STOPPED_BY_A_CHECK = "DagsterAssetCheckFailedError"
 # Failures are fetched last, so that one which comes between the two queries is not left behind the cursor.
-ENDINGS = (dg.DagsterEventType.RUN_SUCCESS, dg.DagsterEventType.RUN_FAILURE)
+ENDINGS: Final = (dg.DagsterEventType.RUN_SUCCESS, dg.DagsterEventType.RUN_FAILURE)
 
 
 def alert_sensor(config: Config) -> dg.SensorDefinition:

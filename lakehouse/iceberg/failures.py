@@ -4,6 +4,7 @@ import re
 import traceback
 
 from lakehouse.errors import LakehouseError
+from lakehouse.iceberg.spark import log
 
 CONFLICT = re.compile(
     "|".join(
@@ -31,20 +32,23 @@ OUTCOME_UNKNOWN = re.compile(
     "CommitStateUnknownException|Cannot determine whether the commit was successful|UncheckedSQLException"
 )
 
+OUT_OF_MEMORY = (
+    "Spark ran out of memory. Raise `spark.driver.memory` under `spark:`, or on a cluster `spark.executor.memory`. "
+    "Nothing is lost: run it again."
+)
+WORKER_DIED = (
+    "One of Spark's Python workers died, as when the machine runs out of memory. Lower `spark.driver.memory` to "
+    "leave them room, or on a cluster raise `spark.executor.memoryOverhead`. Nothing is lost: run it again."
+)
+SPARK_DIED = (
+    "Spark died or could not be reached. If the system killed it for lack of memory, lower `spark.driver.memory` "
+    "or use a larger machine. Its log is .lakehouse/spark.log. Nothing is lost: run it again."
+)
 DIAGNOSES = {
-    "OutOfMemoryError|GC overhead limit|UNABLE_TO_ACQUIRE_MEMORY": (
-        "Spark ran out of memory. Raise `spark.driver.memory` under `spark:`, or on a cluster `spark.executor.memory`. "
-        "Nothing is lost: run it again."
-    ),
-    "Python worker exited unexpectedly": (
-        "One of Spark's Python workers died, as when the machine runs out of memory. Lower `spark.driver.memory` to "
-        "leave them room, or on a cluster raise `spark.executor.memoryOverhead`. Nothing is lost: run it again."
-    ),
-    "Py4JNetworkError|Answer from Java side is empty|SparkContext was shut down|stopped SparkContext"
-    "|StatusCode.UNAVAILABLE|RETRIES_EXCEEDED": (
-        "Spark died or could not be reached. If the system killed it for lack of memory, lower `spark.driver.memory` "
-        "or use a larger machine. Its log is .lakehouse/spark.log. Nothing is lost: run it again."
-    ),
+    "OutOfMemoryError|GC overhead limit|UNABLE_TO_ACQUIRE_MEMORY": OUT_OF_MEMORY,
+    "Python worker exited unexpectedly": WORKER_DIED,
+    "Py4JNetworkError|Answer from Java side is empty|SparkContext was shut down|stopped SparkContext": SPARK_DIED,
+    r"StatusCode\.(UNAVAILABLE|UNKNOWN|CANCELLED|INTERNAL)|RETRIES_EXCEEDED": SPARK_DIED,  # over Spark Connect
 }
 
 
@@ -73,7 +77,7 @@ def brief(error: BaseException) -> str:
     if is_from_spark(error):
         text = "Py4JNetworkError" if _has_lost_the_jvm(error) else full_text(error)
         if diagnosis := next((said for signs, said in DIAGNOSES.items() if re.search(signs, text)), None):
-            return diagnosis
+            return OUT_OF_MEMORY if diagnosis == SPARK_DIED and log.tells_of("OutOfMemoryError") else diagnosis
     lines = [line.removeprefix(": ") for line in str(error).splitlines() if line.strip()]
     lines = [line for line in lines if not line.startswith("An error occurred while calling")]
     return lines[0][:600] if lines else type(error).__name__

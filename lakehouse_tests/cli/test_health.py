@@ -10,6 +10,7 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from lakehouse.pipeline import doctor
 from lakehouse.pipeline.alerts import Alerter
+from lakehouse_tests.support.note_events import DEBEZIUM, event, sink_file
 from lakehouse_tests.support.project import FIRST, LOAD, NOTES, SECOND, THIRD, Project
 
 
@@ -41,6 +42,22 @@ def test_status_counts_whatever_is_not_in_the_table_as_lag(make_project):
     project.run("status")
     (status,) = project.json("status", "--check", status=3)
     assert 600 <= status["lag_seconds"] < 700 and not status["healthy"] and metrics(project)["held_files"] == 1
+
+
+def test_debezium_s_events_give_the_source_s_time(make_project):
+    project = make_project(DEBEZIUM)
+    project.merge({sink_file(0): event("c", 1, "a", 10, 0) + event("u", 1, "b", 20, 5)})
+    (status,) = project.json("status")
+    assert status["source_committed_at"] == "2024-06-12T12:00:05+00:00"
+    took = datetime.fromisoformat(status["merged_at"]) - datetime.fromisoformat(status["source_committed_at"])
+    assert abs(status["source_lag_seconds"] - took.total_seconds()) < 2
+
+
+def test_a_database_with_no_tables_is_unhealthy(tmp_path):
+    (tmp_path / "empty").mkdir()
+    project = Project(tmp_path, databases={"shop": {"path": "empty"}})
+    said = project.run("status", "shop", "--check", "--format", "prometheus", status=3).stdout
+    assert [line for line in said.splitlines() if not line.startswith("#")] == ['lakehouse_healthy{table="shop"} 0']
 
 
 def test_the_doctor_passes_a_sound_project_and_leaves_nothing(tmp_path):

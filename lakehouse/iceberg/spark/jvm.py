@@ -18,6 +18,7 @@ from lakehouse.config import Config
 from lakehouse.errors import LakehouseError
 from lakehouse.iceberg.spark.class_archive import ClassArchive
 from lakehouse.iceberg.spark.java import find_java
+from lakehouse.iceberg.spark.log import LOG_NAME
 from lakehouse.iceberg.spark.settings import launch_settings
 
 logger = logging.getLogger(__name__)
@@ -45,7 +46,7 @@ def _launch(config: Config, settings: dict[str, str]) -> None:
     )
     settings["spark.driver.defaultJavaOptions"] = f"{archive.java_option} {settings['spark.driver.defaultJavaOptions']}"
     logger.info("Starting Spark")
-    log = config.state_folder / "spark.log"
+    log = config.state_folder / LOG_NAME
     # Launch settings show in the process list. The rest, which may hold secrets, are handed over in memory.
     at_launch = SparkConf(loadDefaults=False).setAll(
         [(key, value) for key, value in settings.items() if key.startswith(AT_LAUNCH)]

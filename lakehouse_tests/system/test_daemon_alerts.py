@@ -1,0 +1,21 @@
+"""Alerts from Dagster's real daemon."""
+
+from lakehouse_tests.support.environment import LAKEHOUSE, free_port, running, until
+from lakehouse_tests.support.project import Project
+
+
+def test_the_daemon_tells_of_a_sensor_that_keeps_failing_and_of_its_recovery(tmp_path, webhook):
+    project, port = Project(tmp_path, automation={"webhook": webhook.url, "sensor_seconds": 1}), free_port()
+    project.path("").mkdir(parents=True)
+    catalog = tmp_path / "warehouse/catalog.db"
+    catalog.parent.mkdir()
+    catalog.write_text("This is no database, but it is long enough to be read as one. " * 9)
+
+    def is_told(words):
+        return any(words in message["text"] for message in webhook.messages)
+
+    with running([*LAKEHOUSE, "--config", project.file, "dev", "--no-warm", "--port", port], port):
+        until(lambda: is_told("The sensor products_sensor: it keeps failing."))
+        assert is_told("Check the `catalog` settings")
+        catalog.unlink()
+        until(lambda: is_told("Cleared: The sensor products_sensor"))
