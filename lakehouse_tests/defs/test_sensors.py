@@ -25,7 +25,7 @@ def test_an_older_file_with_an_earlier_name_and_an_outside_write_are_noticed_wit
     project.sql("UPDATE products SET quantity_available = 0 WHERE product_id = 1")
     with mock.patch.object(lake, "open_session", side_effect=AssertionError("the sensor started Spark")):
         assert len(daemon.tick()) == 1
-    assert all(check.passed for check in daemon.run().get_asset_check_evaluations())
+    assert {check.passed for check in daemon.run().get_asset_check_evaluations()} == {True}
     assert project.rows("inventory_report") == [("Toys", 2, 21)]
 
 
