@@ -3,13 +3,12 @@
 import pickle
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cache, cached_property
 from typing import Any, NamedTuple
 
 import pyarrow as pa
 
-from lakehouse import column_types
 from lakehouse.aws.address import Address
 from lakehouse.errors import FileMovedError, LakehouseError, UnreadableFileError
 from lakehouse.sources import formats, storage, tabular, values
@@ -115,20 +114,9 @@ class Reader:
         for name, column in self.shape.columns.items():
             is_lacking = report.columns and name not in report.columns
             if is_lacking and column.default is not None and name not in self.masks.columns:
-                default = self._default(name, column.default, column.type)
-                columns[name] = pa.repeat(pa.scalar(default, columns[name].type), count)
+                columns[name] = pa.repeat(values.default_of(self.shape, name), count).cast(columns[name].type)
         about_file = [pa.repeat(value, count) for value in (report.path, outcome.digest, report.is_load)]
         return pa.record_batch([*columns.values(), *about_file, pa.nulls(count, pa.binary())], schema=self.schema)
-
-    def _default(self, name: str, text: str, kind: pa.DataType) -> Any:
-        """Return the value for a column that a file lacks. Raises UnreadableFileError."""
-        try:
-            return values.parse_one(text, kind, replace(self.shape.settings, decimal_mark="."))
-        except ValueError:
-            raise UnreadableFileError(
-                f"it lacks the column `{name}`, whose default in the source does not fit {column_types.spell(kind)}. "
-                "Add the column to the file, or declare it as string"
-            ) from None
 
     def _reporting(self, outcome: Outcome) -> pa.RecordBatch:
         return pa.RecordBatch.from_pylist([{REPORT: pickle.dumps(outcome)}], self.schema)

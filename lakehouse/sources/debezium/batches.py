@@ -23,7 +23,7 @@ from lakehouse.sources.debezium.records import Record
 from lakehouse.sources.debezium.schemas import Field, Fields
 from lakehouse.sources.debezium.transactions import Transaction, logged_id
 from lakehouse.sources.reports import FileReport, Sighting
-from lakehouse.sources.shape import Settings, Shape
+from lakehouse.sources.shape import Shape
 from lakehouse.sources.values import Parsed
 
 BATCH_BYTES = 16 * 2**20
@@ -126,7 +126,7 @@ class Builder:
             if known.default is not None:
                 lacking = [bool(row) and row.keys().isdisjoint(spellings.get(name, ())) for row in rows]
                 if any(lacking):
-                    columns[name] = _with_default(columns.get(name), known.default, known.type, lacking)
+                    columns[name] = _with_default(columns.get(name), values.default_of(self.shape, name), lacking)
         return columns, unchanged
 
     def _spellings(self, pending: list[Change]) -> dict[str, list[str]]:
@@ -196,11 +196,10 @@ def _values_of(rows: list[Row], spellings: list[str]) -> list[Any]:
     return given
 
 
-def _with_default(column: Parsed | None, default: str, kind: pa.DataType, lacking: list[bool]) -> Parsed:
+def _with_default(column: Parsed | None, default: pa.Scalar, lacking: list[bool]) -> Parsed:
     """Return the column with its default in the rows from before the source had it."""
-    filler = values.parse(pa.array([default], pa.string()), kind, Settings(decimal_mark=".")).values
-    column = column or Parsed(pa.nulls(len(lacking), filler.type))
-    return replace(column, values=pc.if_else(pa.array(lacking), filler[0], column.values))
+    column = column or Parsed(pa.nulls(len(lacking), default.type))
+    return replace(column, values=pc.if_else(pa.array(lacking), default, column.values))
 
 
 def _without_half_updates(pending: list[Change], columns: dict[str, Parsed]) -> list[Change]:

@@ -4,6 +4,7 @@ The exceptions are counted: digits beyond the microsecond are cut, `infinity` is
 """
 
 from lakehouse.sources.values.converting import convert, stated_type
+from lakehouse.sources.values.defaults import default_of
 from lakehouse.sources.values.parsing import parse, parse_one
 from lakehouse.sources.values.rendering import as_json, as_text, plain
 from lakehouse.sources.values.results import Parsed, does_not_fit, rows_where
@@ -13,6 +14,7 @@ __all__ = [
     "as_json",
     "as_text",
     "convert",
+    "default_of",
     "does_not_fit",
     "parse",
     "parse_one",
