@@ -1,4 +1,3 @@
-
 import dagster as dg
 
 from lakehouse import build_definitions, examples

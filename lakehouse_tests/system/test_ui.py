@@ -98,7 +98,7 @@ def operator(tmp_path):
         ]
         assert {c.laddr.ip.removeprefix("::ffff:") for c in listening} <= {"127.0.0.1", "::1"}
         browser = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=BROWSER_FLAGS)
-        page = browser.new_page(base_url=f"http://127.0.0.1:{port}", viewport={"width": 1700, "height": 900})
+        page = browser.new_page(base_url=f"http://127.0.0.1:{port}", viewport={"width": 1700, "height": 800})
         yield Operator(tmp_path, page)
         page.screenshot(path=SHOTS / "last.png")
 
@@ -118,15 +118,21 @@ def test_a_day_in_the_ui(operator):
 
 def a_first_start(operator):
     operator.waits_for("products_sync", 1)
+    operator.sees("products_sensor", "Success", at="/runs")
+    operator.page.get_by_text("Hide navigation").click()
     operator.sees_all_green("asset-graph")
     operator.sees(str(operator.root / "landing/products"), "LOAD00000001.csv", at="/assets/products/landed_files")
+    operator.page.goto(f"{LOCATION}/jobs/products_sync")
+    operator.page.get_by_role("button", name="Materialize all").click()
+    operator.waits_for("products_sync", 2)
+    operator.sees(row("Oak table", 25), "5 of 5", at="/assets/products")  # after a run that changed nothing
 
 
 def a_bad_row(operator):
     (changes,) = products.FIRST_CHANGES.values()
     lines = f"{changes}I,9,{MARKUP},x,1,2022-03-03 00:00:00\nU,{MARKUP},,,,\n"
     land(operator.root, "products", {"20220303-1.csv": lines})
-    operator.waits_for("products_sync", 2)
+    operator.waits_for("products_sync", 3)
     said = "1 row is in quarantine, such as 20220303-1.csv, line 6"
     operator.sees(
         said, MARKUP, "lakehouse replay products", at="/assets/products_quarantine?view=checks", shot="bad-row"
@@ -140,7 +146,7 @@ def a_bad_row(operator):
 
 def an_audit_is_decided(operator):
     land(operator.root, "products", {"20220304-1.csv": "U,100,Furniture,Oak table,-4,2022-03-04 00:00:00\n"})
-    operator.waits_for("products_sync", 3, succeeded=False)
+    operator.waits_for("products_sync", 4, succeeded=False)
     broken = 'is broken by 1 row: {"product_id":100} in 20220304-1.csv, line 1'
     operator.sees("in_stock", broken, at="/assets/products?view=checks", shot="failed-audit")
     expect(operator.page.get_by_text("Succeeded", exact=True)).to_have_count(7)
@@ -149,13 +155,17 @@ def an_audit_is_decided(operator):
     operator.sees(broken, "Nothing was changed", shot="plan")
     operator.launches("lakehouse_approve", "lakehouse_approve_op", apply=True)
     operator.sees(row("Oak table", -4), re.compile(r"rows_updated\s[^\t]*\t[^\t]*\t\s*1\b"), at="/assets/products")
+    operator.sees("8 / 8 Passed", at=f"{LOCATION}/asset-groups/products")
+    expect(operator.page.get_by_text("Materialized", exact=True)).to_have_count(5)  # none is still marked as failed
 
 
 def a_rollback(operator, snapshot):
     operator.launches("lakehouse_rollback", "lakehouse_roll_back", to=str(snapshot))
     operator.sees("which undid 2 commits", "from 20220303-1.csv, 20220304-1.csv", shot="rollback")
     operator.sees(row("Oak table", 25), row("Radio", 10), "5 of 5", at="/assets/products", shot="table")
-    operator.sees(row("Furniture", 3, 105), "Show Markdown", at="/assets/inventory_report", shot="report")
+    operator.sees(row("Furniture", 3, 105), at="/assets/inventory_report")
+    operator.page.get_by_alt_text("chart").scroll_into_view_if_needed()  # a small one is shown in place
+    operator.sees(shot="report")
 
 
 def a_command_beside_it(operator):
