@@ -11,6 +11,7 @@ import click
 
 from lakehouse.cli.common import open_roster
 from lakehouse.errors import ConfigError
+from lakehouse.wording import counted
 
 if TYPE_CHECKING:
     from lakehouse.iceberg.lake import Lake
@@ -50,7 +51,7 @@ def dbt_sources(file: Path, database: str | None) -> None:
         return click.echo(text, nl=False)
     file.parent.mkdir(parents=True, exist_ok=True)
     file.write_text(text, encoding="utf-8")
-    click.echo(f"Wrote {len(described)} tables and reports to {file}.")
+    click.echo(f"Wrote {counted(len(described), 'table', 'tables and reports')} to {file}.")
 
 
 def _source_table(lake: Lake, name: str, description: str | None) -> dict[str, Any]:

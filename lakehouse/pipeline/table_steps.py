@@ -73,7 +73,9 @@ def _merge(run: Run) -> None:
     lake, table, result = run.lake, run.table, run.result
     refusal = None
     try:
-        if not run.only_checks:
+        if run.only_checks:
+            refusal = audit.standing_refusal(lake, table)
+        else:
             result.merged = merge(lake, table, cutoff=run.cutoff.value if run.cutoff else None)
     except AuditError as error:  # the table is as it was, and its other checks still say something
         refusal, result.merged = error, Merged(None, Counts(), 0)

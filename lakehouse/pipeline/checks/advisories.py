@@ -67,7 +67,7 @@ def check_files(lake: Lake, table: Table) -> Finding:
     passed = health.new_files <= 2 * health.allowed_new_files and not (
         health.needs_rewrite and health.deleted_share > 2 * table.upkeep.max_deleted_share
     )
-    description = f"{health.data_files} data files and {health.delete_files} delete files."
+    description = f"{counted(health.data_files, 'data file')} and {counted(health.delete_files, 'delete file')}."
     cure = "" if passed else f" They slow readers down. Run `lakehouse compact {table.name}`."
     return Finding(
         "file_health", passed, description + cure, {k: v for k, v in health._asdict().items() if k != "needs_rewrite"}

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
@@ -34,7 +35,7 @@ def stage_and_publish(planned: Plan) -> Snapshot:
         snapshot = apply(planned, branch)
         if broken := violations(planned, snapshot):
             writes.set_ref(lake, name, "branch", BRANCH, snapshot.id)
-            raise AuditError(f"{name}: the batch was not published: {'; '.join(broken)}. {_how_to_decide(name)}")
+            raise _refusal(name, broken)
         writes.publish(lake, name, branch)
     _close(planned)
     return snapshot
@@ -90,6 +91,18 @@ def check(stored: StoredTable, failure: AuditError | None = None) -> Finding:
         return Finding("audit_passes", False, str(failure).removeprefix(f"{stored.name}: "))
     trouble = f"A batch has failed its audit. {_how_to_decide(stored.name)}" if waiting(stored) else None
     return Finding.unless("audit_passes", trouble)
+
+
+def standing_refusal(lake: Lake, table: Table) -> AuditError | None:
+    """Return why the batch that waits was refused, if one does and the table has not moved on since."""
+    with suppress(LakehouseError):
+        if waiting(lake.table(table.name)) and (broken := violations(*plan_of(lake, table))):
+            return _refusal(table.name, broken)
+    return None
+
+
+def _refusal(name: str, broken: list[str]) -> AuditError:
+    return AuditError(f"{name}: the batch was not published: {'; '.join(broken)}. {_how_to_decide(name)}")
 
 
 def _how_to_decide(name: str) -> str:
