@@ -189,7 +189,7 @@ def test_runs_do_not_pile_up_and_a_failed_one_is_asked_for_again(shop):
     assert not daemon.tick() and "under way" in daemon.skipped
     daemon.instance.report_run_failed(run)
     assert not daemon.tick() and "Asking again in 30 s" in daemon.skipped
-    with mock.patch.object(database_sensor, "time", mock.Mock(time=lambda: time.time() + 31)):
+    with mock.patch.object(database_sensor, "time", mock.Mock(wraps=time, time=lambda: time.time() + 31)):
         assert woken(daemon) == {ORDERS}
         assert not woken(daemon) and daemon.skipped == "Nothing is new."
 
@@ -291,5 +291,5 @@ def test_a_command_s_sync_is_recorded_and_can_be_rolled_back(jvm, tmp_path):
     events = [entry.dagster_event for entry in daemon.instance.all_logs(run.run_id) if entry.dagster_event]
     assert run.is_success and ORDERS in materialized(events)
     back = {"ops": {"lakehouse_roll_back": {"config": {"table": ORDERS, "to": str(loaded)}}}}
-    assert materialized(daemon.run("lakehouse_rollback", run_config=back).all_events) == {ORDERS}
+    assert materialized(daemon.run("lakehouse_rollback", run_config=back).all_events) == {ORDERS, "lakehouse_shop.cuts"}
     assert lake.read(ORDERS).count() == 1
