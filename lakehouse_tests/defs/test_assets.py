@@ -1,3 +1,6 @@
+import subprocess
+import sys
+
 import dagster as dg
 
 from lakehouse import build_definitions, examples
@@ -38,3 +41,18 @@ def test_materializations_carry_the_figures_the_schema_and_a_preview(project):
     assert table["snapshot_id"] == made["inventory_report"]["source_snapshot_id"] == str(project.snapshot())
     assert [column.name for column in table["dagster/column_schema"].columns] == list(PRODUCTS["columns"])
     assert sorted(record.data["quantity_available"] for record in table["preview"].records) == ["11", "30"]
+
+
+LATE_FINALIZER = """
+import logging.config
+from pyspark.sql.connect.logging import logger
+from lakehouse.iceberg.spark import session
+session._quieten()
+logging.config.dictConfig({"version": 1, "disable_existing_loggers": False})  # as Dagster does
+logger.error("GRPC Error received")
+"""
+
+
+def test_dagster_s_logging_setup_lets_no_grpc_error_through():
+    done = subprocess.run([sys.executable, "-c", LATE_FINALIZER], capture_output=True, text=True, check=True)
+    assert "GRPC" not in done.stdout + done.stderr
