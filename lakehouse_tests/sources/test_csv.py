@@ -87,7 +87,7 @@ def test_each_ordinary_way_of_saving_gives_the_clean_rows(way):
     assert not reading.bad() and set(reading.report.columns) == set(PRODUCTS.columns)
 
 
-@pytest.mark.parametrize("content", ["", "\n\n", ",,\r\n", "\ufeff", gzip.compress(b""), "op,id,note"])
+@pytest.mark.parametrize("content", ["", "\n\n", ",,\r\n", "\ufeff", gzip.compress(b"", mtime=0), "op,id,note"])
 def test_a_file_without_rows_gives_nothing(content):
     assert read(content).report.rows == 0
 
