@@ -1,22 +1,20 @@
 """The daily compaction of past dates: a partitioned asset, and its schedule."""
 
 from collections.abc import Sequence
-from contextlib import suppress
 from datetime import UTC, date, datetime
 
 import dagster as dg
 
 from lakehouse.config import Config, Database, Table
 from lakehouse.config.base import Placement
-from lakehouse.defs import specs
+from lakehouse.defs import days, specs
 from lakehouse.defs.naming import asset_key, named, placed, pool
 from lakehouse.defs.resources import roster_of, spark_of
 from lakehouse.defs.steps import DAILY, KINDS, Events, step
 from lakehouse.defs.troubles import Troubles
-from lakehouse.errors import LakehouseError
 from lakehouse.iceberg.lake import Lake
 from lakehouse.job import tasks
-from lakehouse.pipeline import catalogued, cuts
+from lakehouse.pipeline import catalogued
 from lakehouse.pipeline.results import TableResult
 from lakehouse.pipeline.roster import Roster
 
@@ -79,20 +77,9 @@ def _spec(config: Config, name: str, tables: Sequence[Table], settings: Placemen
         deps=[asset_key(config, table.name) for table in tables],
         description="One partition per past UTC day: that day's raw log, and the table's files dated in it, rewritten.",
         kinds=KINDS,
-        partitions_def=dg.DailyPartitionsDefinition(start_date=str(_first_day(config, name, tables)), timezone="UTC"),
+        partitions_def=days.partitions(config, name, tables),
         **placed(config, name, settings),
     )
-
-
-def _first_day(config: Config, name: str, tables: Sequence[Table]) -> date:
-    """Return the day that is set, or else that on which the table or database began, so that none before is missing."""
-    lake = Lake(config)
-    with suppress(LakehouseError):  # the definitions must load while the catalog is down
-        if "first_day" not in config.automation.model_fields_set and lake.metadata.is_readable:
-            first = None if name in config.tables else lake.find(cuts.table_name(config, name))
-            first = first or (lake.find(tables[0].raw_log) if tables else None)
-            return (first.state.created_on if first else datetime.now(UTC).date()) or config.automation.first_day
-    return config.automation.first_day
 
 
 def compaction_schedule(
@@ -113,7 +100,7 @@ def compaction_schedule(
     def daily(context: dg.ScheduleEvaluationContext) -> dg.RunRequest | dg.SkipReason:
         done = context.instance.get_materialized_partitions(asset.key)
         # The run loads the definitions anew, and the table may have begun after these were loaded.
-        first = str(_first_day(config, owner, tables))
+        first = str(days.first_day(config, owner, tables))
         past = partitions.get_partition_keys(current_time=datetime.now(UTC))
         missed = [day for day in past if day >= first and day not in done]
         if not missed:
