@@ -1,5 +1,6 @@
 """Erasing a person: many keys, foreign keys, blanked columns, and the search at the end."""
 
+import json
 from unittest import mock
 
 import pytest
@@ -149,6 +150,30 @@ def test_a_declared_key_of_hashed_columns_is_followed_through_key_changes_and_so
     project.sync({f"../remarks/{sink_file(5)}": remark("u", 11, "open again", 5, shop=2)})
     assert (project.sql(query), traces(project)) == ([(11, "open again", False), other], [])
     project.run("verify")
+
+
+def test_erased_rows_without_a_key_stay_away_when_their_file_is_read_again(make_project):
+    project = make_project(NOTES)
+    project.document["tables"]["visits"] = {
+        "key": [],
+        "columns": {"who": "int", "page": "string"},
+        "foreign_keys": [{"columns": ["who"], "parent": "products"}],
+        "source": {"path": "landing/visits", "format": "debezium", "settle_seconds": 0},
+    }
+    project.edit()
+    # Each update has one half that is the person's, and one that is not. The bad row has the file replayed.
+    changes = [(None, (1, "zSecret a")), ((1, "zSecret a"), (2, "theirs")), (None, (2, "was"))]
+    changes += [((2, "was"), (1, "zSecret b")), (None, (2, "x")), (None, ("bad", "y"))]
+    lines = []
+    for lsn, rows in enumerate(changes, 1):
+        before, after = (dict(zip(("who", "page"), row, strict=True)) if row else None for row in rows)
+        source = {"lsn": lsn, "ts_ms": 1718193600000 + lsn}
+        lines.append(json.dumps({"op": "u" if before else "c", "before": before, "after": after, "source": source}))
+    project.sync({LOAD: "1,a\n2,b\n", "../visits/t+0+0000000000.json": "\n".join(lines) + "\n"}, status=3)
+    project.run("erase", "products", "--key", 1, "--cascade", "--yes")
+    for command in (["replay", "visits"], ["reload", "visits", "--yes"]):
+        project.run(*command, status=3)
+        assert (project.rows("visits"), traces(project)) == ([(2, "theirs"), (2, "x")], [])
 
 
 def test_a_file_of_keys_may_name_its_columns_in_any_order(tmp_path):
