@@ -1,6 +1,6 @@
 """Iceberg's maintenance procedures, each under the maintenance retry policy."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from datetime import datetime
 from typing import Any
 
@@ -26,8 +26,9 @@ def rewrite_deletes(lake: Lake, table: str) -> None:
         _call(lake, "rewrite_position_delete_files", table, options=_map({"rewrite-all": "true"}))
 
 
-def rewrite_manifests(lake: Lake, table: str) -> None:
-    for spec in lake.table(table).iceberg.specs():
+def rewrite_manifests(lake: Lake, table: str, specs: Sequence[int] = ()) -> None:
+    """Rewrite those of some partition specs, or of all."""
+    for spec in specs or lake.table(table).iceberg.specs():
         _call(lake, "rewrite_manifests", table, spec_id=spec)
 
 

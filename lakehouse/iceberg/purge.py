@@ -12,6 +12,9 @@ from lakehouse.iceberg.retry import retrying
 from lakehouse.iceberg.snapshots import StoredTable
 from lakehouse.state import Commit
 
+MANIFEST_BYTES = 8 * 2**20
+"""Iceberg's default."""
+
 
 def purge(lake: Lake, table: str, holds_values: Callable[[Any], bool]) -> None:
     """Leave one snapshot, whose files hold live rows alone, and no metadata file from before it.
@@ -25,12 +28,13 @@ def purge(lake: Lake, table: str, holds_values: Callable[[Any], bool]) -> None:
         for name in stored.refs(kind):
             writes.drop_ref(lake, table, kind, name)
     if stored.current:
-        _merge_manifests(lake, table, False)  # so that rewrite_manifests, which skips a lone manifest, always runs
+        _merge_manifests(lake, table, False)  # a merged manifest would keep the entries of the files just deleted
         try:
             if stored.total("delete-files"):
                 maintenance.rewrite_files(lake, table, maintenance.EVERY_FILE_WITH_DELETES)
                 maintenance.rewrite_deletes(lake, table)
             maintenance.rewrite_manifests(lake, table)  # entries of deleted files keep each column's bounds
+            _rewrite_lone_manifests(lake, lake.table(table))
             retrying(lake, table, lambda: writes.stamp(lake, table, Commit(action="purge")))
         finally:
             _merge_manifests(lake, table, True)
@@ -41,6 +45,22 @@ def purge(lake: Lake, table: str, holds_values: Callable[[Any], bool]) -> None:
 
 def _merge_manifests(lake: Lake, table: str, enabled: bool) -> None:
     retrying(lake, table, lambda: lake.set_properties(table, {"commit.manifest-merge.enabled": str(enabled).lower()}))
+
+
+def _rewrite_lone_manifests(lake: Lake, stored: StoredTable) -> None:
+    """Iceberg skips a lone manifest, even with entries of deleted files, unless it is over the target size."""
+    setting, current = "commit.manifest.target-size-bytes", stored.iceberg.current_snapshot()
+
+    def set_size(size: object) -> None:
+        retrying(lake, stored.name, lambda: lake.set_properties(stored.name, {setting: str(size)}))
+
+    for manifest in current.manifests(_arrow_io(stored)) if current else ():
+        if manifest.deleted_files_count and (manifest.has_added_files() or manifest.has_existing_files()):
+            set_size(manifest.manifest_length - 1)
+            try:
+                maintenance.rewrite_manifests(lake, stored.name, [manifest.partition_spec_id])
+            finally:
+                set_size(stored.properties.get(setting, MANIFEST_BYTES))
 
 
 def _forget_metadata_files(lake: Lake, stored: StoredTable) -> None:
