@@ -32,15 +32,13 @@ from lakehouse.wording import counted, some_of
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame
 
-Purpose = Literal["plan", "erase", "undo"]
-
 
 class Cascade:
-    def __init__(self, roster: Roster, tables: Sequence[Table], request: Request, purpose: Purpose) -> None:
+    def __init__(self, roster: Roster, request: Request, purpose: Literal["plan", "erase", "undo"]) -> None:
         """A plan changes nothing. For the others, each table is migrated before it is read."""
         self._lake, self._request, self._purpose = roster.lake, request, purpose
         root = roster.table(request.table)
-        self.tables = {table.name: table for table in tables}
+        self.tables = {table.name: table for table in (roster.select() if request.cascade else [root])}
         self._links = all_links(roster, self.tables) if request.cascade else []
         self._logs: dict[str, Log] = {}
         self._found: dict[str, Target] = {}

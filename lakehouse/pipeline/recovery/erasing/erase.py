@@ -1,16 +1,14 @@
 """Physically remove a person's values from everything that the warehouse holds."""
 
 import shlex
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
-from lakehouse.iceberg import narrowing
 from lakehouse.pipeline.intake import ledger as ledgers
 from lakehouse.pipeline.recovery import purging
 from lakehouse.pipeline.recovery.erasing import removal, search
-from lakehouse.pipeline.recovery.erasing.cascade import Cascade, Purpose
+from lakehouse.pipeline.recovery.erasing.cascade import Cascade
 from lakehouse.pipeline.recovery.erasing.request import Request
 from lakehouse.pipeline.recovery.erasing.search import Search
 from lakehouse.pipeline.recovery.erasing.targets import Target
@@ -49,38 +47,37 @@ class Erased:
 
 
 def plan(roster: Roster, request: Request) -> Plan:
-    with _cascade(roster, request, "plan") as cascade:
-        targets, steps, files = _with_work(cascade, _command(cascade, request)), [], []
-        for target in cascade.targets[::-1]:
-            table, landing = target.log.table, roster.landing(target.log.table)
-            ledger = ledgers.recover(roster.lake, table)
-            unread = sorted([*ledger.held(landing.files), *(file.path for file in ledger.pending(landing.files))])
-            if target in targets:
-                step, holding = _describe(target)
-                steps.append(step)
-                urls = sorted(file.url for file in landing.files if file.path in holding)
-                files += [f"Still holds the values, and is yours to clean: {url}" for url in urls]
-            files += [f"Has not been taken, and may hold the values: {table.name}, {path}" for path in unread]
+    lake, cascade = roster.lake, Cascade(roster, request, "plan")
+    targets, steps, files = _with_work(cascade, _command(cascade, request)), [], []
+    for target in cascade.targets[::-1]:
+        table, landing = target.log.table, roster.landing(target.log.table)
+        ledger = ledgers.recover(lake, table)
+        unread = sorted([*ledger.held(landing.files), *(file.path for file in ledger.pending(landing.files))])
+        if target in targets:
+            step, holding = _describe(target)
+            steps.append(step)
+            urls = sorted(file.url for file in landing.files if file.path in holding)
+            files += [f"Still holds the values, and is yours to clean: {url}" for url in urls]
+        files += [f"Has not been taken, and may hold the values: {table.name}, {path}" for path in unread]
     if not targets:
         return Plan(False, [f"{request.table}: nothing to erase", *cascade.remarks, *files])
     later = "Later changes to these rows will be logged without those values, until `--undo`."
-    lost = purging.losses(roster.lake, *(target.log.table for target in targets))
+    lost = purging.losses(lake, *(target.log.table for target in targets))
     return Plan(True, [*steps, *cascade.remarks, later, str(lost), *files, ELSEWHERE])
 
 
 def erase(roster: Roster, request: Request) -> Erased:
     """Every step can be repeated, so an erase that was interrupted is finished by running it again."""
-    lake = roster.lake
-    with _cascade(roster, request, "erase") as cascade:
-        command = _command(cascade, request)
-        targets = _with_work(cascade, command)
-        tables = [target.log.table for target in targets]
-        values = search.telling_values(targets)
-        purging.begin(lake, tables, command)
-        for target in targets:  # all of them first, since a second run finds its rows by these
-            removal.mark(target, cascade.token)
-        for target in targets:
-            removal.remove(target)
+    lake, cascade = roster.lake, Cascade(roster, request, "erase")
+    command = _command(cascade, request)
+    targets = _with_work(cascade, command)
+    tables = [target.log.table for target in targets]
+    values = search.telling_values(targets)
+    purging.begin(lake, tables, command)
+    for target in targets:  # all of them first, since a second run finds its rows by these
+        removal.mark(target, cascade.token)
+    for target in targets:
+        removal.remove(target)
     followed = purging.purge_all(lake, [(target.log.table, _has_a_key(target)) for target in targets])
     for target in targets:
         search.require_gone(target)
@@ -92,24 +89,15 @@ def erase(roster: Roster, request: Request) -> Erased:
 
 def undo(roster: Roster, request: Request) -> dict[str, int]:
     """Let later changes to erased keys in again, and return how many keys that was for each table."""
-    with _cascade(roster, request, "undo") as cascade:
-        return {target.log.table.name: removal.unmark(target) for target in cascade.targets[::-1]}
-
-
-@contextmanager
-def _cascade(roster: Roster, request: Request, purpose: Purpose) -> Iterator[Cascade]:
-    """Find the rows. That takes many queries, and so does the block, so Spark is set for the size of the tables."""
-    lake, tables = roster.lake, roster.select() if request.cascade else [roster.table(request.table)]
-    stored = filter(None, (lake.find(name) for table in tables for name in (table.name, table.raw_log)))
-    with narrowing.for_few_rows(lake, max((one.total("records") for one in stored), default=0)):
-        yield Cascade(roster, tables, request, purpose)
+    cascade = Cascade(roster, request, "undo")
+    return {target.log.table.name: removal.unmark(target) for target in cascade.targets[::-1]}
 
 
 def _with_work(cascade: Cascade, command: str) -> list[Target]:
     def has_work(target: Target) -> bool:
-        if command in target.log.stored.state.purging:
-            return True
-        return not (target.changes.isEmpty() and target.rows.isEmpty() and target.quarantined.isEmpty())
+        log = target.log
+        bad = log.lake.read(log.table.quarantine).where(f"{target.is_quarantined()} OR {target.is_mentioned}")
+        return command in log.stored.state.purging or not all(r.isEmpty() for r in (target.changes, target.rows, bad))
 
     return list(filter(has_work, cascade.targets))
 
@@ -117,12 +105,13 @@ def _with_work(cascade: Cascade, command: str) -> list[Target]:
 def _describe(target: Target) -> tuple[str, set[str]]:
     """Return what will become of the rows, and the landed files that they came from."""
     log = target.log
+    quarantined = log.lake.read(log.table.quarantine).where(f"{target.is_quarantined()} OR {target.is_mentioned}")
     own, earlier, bad = (
         dict(map(tuple, rows.groupBy(column).count().collect()))
         for rows, column in (
             (target.changes, "_cdc_file"),
             (target.earlier_changes, "_cdc_file"),
-            (target.quarantined, "file"),
+            (quarantined, "file"),
         )
     )
     parts = [counted(target.rows.count(), "row"), counted(sum(own.values()), "logged change")]

@@ -65,7 +65,7 @@ class Target:
     def earlier_changes(self) -> DataFrame:
         """The rows' changes from before each change of their keys. An old key may have been another row's too."""
         log, rows = self.log, self.log.rows()
-        if not (log.key and (log.rules.previous_key or log.can.has_log_positions)):  # no file can show a key change
+        if not log.key:
             return rows.limit(0)
         changes = ordering.per_key(log, rows, every_move=True)
         found, moves, seen = changes.limit(0), self.among(changes), set[str]()
@@ -89,10 +89,6 @@ class Target:
     @property
     def every_change(self) -> DataFrame:
         return self.changes.unionByName(self.earlier_changes.drop("_cdc_move"))
-
-    @property
-    def quarantined(self) -> DataFrame:
-        return self.log.lake.read(self.log.table.quarantine).where(f"{self.is_quarantined()} OR {self.is_mentioned}")
 
     def is_quarantined(self, more_keys: DataFrame | None = None) -> str:
         """Return SQL for the rows in quarantine that have one of the keys."""
