@@ -147,7 +147,7 @@ def test_exhausted_retries_name_the_rival_and_leave_the_batch_pending(make_proje
     project.land({FIRST: change("U", 1, 11, 1)})
     with pytest.raises(RetriesExhaustedError) as raised:
         race_merge(project, lambda: compact(project))
-    assert f"products: gave up after 1 attempts, the last against snapshot {project.snapshot()} (replace" in str(
+    assert f"products: gave up after 1 attempt, the last against snapshot {project.snapshot()} (replace" in str(
         raised.value
     )
     assert project.merge().counts.updated == 1

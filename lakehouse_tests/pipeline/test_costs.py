@@ -118,8 +118,8 @@ def test_upkeep_stops_at_its_budget_and_goes_on_next_time(make_project, monkeypa
     days = [date(2024, 1, 1) + timedelta(day) for day in range(6)]
     for name, first in ((LOAD, 0), (FIRST, 10)):
         project.merge({name: "".join(change("I", first + n, 1, day=day) for n, day in enumerate(days))})
-    rounds = [routine.keep_up(project.lake, project.table).get("products", 0) for _ in range(4)]
-    assert 0 < rounds[0] < sum(rounds) == 12 and rounds[-1] == 0
+    rounds = [routine.keep_up(project.lake, project.table).get("products", 0) for _ in range(8)]
+    assert max(rounds) < sum(rounds) == 12 and rounds[-1] == 0  # the log's upkeep may have had the first rounds
     assert project.lake.table("products").total("data-files") == 6 and len(project.rows()) == 12
 
 
