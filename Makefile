@@ -28,7 +28,7 @@ dev: install ## Open the examples in the Dagster UI
 test: install ## Run the tests, on real Spark and Iceberg
 	$(BIN)/pytest --numprocesses 2 --dist loadfile
 
-test-system: install ## Run the tests that need SeaweedFS, Maven, micromamba, PostgreSQL, MySQL and Chromium on PATH
+test-system: install ## Run the longer tests, which need SeaweedFS, Maven, micromamba, PostgreSQL, MySQL and Chromium on PATH
 	$(BIN)/pytest -m system
 
 test-databases: install ## Compare tables with PostgreSQL and MySQL, for 20 seeds of each

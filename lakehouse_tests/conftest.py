@@ -13,9 +13,11 @@ isolate()
 SYSTEM_TEST_SECONDS = 3600
 
 
-@pytest.hookimpl(trylast=True)  # after the tests of the system folder have their mark
+@pytest.hookimpl(tryfirst=True)  # before `-m` chooses among the tests
 def pytest_collection_modifyitems(items):
     for item in items:
+        if item.path.parent.name == "system" or item.get_closest_marker("long"):
+            item.add_marker(pytest.mark.system)
         if item.get_closest_marker("system"):
             item.add_marker(pytest.mark.timeout(SYSTEM_TEST_SECONDS))
 

@@ -16,6 +16,7 @@ def on_glue(make_project, aws):
     )
 
 
+@pytest.mark.system
 def test_the_inventory_story_on_s3_and_glue(on_glue, aws):
     project = on_glue()
     inventory_story(project, aws.land)
@@ -26,6 +27,7 @@ def test_the_inventory_story_on_s3_and_glue(on_glue, aws):
     assert project.quantities() == {102: 27, 104: 48, 105: 45}
 
 
+@pytest.mark.system
 def test_racing_writers_lose_nothing_on_glue(on_glue, aws):
     racing_writers(on_glue(), aws.land)
 

@@ -48,6 +48,7 @@ ROWS = {
 }
 
 
+@pytest.mark.system
 def test_an_export_syncs_to_the_source_s_rows_with_no_edits(jvm, tmp_path):
     land(tmp_path / "dms", EXPORT)
     file = tmp_path / "project/lakehouse.yaml"

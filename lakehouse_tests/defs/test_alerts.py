@@ -43,6 +43,7 @@ def daemon(tmp_path, webhook):
         yield Daemon(Project(tmp_path, automation={"webhook": webhook.url}), instance)
 
 
+@pytest.mark.system
 def test_commands_calls_and_runs_share_their_alerts(jvm, tmp_path, daemon, webhook):
     project = Project(tmp_path, automation={"webhook": webhook.url})
     webhook.status = 500
@@ -172,6 +173,7 @@ def test_a_problem_whose_words_keep_changing_is_told_once_an_hour(observed, monk
     assert [observed(failing("products", "task 2")) for _ in range(2)] == [["products: task 2"], []]
 
 
+@pytest.mark.long
 def test_an_erase_leaves_no_value_in_a_waiting_alert(jvm, tmp_path, webhook):
     project = Project(tmp_path, automation={"webhook": webhook.url})
     webhook.status = 500

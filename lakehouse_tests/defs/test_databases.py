@@ -251,6 +251,7 @@ def materialized(events):
     return {".".join(event.asset_key.path) for event in events if event.is_step_materialization}
 
 
+@pytest.mark.system
 def test_one_run_takes_a_good_table_and_a_new_one_beside_a_broken_one(jvm, tmp_path):
     shop = Shop(tmp_path)
     shop.land(f"public/orders/{LOAD}", f"public/items/{LOAD}", content="I,1\n")

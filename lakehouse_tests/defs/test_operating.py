@@ -3,6 +3,7 @@
 import shutil
 
 import dagster as dg
+import pytest
 
 from lakehouse import sync
 from lakehouse.defs import local
@@ -31,6 +32,7 @@ def operate(daemon, verb, **settings):
     return "\n".join([*said, *(f"FAILED {failure}" for failure in failures)])
 
 
+@pytest.mark.system
 def test_a_failed_audit_is_one_failed_check_and_is_decided_by_jobs(make_project):
     project = make_project(AUDITED)
     daemon, pages = started(project)
@@ -62,6 +64,7 @@ def test_a_failed_audit_is_one_failed_check_and_is_decided_by_jobs(make_project)
     assert "FAILED" in (said := operate(daemon, "approve", apply=True)) and "No batch of products is waiting" in said
 
 
+@pytest.mark.system
 def test_pages_keep_their_rows_through_idle_runs_rollbacks_replays_reloads_and_erases(make_project):
     project = make_project(PRODUCTS | {"partition_by": []})
     daemon, pages = started(project, {LOAD: "".join(change("I", key, key) for key in range(74, 0, -1))})
@@ -102,6 +105,7 @@ def test_pages_keep_their_rows_through_idle_runs_rollbacks_replays_reloads_and_e
     assert pages.failed_checks() == {} == pages.unevaluated_checks()
 
 
+@pytest.mark.system
 def test_a_database_s_audit_and_rollback(jvm, tmp_path):
     both = {"sql": "SELECT id FROM shop_public.orders UNION ALL SELECT id FROM shop_public.items"}
     audited = {"public.orders": {"audit": {"rules": {"small": "id < 10"}}}}

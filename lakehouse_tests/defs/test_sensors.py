@@ -10,6 +10,7 @@ from lakehouse_tests.support.project import FIRST, PRODUCTS, SECOND, THREE_ROWS,
 from lakehouse_tests.support.stories import Daemon, inventory_story
 
 
+@pytest.mark.system
 def test_files_on_s3_reach_the_report(make_project, aws):
     inventory_story(make_project(PRODUCTS | {"source": aws.source}, **aws.settings), aws.land)
 

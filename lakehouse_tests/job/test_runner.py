@@ -50,6 +50,7 @@ def log(daemon, result):
     return "\n".join(entry.user_message for entry in daemon.instance.all_logs(result.run_id))
 
 
+@pytest.mark.long
 def test_a_table_s_sync_audit_compaction_and_rollback_each_take_one_job(cloud, quick_job, configure):
     yesterday = str(datetime.now(UTC).date() - timedelta(days=1))
     url = configure(tables={"notes": NOTES}, reports={"counts": COUNT}, automation={"first_day": yesterday})
@@ -81,6 +82,7 @@ def test_a_table_s_sync_audit_compaction_and_rollback_each_take_one_job(cloud, q
     assert cloud.forbidden(testing="PipelineRole") == []
 
 
+@pytest.mark.system
 def test_one_job_on_emr_serves_a_database_and_one_table_s_failure_stops_no_other(cloud, quick_job, configure):
     name, root = cloud.stack.bucket, f"s3://{cloud.stack.bucket}"
     tables = {"public.bad": {"mask": {"note": "hash"}, "mask_key": "${env:UNSET_KEY}"}}
@@ -96,6 +98,7 @@ def test_one_job_on_emr_serves_a_database_and_one_table_s_failure_stops_no_other
     assert rows(url, f"{name}_public.b") == [(1, "b")]
 
 
+@pytest.mark.system
 def test_a_database_s_job_also_refreshes_its_joined_reports(cloud, quick_job, configure):
     name = cloud.stack.bucket
     report = {"sql": f"SELECT a.note, b.note AS other FROM {name}_public.a a JOIN {name}_public.b b USING (id)"}

@@ -18,6 +18,7 @@ from lakehouse_tests.job.conftest import TEMPLATE
 from lakehouse_tests.support.jobs import NOTES, rows
 
 
+@pytest.mark.system
 def test_the_job_syncs_does_each_day_s_work_once_and_alerts_once(cloud, quick_job, configure, webhook, monkeypatch):
     roles = {"pipeline_role": cloud.stack.outputs["PipelineRole"], "job_role": cloud.stack.outputs["JobRole"]}
     share = {"table": "notes", "principals": ["111122223333"], "method": "tags"}

@@ -142,7 +142,6 @@ def test_a_database_rolls_back_to_a_cut_even_if_that_is_interrupted(jvm, tmp_pat
     assert accounts.total() == 13
 
 
-@pytest.mark.system
 @pytest.mark.long
 def test_expiry_spares_the_latest_cut_and_an_erase_leaves_one(jvm, tmp_path):
     accounts = Accounts(tmp_path)
@@ -248,7 +247,6 @@ def test_a_consistent_cut_waits_for_whole_transactions_and_for_every_table(jvm, 
     assert bank.seen() == (5, 50, 50)
 
 
-@pytest.mark.system
 @pytest.mark.long
 def test_a_rollback_undoes_both_halves_though_one_was_never_merged_and_history_keeps_to_the_cut(jvm, tmp_path):
     bank = Transfers(tmp_path, history=True)

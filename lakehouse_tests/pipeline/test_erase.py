@@ -2,11 +2,14 @@ import hmac
 import shutil
 from unittest import mock
 
+import pytest
+
 from lakehouse.iceberg import purge
 from lakehouse_tests.support.project import FIRST, LOAD, NOTES, PRODUCTS, SECOND, THIRD, THREE_ROWS, change
 from lakehouse_tests.support.traces import traces
 
 
+@pytest.mark.system
 def test_no_file_holds_an_erased_row_s_values_and_a_late_file_does_not_bring_it_back(make_project):
     project = make_project(PRODUCTS | {"history": True, "partition_by": ["category"]})
     project.sync({LOAD: THREE_ROWS[LOAD] + "I,7,Toys,zSecret one,777777777777,2024-06-12 10:00:00\n"})
@@ -31,6 +34,7 @@ def test_no_file_holds_an_erased_row_s_values_and_a_late_file_does_not_bring_it_
     project.run("verify")
 
 
+@pytest.mark.system
 def test_an_erase_reaches_earlier_keys_kept_snapshots_and_reasons_and_is_noticed_if_killed(make_project):
     source = {"extra_columns": {"old_id": "int"}, "previous_key": ["old_id"]}
     properties = {"history.expire.min-snapshots-to-keep": "10"}
@@ -53,6 +57,7 @@ def test_an_erase_reaches_earlier_keys_kept_snapshots_and_reasons_and_is_noticed
     assert project.rows()[2:] == [(7, "back"), (8, "new")]
 
 
+@pytest.mark.system
 def test_private_values_are_never_stored_and_a_scrub_removes_those_that_were(make_project, monkeypatch):
     monkeypatch.setenv("MASK_KEY", "a secret")
     columns = {"id": "int", "email": "string", "phone": "bigint", "age": "int", "country": "string"}
@@ -78,6 +83,7 @@ def test_private_values_are_never_stored_and_a_scrub_removes_those_that_were(mak
     assert [row[0] for row in project.rows()] == [4]
 
 
+@pytest.mark.system
 def test_soft_deletes_keep_the_last_values_and_an_erase_does_not(make_project):
     project = make_project(NOTES | {"soft_delete": "_is_gone", "synced_at": "_synced"})
     project.merge({LOAD: "1,a\n2,b\n"})

@@ -88,9 +88,8 @@ def check_feed(lake, before, after):
     assert all(row[-1].startswith("update") == (row.id in in_both) for row in found)
 
 
-@pytest.mark.parametrize(
-    "seed", [0, *(pytest.param(seed, marks=[pytest.mark.system, pytest.mark.long]) for seed in range(1, 6))]
-)
+@pytest.mark.system
+@pytest.mark.parametrize("seed", [0, *(pytest.param(seed, marks=pytest.mark.long) for seed in range(1, 6))])
 def test_incremental_equals_full_and_the_feed_leads_from_one_snapshot_to_another(make_project, seed):
     chance, project = random.Random(seed), make_project(SALES)
     lake, header = project.lake, f"op,{','.join(COLUMNS)}\n"
@@ -126,6 +125,7 @@ def test_incremental_equals_full_and_the_feed_leads_from_one_snapshot_to_another
     check_feed(lake, seen[-1], seen[0])
 
 
+@pytest.mark.system
 def test_averages_round_as_sparks_do_and_totals_that_cannot_be_trusted_are_not_used(project):
     lake = project.lake
     lake.spark.sql(f"CREATE NAMESPACE {lake.config.namespace}")

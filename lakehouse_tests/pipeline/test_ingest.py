@@ -59,6 +59,7 @@ def test_a_bad_row_is_quarantined_and_replayed_at_its_position(project):
     assert len(project.rows("products_raw_cdc")) == 7
 
 
+@pytest.mark.system
 def test_quarantined_rows_are_replayed_after_their_file_is_gone(make_project):
     project = make_project({"key": ["id"], "columns": {"id": "int", "day": "date"}})
     project.sync({FIRST: "id;day\n1;03/04/2022\n2;2022-01-01\n"}, status=3)
@@ -69,6 +70,7 @@ def test_quarantined_rows_are_replayed_after_their_file_is_gone(make_project):
     assert project.quarantine() == []
 
 
+@pytest.mark.system
 def test_files_are_held_whole_while_others_go_on(project):
     rows = "".join(change("I", key, key) for key in range(10, 30_000))
     held = {
@@ -138,6 +140,7 @@ def test_a_touched_file_is_nothing_new_and_a_changed_one_is_held(project):
     assert project.quantities() == {1: 10, 2: 20, 3: 30}
 
 
+@pytest.mark.system
 def test_reload_swaps_in_a_new_generation_with_one_commit_and_keeps_history(project):
     project.sync(THREE_ROWS | {SECOND: change("U", 1, 11, 50)})
     before = project.snapshot()

@@ -28,6 +28,7 @@ def take(project, records, topic="notes", day=1, is_first=False):
     return taken.rows, taken.quarantined
 
 
+@pytest.mark.system
 def test_offsets_order_the_events_and_each_is_taken_once(make_project):
     project = make_project(TABLE)
     early = [(0, 8, *event("c", 1, "a")), (0, 9, *event("c", 4, "a"))]
@@ -58,6 +59,7 @@ def test_offsets_order_the_events_and_each_is_taken_once(make_project):
     assert take(project, [(1, 0, *event("c", 7, "new"))], day=2) == (1, 0) and project.rows() == [(7, "new")]
 
 
+@pytest.mark.system
 def test_a_bad_record_costs_only_itself_and_missed_offsets_fail_a_check(make_project):
     project = make_project(TABLE)
     bad = [b"\0\x01junk", b"\x08\0\x12\x01a", b'[{"a":1}]', b"PAR1", b"\xff\xfe"]

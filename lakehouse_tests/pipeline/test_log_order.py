@@ -78,6 +78,7 @@ def test_a_sink_may_write_a_file_again_with_more_events_but_not_with_others(make
     assert "line 1 differs" in project.held()[sink_file(0)] and project.rows() == [(2, "b")]
 
 
+@pytest.mark.system
 def test_a_table_without_a_key_equals_its_source_as_a_multiset(make_project):
     chance, rows, lines = random.Random(0), ["a", "a"], []
 

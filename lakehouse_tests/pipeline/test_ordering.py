@@ -10,7 +10,7 @@ from lakehouse_tests.support.project import FIRST, FOURTH, LOAD, PRODUCTS, SECON
 from lakehouse_tests.support.source import Source, report_of
 
 
-@pytest.mark.parametrize("seed", range(6))
+@pytest.mark.parametrize("seed", [0, 1, *(pytest.param(seed, marks=pytest.mark.long) for seed in range(2, 6))])
 def test_any_arrival_order_and_batching_ends_with_the_source_rows(make_project, seed, monkeypatch):
     monkeypatch.setattr(narrowing, "SMALL_TABLE_ROWS", 0)
     monkeypatch.setattr(narrowing, "MAX_LISTED", 200 * (seed % 2))
@@ -30,7 +30,7 @@ def test_any_arrival_order_and_batching_ends_with_the_source_rows(make_project, 
     assert project.rows("inventory_report") == report_of(rows)
 
 
-@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("seed", [0, *(pytest.param(seed, marks=pytest.mark.long) for seed in (1, 2))])
 def test_sequences_that_disagree_with_file_order_follow_the_written_rule(make_project, seed):
     chance, project = random.Random(seed), make_project(PRODUCTS | {"partition_by": []})
     names = [FIRST, SECOND, THIRD, FOURTH]
@@ -93,6 +93,7 @@ def test_a_full_load_that_repeats_a_key_keeps_the_last(project):
     assert project.quantities() == {-1: 3, 0: 2}
 
 
+@pytest.mark.system
 def test_unchanged_values_follow_a_chain_of_key_changes_in_any_order(make_project):
     source = {"extra_columns": {"old_id": "int"}, "previous_key": ["old_id"]}
     columns = {"id": "int", "note": "string", "body": "string"}

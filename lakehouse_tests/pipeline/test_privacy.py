@@ -39,6 +39,7 @@ def test_a_file_is_held_if_a_private_column_is_misspelt_or_renamed(make_project)
     assert (project.rows(), traces(project)) == ([(1, "a")], [])
 
 
+@pytest.mark.system
 def test_a_hash_is_of_the_value_however_it_was_spelt_or_came_to_be_hashed(make_project):
     source = {"extra_columns": {"old_id": "bigint"}, "previous_key": ["old_id"]}
     columns = {"id": "bigint", "born": "timestamp"}
@@ -52,6 +53,7 @@ def test_a_hash_is_of_the_value_however_it_was_spelt_or_came_to_be_hashed(make_p
     assert (project.rows(), traces(project)) == (sorted([(hashed("2"), born), (hashed("3"), born)]), [])
 
 
+@pytest.mark.system
 def test_a_filter_says_what_it_could_not_know(make_project):
     project = make_project(DEBEZIUM | {"columns": {"id": "int", "note": "string", "age": "int"}, "where": "age > 17"})
     events = event("c", 1, "long", 10, 1, age=17) + event("u", 1, PLACEHOLDER, 20, 2, age=18)

@@ -1,5 +1,7 @@
 """Sequences of commands that the state machine in `model/` seldom draws."""
 
+import pytest
+
 from lakehouse_tests.support.project import FIRST, LOAD, NOTES, SECOND
 
 HISTORY = NOTES | {"history": True}
@@ -43,6 +45,7 @@ def test_a_reload_that_was_rolled_back_ends_no_version(make_project):
     assert project.rows() == current_versions(project) == [(1, "new"), (2, "b")]
 
 
+@pytest.mark.system
 def test_replay_does_not_take_again_what_retention_dropped(make_project):
     project = make_project(NOTES | {"upkeep": {"raw_log_days": 1, "snapshot_days": 0}})
     project.merge({FIRST: "U,1,old\nU,2,b\nU,x,bad\n"})
@@ -66,6 +69,7 @@ def test_a_rollback_keeps_the_rows_that_only_an_adopted_table_has(make_project):
     assert project.rows() == [("1", "its own")]
 
 
+@pytest.mark.system
 def test_a_reload_does_not_bring_back_what_an_erased_row_had_under_an_earlier_key(make_project):
     project = make_project(NOTES | {"source": {"extra_columns": {"old_id": "int"}, "previous_key": ["old_id"]}})
     project.merge({LOAD: "I,1,private\nI,5,public\n", FIRST: "U,7,private too,1\n"})

@@ -1,4 +1,5 @@
 import dagster as dg
+import pytest
 from pyarrow import parquet
 
 from lakehouse import build_definitions, sync
@@ -63,6 +64,7 @@ def test_a_wrong_measure_names_the_report_and_the_table_still_merges(make_projec
     assert len(project.rows()) == 3
 
 
+@pytest.mark.system
 def test_a_joined_report_follows_each_input_and_nothing_else(jvm, tmp_path):
     project = with_notes(tmp_path)
     project.land(THREE_ROWS)
@@ -107,6 +109,7 @@ def test_a_joined_report_follows_each_input_and_nothing_else(jvm, tmp_path):
     assert not [file for file in files if "secret" in str(parquet.read_table(file).to_pydict())]
 
 
+@pytest.mark.system
 def test_a_report_of_format_1_is_up_to_date_and_a_scrub_reaches_a_report_of_a_report(make_project):
     names = {"sql": "SELECT product_name FROM products"}
     longest = {"sql": "SELECT max(product_name) AS name FROM names"}

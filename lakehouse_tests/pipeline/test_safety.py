@@ -47,6 +47,7 @@ def test_an_older_configuration_changes_nothing_by_looking_and_a_column_comes_ba
     assert project.rows() == [(1, "a", 7)]
 
 
+@pytest.mark.system
 def test_a_wrong_type_is_corrected_in_one_commit_and_a_rollback_crosses_it(make_project):
     project = make_project(
         {"key": ["id"], "columns": {"id": "int", "weight": "int"}, "partition_by": ["weight"], "history": True}
@@ -84,6 +85,7 @@ def test_expiry_keeps_the_snapshot_that_was_current_a_moment_ago(make_project):
     assert next(iter(project.lake.table("products").snapshots)) == quiet
 
 
+@pytest.mark.system
 def test_retention_spares_what_a_tag_needs(make_project):
     project = make_project(NOTES | {"upkeep": {"raw_log_days": 1, "snapshot_days": 0}})
     project.merge({LOAD: "1,tagged\n"})
@@ -105,6 +107,7 @@ def test_repair_leaves_an_adopted_table_s_own_columns(make_project):
     assert project.rows() == [(1, "new", "mine")]
 
 
+@pytest.mark.system
 def test_a_namesake_of_the_history_table_is_never_touched(make_project):
     project = make_project(NOTES)
     project.sql("CREATE TABLE products_history USING iceberg AS SELECT 7 AS id, 'theirs' AS note")

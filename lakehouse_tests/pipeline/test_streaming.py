@@ -75,6 +75,7 @@ def test_compaction_against_a_rate_source_folded_onto_20_keys(make_project, capl
     assert project.rows("inventory_report") == [("Toys", 20, sum(project.quantities().values()))]
 
 
+@pytest.mark.system
 def test_times_as_offsets_are_ordered_as_times_and_a_failed_check_stops_the_stream(make_project, caplog):
     project = make_project(NOTES)
     topic = project.root / "topic"

@@ -3,6 +3,8 @@
 import os
 import time
 
+import pytest
+
 from lakehouse_tests.support.debezium import event as typed_event
 from lakehouse_tests.support.note_events import DEBEZIUM, event, sink_file
 from lakehouse_tests.support.project import FIRST, LOAD, NOTES, SECOND, THIRD
@@ -27,6 +29,7 @@ def test_a_truncate_stays_noticed_until_a_reload_and_an_expiry_is_no_reason_for_
     assert project.failed_checks({THIRD: "I,4,d\n"}) == {} and len(project.rows()) == 3
 
 
+@pytest.mark.system
 def test_a_reload_replaces_the_table_only_once_it_is_whole_and_history_stays(make_project):
     project = make_project(NOTES | {"history": True, "source": {"on_reload": "replace"}})
     project.sync({LOAD: "1,old\n", SECOND_LOAD: "2,gone\n", FIRST: "U,1,older\nI,4,gone too\n"})
@@ -46,6 +49,7 @@ def test_a_reload_replaces_the_table_only_once_it_is_whole_and_history_stays(mak
     assert project.rows() == [(9, "after a truncate")]
 
 
+@pytest.mark.system
 def test_a_second_snapshot_asks_and_never_replaces_while_a_part_is_missing(make_project):
     project = make_project(DEBEZIUM)
     project.merge({sink_file(0): "".join(event("c", key, "old", 100 + key, key) for key in (1, 2, 3, 4))})

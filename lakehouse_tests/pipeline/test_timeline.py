@@ -62,6 +62,7 @@ def test_undone_changes_stay_undone_shadow_nothing_and_can_be_replayed(project):
     assert project.quantities() == {1: 13, 3: 30}
 
 
+@pytest.mark.long
 def test_the_lake_holds_all_state(project):
     local.open_instance(project.config).dispose()
     project.sync(THREE_ROWS)

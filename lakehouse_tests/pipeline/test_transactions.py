@@ -55,6 +55,7 @@ def test_ids_are_shown_as_the_source_has_them(given, shown):
     assert shown_id(logged_id(given)) == (shown or given)
 
 
+@pytest.mark.system
 def test_a_transaction_appears_whole_and_in_commit_order(bank):
     # 99 began before 100 and was committed after it. 100 is whole.
     bank.land(
@@ -126,6 +127,7 @@ def test_the_topic_may_be_late_and_events_may_come_twice(bank):
     assert "one partition" in finding.description
 
 
+@pytest.mark.system
 def test_a_snapshot_appears_whole_and_a_bad_row_holds_its_transaction(bank):
     bank.land("a", 2, event("a", 3, 3, snapshot="last"), event("a", 1, "many", 10, second=1))
     bank.land("transaction", 0, *boundaries(10, 1, a=1))
@@ -167,6 +169,7 @@ def test_changes_without_boundaries_wait_until_the_user_decides(bank):
     assert bank.find().is_reached_by(bank.lake.table("bank_public.a"))
 
 
+@pytest.mark.system
 def test_a_shared_file_appears_once_all_its_tables_have_it(bank):
     bank.write("public/a/LOAD00000001.csv", "1,50\n")
     bank.write("public/b/LOAD00000001.csv", "1,50\n")
@@ -196,6 +199,7 @@ def test_a_shared_file_appears_once_all_its_tables_have_it(bank):
     assert merge(bank.lake, bank.table("a")).snapshot is None
 
 
+@pytest.mark.system
 def test_history_a_table_without_a_key_and_a_reload_keep_to_the_cutoff(bank):
     bank.edit(tables={"a": {"history": True}, "b": {"key": []}})
 
@@ -218,6 +222,7 @@ def test_history_a_table_without_a_key_and_a_reload_keep_to_the_cutoff(bank):
     assert synced() == ([(1, False), (2, True)], [1, 2, 3])
 
 
+@pytest.mark.system
 def test_a_later_snapshot_waits_its_turn_even_in_a_reload(bank):
     bank.edit(exclude=["*.audit"])
     bank.land(

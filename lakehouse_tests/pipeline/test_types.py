@@ -4,6 +4,7 @@ from datetime import datetime
 from decimal import Decimal
 
 import pyarrow as pa
+import pytest
 from pyarrow.parquet import write_table
 
 from lakehouse_tests.support.files import parquet
@@ -33,6 +34,7 @@ def test_values_that_no_type_holds_are_adjusted_and_counted(make_project):
     assert all(words in output for words in ("1 value cut", "1 value infinite", "1 value with a zero date"))
 
 
+@pytest.mark.long
 def test_a_table_of_2000_columns_takes_later_batches(make_project):
     project = make_project({"key": ["c1999"], "columns": {f"c{number}": "int" for number in range(2000)}})
     project.merge({LOAD: "I" + ",1" * 2000 + "\n"})

@@ -21,6 +21,7 @@ def test_files_are_rewritten_once_they_pass_the_threshold(make_project):
     assert project.quantities() == {1: 12, 2: 20, 3: 30}
 
 
+@pytest.mark.system
 def test_expiry_spares_tags_and_orphan_removal_spares_young_files(make_project):
     project = make_project(PRODUCTS | {"partition_by": []})
     project.merge(THREE_ROWS)

@@ -10,12 +10,6 @@ from lakehouse_tests.support.moto_server import Account
 from lakehouse_tests.system.servers import rest_catalog
 
 
-def pytest_collection_modifyitems(items):
-    for item in items:
-        if item.path.parent.name == "system":
-            item.add_marker(pytest.mark.system)
-
-
 @pytest.fixture(scope="session")
 def seaweed(tmp_path_factory):
     """Its ports, by service."""
