@@ -24,7 +24,7 @@ class DaysSinceFirstSync(dg.DailyPartitionsDefinition):
     def get_partition_keys_in_range(self, partition_key_range: dg.PartitionKeyRange) -> Sequence[str]:
         return SINCE_THE_DEFAULT_DAY.get_partition_keys_in_range(partition_key_range)
 
-    def time_windows_for_partition_keys(
+    def time_windows_for_partition_keys(  # type: ignore[override]  # Dagster's is wrapped in a cache
         self, partition_keys: frozenset[str], validate: bool = True
     ) -> Sequence[dg.TimeWindow]:
         return SINCE_THE_DEFAULT_DAY.time_windows_for_partition_keys(partition_keys, validate)
