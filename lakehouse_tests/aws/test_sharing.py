@@ -162,7 +162,7 @@ def test_an_old_cross_account_version_stops_tags_before_anything_is_revoked(prod
         glue.delete_resource_policy()
 
 
-@pytest.mark.system
+@pytest.mark.long
 @pytest.mark.parametrize("method", ["named", "tags"])
 def test_a_database_s_share_has_its_published_tables_and_nothing_else(producer, aws, method):
     name, project = f"shop{aws.bucket}", producer.project

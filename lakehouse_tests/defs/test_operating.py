@@ -64,7 +64,7 @@ def test_a_failed_audit_is_one_failed_check_and_is_decided_by_jobs(make_project)
     assert "FAILED" in (said := operate(daemon, "approve", apply=True)) and "No batch of products is waiting" in said
 
 
-@pytest.mark.system
+@pytest.mark.long
 def test_pages_keep_their_rows_through_idle_runs_rollbacks_replays_reloads_and_erases(make_project):
     project = make_project(PRODUCTS | {"partition_by": []})
     daemon, pages = started(project, {LOAD: "".join(change("I", key, key) for key in range(74, 0, -1))})

@@ -34,7 +34,7 @@ def test_no_file_holds_an_erased_row_s_values_and_a_late_file_does_not_bring_it_
     project.run("verify")
 
 
-@pytest.mark.system
+@pytest.mark.long
 def test_an_erase_reaches_earlier_keys_kept_snapshots_and_reasons_and_is_noticed_if_killed(make_project):
     source = {"extra_columns": {"old_id": "int"}, "previous_key": ["old_id"]}
     properties = {"history.expire.min-snapshots-to-keep": "10"}

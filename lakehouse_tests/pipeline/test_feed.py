@@ -97,7 +97,7 @@ def test_changes_between_cuts_and_a_report_that_a_sync_refreshes_from_them(jvm, 
             feed(shop, "empty", table=name)
 
 
-@pytest.mark.system
+@pytest.mark.long
 def test_the_manual_s_asset_resumes_and_starts_over_after_an_erase(project, monkeypatch):
     monkeypatch.chdir(project.root)
     example = {}

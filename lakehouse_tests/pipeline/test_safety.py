@@ -47,7 +47,7 @@ def test_an_older_configuration_changes_nothing_by_looking_and_a_column_comes_ba
     assert project.rows() == [(1, "a", 7)]
 
 
-@pytest.mark.system
+@pytest.mark.long
 def test_a_wrong_type_is_corrected_in_one_commit_and_a_rollback_crosses_it(make_project):
     project = make_project(
         {"key": ["id"], "columns": {"id": "int", "weight": "int"}, "partition_by": ["weight"], "history": True}

@@ -54,6 +54,7 @@ def logged(project):
     return project.lake.table("products_raw_cdc").total("records")
 
 
+@pytest.mark.long
 def test_four_syncs_at_once_on_a_new_warehouse(tmp_path):
     project = Project(tmp_path, spark=QUICK_START, retry={})
     project.land(THREE_ROWS | {FIRST: change("U", 1, 11, 1)})
@@ -62,6 +63,7 @@ def test_four_syncs_at_once_on_a_new_warehouse(tmp_path):
     assert (logged(project), units(project)) == (4, 61)
 
 
+@pytest.mark.long
 def test_stream_and_sync_take_turns_and_a_kill_leaves_no_jvm(tmp_path):
     project = Project(tmp_path, spark=QUICK_START)
     project.land(THREE_ROWS)
@@ -112,6 +114,7 @@ def test_a_short_soak_passes_and_fails_without_either_protection(options, verdic
     assert verdict in done.stdout + done.stderr and bool(done.returncode) == ("--without" in options), done
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("is_warm", [False, True])
 def test_a_jvm_that_is_killed_or_runs_out_of_memory_is_named_with_the_setting(tmp_path, webhook, is_warm):
     project = Project(

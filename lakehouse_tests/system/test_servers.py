@@ -29,6 +29,7 @@ def test_stories_on_seaweedfs(make_project, account, request, monkeypatch, kind,
     assert POSTGRES_PASSWORD not in project.lake.table("products").iceberg.metadata.model_dump_json()
 
 
+@pytest.mark.long
 def test_a_cluster_that_loses_an_executor_mid_merge_gives_the_same_rows(make_project, account, tmp_path):
     source, port = Source(1, keys=60_000), free_port()
     spark = {"master": f"spark://127.0.0.1:{port}", "spark.driver.host": "127.0.0.1", "spark.executor.memory": "768m"}
