@@ -175,7 +175,7 @@ def test_a_batch_that_arrives_while_the_prompt_is_open_is_not_decided(make_proje
 
     def meanwhile(*_):
         project.land({THIRD: "I,2,bad\n"})
-        assert lakehouse.sync(project.config).tables["products"].errors
+        assert not lakehouse.sync(project.config).succeeded
 
     with mock.patch("lakehouse.cli.reporting.confirm", meanwhile):
         assert '{"id":2}' in project.run("audit", decision, "products", "--yes", status=1).output
