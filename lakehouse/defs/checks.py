@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 import dagster as dg
+from dagster._core.definitions.asset_checks.asset_check_evaluation import AssetCheckEvaluationTargetMaterializationData
 from dagster._core.storage.asset_check_execution_record import (
     COMPLETED_ASSET_CHECK_EXECUTION_RECORD_STATUSES as COMPLETED,
 )
@@ -58,10 +59,30 @@ def restated(context: dg.AssetExecutionContext, config: Config, reports: Iterabl
     planned, storage = context.job_def.asset_layer.asset_graph.asset_check_keys, context.instance.event_log_storage
     for key in planned & {dg.AssetCheckKey(asset_key(config, name), "matches_table") for name in reports}:
         for record in storage.get_asset_check_execution_history(key, 1, status=COMPLETED):
-            assert record.evaluation
-            yield dg.AssetCheckEvaluation(
-                key.asset_key, key.name, record.evaluation.passed, description=record.evaluation.description
-            )
+            assert isinstance(record.evaluation, dg.AssetCheckEvaluation)
+            yield of_last_materialization(context.instance, record.evaluation)
+
+
+def of_last_materialization(instance: dg.DagsterInstance, verdict: dg.AssetCheckEvaluation) -> dg.AssetCheckEvaluation:
+    """Return the verdict as one on the asset's last materialization, which another run made.
+
+    Dagster would otherwise compare their times, which SQLite keeps in whole seconds, and may show it as not evaluated.
+    """
+    targets = [
+        AssetCheckEvaluationTargetMaterializationData(
+            storage_id=last.storage_id, run_id=last.run_id, timestamp=last.timestamp
+        )
+        for last in instance.fetch_materializations(verdict.asset_key, limit=1).records
+    ]
+    return dg.AssetCheckEvaluation(
+        verdict.asset_key,
+        verdict.check_name,
+        verdict.passed,
+        metadata=verdict.metadata,
+        target_materialization_data=next(iter(targets), None),
+        severity=verdict.severity,
+        description=verdict.description,
+    )
 
 
 def _fields(config: Config, asset: str, finding: Finding) -> dict[str, Any]:

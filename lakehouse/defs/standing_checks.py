@@ -33,7 +33,7 @@ def refresh(context: dg.SensorEvaluationContext, table: Table, landing: Landing)
             has_cleared = finding.passed and before is not None
             is_new_trouble = not finding.passed and finding.check in RAISED_HERE and before != now.description
             if has_cleared or is_new_trouble:
-                context.instance.report_runless_asset_event(now)
+                context.instance.report_runless_asset_event(checks.of_last_materialization(context.instance, now))
                 spark.alerter().observe_finding(name, finding)
 
 

@@ -5,8 +5,9 @@ import shutil
 import dagster as dg
 import pytest
 
-from lakehouse import sync
+from lakehouse import LakehouseSpark, sync
 from lakehouse.defs import local
+from lakehouse.errors import AuditError
 from lakehouse_tests.support.pages import Pages
 from lakehouse_tests.support.project import FIRST, FOURTH, LOAD, PRODUCTS, SECOND, THIRD, THREE_ROWS, change
 from lakehouse_tests.support.shop import Shop
@@ -42,6 +43,7 @@ def test_a_failed_audit_is_one_failed_check_and_is_decided_by_jobs(make_project)
     assert not daemon.run().success
     (check, said), *others = pages.failed_checks().items()
     assert (check, others) == ("products, audit_passes", []) and not pages.unevaluated_checks()
+    assert pages.names_last_materialization("inventory_report", "matches_table")
     assert "`in_stock`" in said and f'1 row: {{"product_id":1}} in {FIRST}, line 2' in said
     assert not daemon.tick()
     assert not daemon.run("lakehouse_audit").success and pages.failed_checks() == {check: said}
@@ -127,6 +129,17 @@ def test_a_database_s_audit_and_rollback(jvm, tmp_path):
     assert pages.failed_checks() == {} == pages.unevaluated_checks()
 
 
+def test_the_resource_merges_what_is_logged_and_raises_on_a_failed_audit(make_project):
+    project = make_project(AUDITED, reports={})
+    resource = LakehouseSpark(config_path=str(project.file))
+    project.ingest(THREE_ROWS)
+    assert resource.merge("products").counts.inserted == 3
+    project.ingest({FIRST: change("U", 1, -5, 1)})
+    with pytest.raises(AuditError, match="in_stock"):
+        resource.merge("products")
+    assert project.quantities() == {1: 10, 2: 20, 3: 30}
+
+
 def test_commands_show_in_dagster(make_project):
     project = make_project(PRODUCTS | {"partition_by": []}, reports={})
     daemon, pages = started(project)
@@ -155,5 +168,6 @@ def test_landing_checks_follow_the_folder_without_a_run(make_project):
     assert failing() == failing() == ["landing_not_emptied"]
     shutil.move(away, folder)
     assert failing() == [] and daemon.instance.get_runs_count() == 1
+    assert pages.names_last_materialization("products_raw_cdc", "landing_not_emptied")
     key = dg.AssetCheckKey(dg.AssetKey("products_raw_cdc"), "landing_not_emptied")
     assert len(daemon.instance.event_log_storage.get_asset_check_execution_history(key, 9)) == 3  # only the changes
