@@ -31,6 +31,8 @@ CONFLICT = re.compile(
 OUTCOME_UNKNOWN = re.compile(
     "CommitStateUnknownException|Cannot determine whether the commit was successful|UncheckedSQLException"
 )
+# What Py4J says when a call, or the lookup of a name, gets no answer.
+UNANSWERED = re.compile("^An error occurred while calling|does not exist in the JVM$")
 
 OUT_OF_MEMORY = (
     "Spark ran out of memory. Raise `spark.driver.memory` under `spark:`, or on a cluster `spark.executor.memory`. "
@@ -93,7 +95,7 @@ def describe(error: BaseException) -> str:
 def _has_lost_the_jvm(error: BaseException) -> bool:
     """Py4J then raises a socket's own error, or one of its own that has no answer to show."""
     if type(error).__name__ == "Py4JError":
-        return "Trace:" not in str(error) and str(error).startswith("An error occurred while calling")
+        return "Trace:" not in str(error) and bool(UNANSWERED.search(str(error)))
     frames = traceback.walk_tb(error.__traceback__)
     is_in_py4j = any(frame.f_globals.get("__name__", "").startswith("py4j") for frame, _ in frames)
     return is_in_py4j and (isinstance(error, ConnectionError) or type(error).__name__ == "Py4JNetworkError")

@@ -102,6 +102,12 @@ def _quieten() -> None:
     # PySpark disables this one, and Dagster's logging setup enables it again. Late finalizers would then print errors.
     if "SPARK_CONNECT_LOG_LEVEL" not in os.environ:
         PySparkLogger.getLogger("pyspark.sql.connect.logging").setLevel(logging.CRITICAL)
+    logging.getLogger().addFilter(_is_not_from_py4j)
+
+
+def _is_not_from_py4j(record: logging.LogRecord) -> bool:
+    """Py4J gives the root logger a traceback when the JVM dies during a call, and then raises as well."""
+    return record.module != "java_gateway"
 
 
 def _connect(remote: str) -> "SparkSession":

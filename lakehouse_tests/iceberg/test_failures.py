@@ -1,0 +1,36 @@
+"""A JVM can die during any kind of call. Py4J's real client talks here to a socket that never answers."""
+
+import socketserver
+import threading
+
+import pytest
+from py4j.java_gateway import GatewayParameters, JavaClass, JavaGateway, JavaPackage
+from py4j.protocol import Py4JError
+
+from lakehouse.iceberg import failures
+from lakehouse.iceberg.spark import session
+
+CALLS = {
+    "a class": lambda gateway: gateway.jvm.PythonUtils,
+    "a package's class": lambda gateway: JavaPackage("java.lang", gateway._gateway_client, "rj").System,
+    "a static member": lambda gateway: JavaClass("java.lang.System", gateway._gateway_client).nanoTime,
+    "a method": lambda gateway: gateway.entry_point.toString(),
+}
+
+
+class HangUp(socketserver.StreamRequestHandler):
+    def handle(self):
+        self.rfile.readline()
+
+
+@pytest.mark.parametrize("call", CALLS)
+def test_a_call_that_gets_no_answer_says_that_spark_died_and_logs_no_traceback(call, caplog):
+    session._quieten()
+    with socketserver.TCPServer(("127.0.0.1", 0), HangUp) as server:
+        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+        gateway = JavaGateway(gateway_parameters=GatewayParameters(port=server.server_address[1]))
+        with pytest.raises(Py4JError) as raised:
+            CALLS[call](gateway)
+        server.shutdown()
+    assert failures.describe(raised.value) == failures.SPARK_DIED
+    assert "Traceback" not in caplog.text
