@@ -39,7 +39,8 @@ def _check(context: dg.OpExecutionContext, tables: list[str], troubles: Troubles
     for result in spark_of(context).run_steps(roster_of(context), tables, None, only_checks=True):
         troubles.add_result(result)
         for name, findings in result.checked.items():
-            yield from (checks.evaluation(config, name, finding) for finding in findings)
+            for finding in findings:
+                yield checks.of_last_materialization(context.instance, checks.evaluation(config, name, finding))
 
 
 def _schedule(config: Config, plain_name: str, audit: Audit) -> dg.ScheduleDefinition:

@@ -64,7 +64,7 @@ def restated(context: dg.AssetExecutionContext, config: Config, reports: Iterabl
 
 
 def of_last_materialization(instance: dg.DagsterInstance, verdict: dg.AssetCheckEvaluation) -> dg.AssetCheckEvaluation:
-    """Return the verdict as one on the asset's last materialization, which another run made.
+    """Return the verdict as one on the asset's last materialization, which another run may have made.
 
     Dagster would otherwise compare their times, which SQLite keeps in whole seconds, and may show it as not evaluated.
     """

@@ -61,7 +61,8 @@ def after_operation(instance: dg.DagsterInstance, roster: Roster, result: TableR
         if name not in own:
             yield from map(_plain, _of_shared(lake, name, result))
     for name, findings in result.checked.items():
-        yield from (checks.evaluation(lake.config, name, finding) for finding in findings)
+        for finding in findings:
+            yield checks.of_last_materialization(instance, checks.evaluation(lake.config, name, finding))
 
 
 def _has_moved(instance: dg.DagsterInstance, lake: Lake, name: str) -> bool:

@@ -149,6 +149,7 @@ def test_commands_show_in_dagster(make_project):
     assert pages.column("products", "quantity_available") == ["11", "20", "30"]
     project.run("rollback", "products", "--to", loaded, "--yes")
     assert pages.column("products", "quantity_available") == ["10", "20", "30"]
+    assert pages.names_last_materialization("products_raw_cdc", "no_held_files")
     assert pages.failed_checks() == {} == pages.unevaluated_checks()
 
 
