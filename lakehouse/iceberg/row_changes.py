@@ -19,7 +19,7 @@ from lakehouse.iceberg import casts, row_changes_parquet, sql
 from lakehouse.iceberg.lake import Lake
 from lakehouse.iceberg.row_changes_files import Files, NeedsSparkError
 from lakehouse.iceberg.row_changes_parquet import SIGN, Column
-from lakehouse.iceberg.snapshots import Snapshot, StoredTable, _arrow_type
+from lakehouse.iceberg.snapshots import Snapshot, StoredTable, arrow_type
 
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame
@@ -89,7 +89,7 @@ def as_frame(lake: Lake, rows: pa.Table) -> DataFrame:
 
 def columns_at(stored: StoredTable, snapshot_id: int | None) -> dict[str, pa.DataType]:
     """Return the columns that a query on that snapshot has."""
-    return {field.name: _arrow_type(field.field_type) for field in schema_at(stored, snapshot_id).fields}
+    return {field.name: arrow_type(field.field_type) for field in schema_at(stored, snapshot_id).fields}
 
 
 def schema_at(stored: StoredTable, snapshot_id: int | None) -> Schema:
@@ -103,7 +103,7 @@ def _columns(stored: StoredTable, snapshot_id: int | None, names: Collection[str
     partitions = (field for spec in stored.iceberg.specs().values() for field in spec.fields)
     in_manifests = {field.source_id for field in partitions if isinstance(field.transform, IdentityTransform)}
     columns = [
-        Column(field, _arrow_type(field.field_type), field.field_id not in in_manifests)
+        Column(field, arrow_type(field.field_type), field.field_id not in in_manifests)
         for field in schema_at(stored, snapshot_id).fields
         if names is None or field.name in names
     ]
@@ -124,7 +124,7 @@ def _earlier_fields(stored: StoredTable, before: int | None, after: int | None) 
 
 def _reads_as(was: NestedField, now: NestedField) -> bool:
     """Whether a row that nobody rewrote has the same value in both."""
-    old, new = _arrow_type(was.field_type), _arrow_type(now.field_type)
+    old, new = arrow_type(was.field_type), arrow_type(now.field_type)
     is_widened = was.field_type.is_primitive and column_types.widens(old, new)
     return was.field_id == now.field_id and (was.field_type == now.field_type or is_widened)
 
@@ -137,7 +137,7 @@ def _both_snapshots(lake: Lake, stored: StoredTable, before: int | None, after: 
     for name, kind in columns_at(stored, after).items():
         value = "NULL"
         if was := earlier.get(name):
-            value, old = sql.name(was.name), _arrow_type(was.field_type)
+            value, old = sql.name(was.name), arrow_type(was.field_type)
             if was.field_type.is_primitive and column_types.widens(old, kind):
                 old = kind  # a plain cast, since a float's text is not its value
             value = casts.converted(value, old, kind)

@@ -128,13 +128,13 @@ class StoredTable:
 
     @cached_property
     def columns(self) -> dict[str, pa.DataType]:
-        return {field.name: _arrow_type(field.field_type) for field in self.iceberg.schema().fields}
+        return {field.name: arrow_type(field.field_type) for field in self.iceberg.schema().fields}
 
     def columns_at(self, snapshot: Snapshot) -> dict[str, tuple[str, pa.DataType]]:
         """Return the name and type that each of today's columns had in that snapshot, if it existed."""
         then = {field.field_id: field for field in self.iceberg.schemas()[snapshot.schema_id or 0].fields}
         found = {field.name: then.get(field.field_id) for field in self.iceberg.schema().fields}
-        return {name: (field.name, _arrow_type(field.field_type)) for name, field in found.items() if field}
+        return {name: (field.name, arrow_type(field.field_type)) for name, field in found.items() if field}
 
     @property
     def partitions(self) -> list[Partition]:
@@ -147,12 +147,12 @@ class StoredTable:
         return partitions
 
 
-def _arrow_type(kind: IcebergType) -> pa.DataType:
+def arrow_type(kind: IcebergType) -> pa.DataType:
     """PyIceberg's own converter imports pandas, and gives the large variants of Arrow's types."""
     if isinstance(kind, ListType):
-        return pa.list_(_arrow_type(kind.element_type))
+        return pa.list_(arrow_type(kind.element_type))
     if isinstance(kind, MapType):
-        return pa.map_(_arrow_type(kind.key_type), _arrow_type(kind.value_type))
+        return pa.map_(arrow_type(kind.key_type), arrow_type(kind.value_type))
     if isinstance(kind, StructType):
-        return pa.struct([(field.name, _arrow_type(field.field_type)) for field in kind.fields])
+        return pa.struct([(field.name, arrow_type(field.field_type)) for field in kind.fields])
     return column_types.parse(str(kind))
