@@ -31,8 +31,6 @@ CONFLICT = re.compile(
 OUTCOME_UNKNOWN = re.compile(
     "CommitStateUnknownException|Cannot determine whether the commit was successful|UncheckedSQLException"
 )
-# What Py4J says when a call, or the lookup of a name, gets no answer.
-UNANSWERED = re.compile("^An error occurred while calling|does not exist in the JVM$")
 
 OUT_OF_MEMORY = (
     "Spark ran out of memory. Raise `spark.driver.memory` under `spark:`, or on a cluster `spark.executor.memory`. "
@@ -95,7 +93,11 @@ def describe(error: BaseException) -> str:
 def _has_lost_the_jvm(error: BaseException) -> bool:
     """Py4J then raises a socket's own error, or one of its own that has no answer to show."""
     if type(error).__name__ == "Py4JError":
-        return "Trace:" not in str(error) and bool(UNANSWERED.search(str(error)))
+        if str(error).endswith("does not exist in the JVM"):  # it says so too when the lookup gets no answer
+            from lakehouse.iceberg.spark import jvm
+
+            return not jvm.is_alive()
+        return str(error).startswith("An error occurred while calling") and "Trace:" not in str(error)
     frames = traceback.walk_tb(error.__traceback__)
     is_in_py4j = any(frame.f_globals.get("__name__", "").startswith("py4j") for frame, _ in frames)
     return is_in_py4j and (isinstance(error, ConnectionError) or type(error).__name__ == "Py4JNetworkError")

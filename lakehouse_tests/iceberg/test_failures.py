@@ -6,6 +6,7 @@ import threading
 import pytest
 from py4j.java_gateway import GatewayParameters, JavaClass, JavaGateway, JavaPackage
 from py4j.protocol import Py4JError
+from pyspark import SparkContext
 
 from lakehouse.iceberg import failures
 from lakehouse.iceberg.spark import session
@@ -24,13 +25,21 @@ class HangUp(socketserver.StreamRequestHandler):
 
 
 @pytest.mark.parametrize("call", CALLS)
-def test_a_call_that_gets_no_answer_says_that_spark_died_and_logs_no_traceback(call, caplog):
+def test_a_call_that_gets_no_answer_says_that_spark_died_and_logs_no_traceback(call, caplog, monkeypatch):
     session._quieten()
     with socketserver.TCPServer(("127.0.0.1", 0), HangUp) as server:
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
         gateway = JavaGateway(gateway_parameters=GatewayParameters(port=server.server_address[1]))
+        monkeypatch.setattr(SparkContext, "_jvm", gateway.jvm)
         with pytest.raises(Py4JError) as raised:
             CALLS[call](gateway)
+        while_dying = failures.describe(raised.value)
         server.shutdown()
-    assert failures.describe(raised.value) == failures.SPARK_DIED
+    assert while_dying == failures.describe(raised.value) == failures.SPARK_DIED
     assert "Traceback" not in caplog.text
+
+
+def test_a_name_that_a_living_jvm_lacks_is_named(jvm):
+    with pytest.raises(Py4JError) as raised:
+        SparkContext._jvm.java.lang.System.noSuchMember()
+    assert failures.describe(raised.value) == "java.lang.System.noSuchMember does not exist in the JVM"

@@ -9,6 +9,7 @@ from contextlib import contextmanager
 from typing import Any
 
 import pyspark
+from py4j.protocol import Py4JError
 from pyspark import SparkConf, SparkContext
 from pyspark.errors import PySparkRuntimeError
 from pyspark.java_gateway import launch_gateway
@@ -38,6 +39,20 @@ def new_session(config: Config, more_settings: dict[str, str] | None = None) -> 
             "Spark was started without Iceberg. Call lakehouse.spark_session() before other Spark code."
         )
     return session
+
+
+def is_alive() -> bool:
+    view: Any = SparkContext._jvm
+    try:
+        return view is not None and view.java.lang.System.currentTimeMillis() > 0
+    except (Py4JError, OSError):
+        return False
+
+
+def connect_port() -> int:
+    """Return the port that the system gave this JVM's Spark Connect server."""
+    service = getattr(SparkContext._jvm, "org.apache.spark.sql.connect.service.SparkConnectService$")
+    return int(getattr(service, "MODULE$").localPort())
 
 
 def _launch(config: Config, settings: dict[str, str]) -> None:

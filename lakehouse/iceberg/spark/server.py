@@ -76,19 +76,17 @@ def _serve(config: Config) -> None:
         os._exit(0)
 
     threading.Thread(target=leave_with_parent, daemon=True).start()
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        port = probe.getsockname()[1]
     # Other users of this machine can reach loopback too.
     token = os.environ["SPARK_CONNECT_AUTHENTICATE_TOKEN"] = secrets.token_hex(16)
-    record = {"port": port, "token": token, "pid": os.getpid(), "fingerprint": _fingerprint(config)}
+    record = {"token": token, "pid": os.getpid(), "fingerprint": _fingerprint(config)}
     connect = {
         "spark.plugins": "org.apache.spark.sql.connect.SparkConnectPlugin",
         "spark.connect.grpc.binding.address": "127.0.0.1",
-        "spark.connect.grpc.binding.port": str(port),
+        "spark.connect.grpc.binding.port": "0",  # any free one
     }
     jvm.new_session(config, connect).sql("SELECT 1").collect()
     _record(config).touch(mode=0o600)
-    _record(config).write_text(json.dumps(record))
+    _record(config).write_text(json.dumps(record | {"port": jvm.connect_port()}))
     psutil.wait_procs(psutil.Process().children())
     os._exit(1)
 

@@ -102,6 +102,7 @@ def _quieten() -> None:
     # PySpark disables this one, and Dagster's logging setup enables it again. Late finalizers would then print errors.
     if "SPARK_CONNECT_LOG_LEVEL" not in os.environ:
         PySparkLogger.getLogger("pyspark.sql.connect.logging").setLevel(logging.CRITICAL)
+    logging.getLogger("py4j").setLevel(logging.CRITICAL)
     logging.getLogger().addFilter(_is_not_from_py4j)
 
 
