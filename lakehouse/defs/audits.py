@@ -1,5 +1,6 @@
 """The daily full audits. They are plain jobs, which take no table's pool, so the syncs go on meanwhile."""
 
+import time
 from collections.abc import Callable
 
 import dagster as dg
@@ -20,7 +21,8 @@ def of_declared_tables(config: Config, reports: list[str]) -> dg.ScheduleDefinit
         yield from _check(context, [*config.tables, *reports], troubles)
         if config.lake_formation:
             try:
-                yield checks.evaluation(config, shares.NAME, shares.drift(spark_of(context).lake))
+                drift = shares.drift(spark_of(context).lake)
+                yield from checks.evaluations(context.instance, config, shares.NAME, [drift])
             except Exception as error:
                 troubles.add_error(shares.NAME, shares.NAME, error)
 
@@ -35,12 +37,14 @@ def of_database(config: Config, database: Database) -> dg.ScheduleDefinition:
 
 
 def _check(context: dg.OpExecutionContext, tables: list[str], troubles: Troubles) -> Events:
-    config = spark_of(context).lake.config
+    config, instance, started = spark_of(context).lake.config, context.instance, time.time()
     for result in spark_of(context).run_steps(roster_of(context), tables, None, only_checks=True):
         troubles.add_result(result)
         for name, findings in result.checked.items():
-            for finding in findings:
-                yield checks.of_last_materialization(context.instance, checks.evaluation(config, name, finding))
+            for verdict in checks.evaluations(instance, config, name, findings):
+                # A sync may have found a fault meanwhile, which a pass on older rows must not hide.
+                if not (verdict.passed and checks.has_failed_since(instance, verdict.asset_check_key, started)):
+                    yield verdict
 
 
 def _schedule(config: Config, plain_name: str, audit: Audit) -> dg.ScheduleDefinition:

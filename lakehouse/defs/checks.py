@@ -9,6 +9,7 @@ from dagster._core.definitions.asset_checks.asset_check_evaluation import AssetC
 from dagster._core.storage.asset_check_execution_record import (
     COMPLETED_ASSET_CHECK_EXECUTION_RECORD_STATUSES as COMPLETED,
 )
+from dagster._core.storage.asset_check_execution_record import AssetCheckExecutionRecordStatus as Status
 
 from lakehouse.config import Config
 from lakehouse.defs.naming import asset_key
@@ -46,9 +47,17 @@ def results(
             yield dg.AssetCheckResult(**_fields(config, asset, finding), metadata=finding.figures)
 
 
-def evaluation(config: Config, asset: str, finding: Finding) -> dg.AssetCheckEvaluation:
-    """Return a finding as an event, for a step that does not declare the check."""
-    return dg.AssetCheckEvaluation(**_fields(config, asset, finding), metadata=finding.figures)
+def evaluations(
+    instance: dg.DagsterInstance, config: Config, asset: str, findings: Iterable[Finding]
+) -> list[dg.AssetCheckEvaluation]:
+    """Return an asset's findings as events, for a sensor or a step that does not declare the checks."""
+    target = _last_materialization(instance, asset_key(config, asset))
+    return [
+        dg.AssetCheckEvaluation(
+            **_fields(config, asset, finding), metadata=finding.figures, target_materialization_data=target
+        )
+        for finding in findings
+    ]
 
 
 def restated(context: dg.AssetExecutionContext, config: Config, reports: Iterable[str]) -> Iterator[Any]:
@@ -59,29 +68,42 @@ def restated(context: dg.AssetExecutionContext, config: Config, reports: Iterabl
     planned, storage = context.job_def.asset_layer.asset_graph.asset_check_keys, context.instance.event_log_storage
     for key in planned & {dg.AssetCheckKey(asset_key(config, name), "matches_table") for name in reports}:
         for record in storage.get_asset_check_execution_history(key, 1, status=COMPLETED):
-            assert isinstance(record.evaluation, dg.AssetCheckEvaluation)
-            yield of_last_materialization(context.instance, record.evaluation)
+            verdict = record.evaluation
+            assert isinstance(verdict, dg.AssetCheckEvaluation)
+            yield dg.AssetCheckEvaluation(
+                key.asset_key,
+                key.name,
+                verdict.passed,
+                metadata=verdict.metadata,
+                target_materialization_data=verdict.target_materialization_data,
+                severity=verdict.severity,
+                description=verdict.description,
+            )
 
 
-def of_last_materialization(instance: dg.DagsterInstance, verdict: dg.AssetCheckEvaluation) -> dg.AssetCheckEvaluation:
-    """Return the verdict as one on the asset's last materialization, which another run may have made.
+def has_failed_since(instance: dg.DagsterInstance, key: dg.AssetCheckKey, timestamp: float) -> bool:
+    """Whether the check's last verdict is a failure, and was given after that time."""
+    history = instance.event_log_storage.get_asset_check_execution_history(key, 1, status=COMPLETED)
+    return any(last.status == Status.FAILED and last.event and last.event.timestamp > timestamp for last in history)
+
+
+def description(finding: Finding) -> str:
+    return MARKUP.sub(r"\\\g<0>", finding.description)
+
+
+def _last_materialization(
+    instance: dg.DagsterInstance, key: dg.AssetKey
+) -> AssetCheckEvaluationTargetMaterializationData | None:
+    """Return what a verdict is about, which another run may have made.
 
     Dagster would otherwise compare their times, which SQLite keeps in whole seconds, and may show it as not evaluated.
     """
-    targets = [
-        AssetCheckEvaluationTargetMaterializationData(
-            storage_id=last.storage_id, run_id=last.run_id, timestamp=last.timestamp
-        )
-        for last in instance.fetch_materializations(verdict.asset_key, limit=1).records
-    ]
-    return dg.AssetCheckEvaluation(
-        verdict.asset_key,
-        verdict.check_name,
-        verdict.passed,
-        metadata=verdict.metadata,
-        target_materialization_data=next(iter(targets), None),
-        severity=verdict.severity,
-        description=verdict.description,
+    records = instance.fetch_materializations(key, limit=1).records
+    if not records:
+        return None
+    (last,) = records
+    return AssetCheckEvaluationTargetMaterializationData(
+        storage_id=last.storage_id, run_id=last.run_id, timestamp=last.timestamp
     )
 
 
@@ -91,5 +113,5 @@ def _fields(config: Config, asset: str, finding: Finding) -> dict[str, Any]:
         "check_name": finding.check,
         "passed": finding.passed,
         "severity": dg.AssetCheckSeverity.WARN if finding.severity == "warning" else dg.AssetCheckSeverity.ERROR,
-        "description": MARKUP.sub(r"\\\g<0>", finding.description),
+        "description": description(finding),
     }

@@ -83,12 +83,14 @@ def sync_asset(config: Config, database: Database, tables: Mapping[str, Table]) 
                 if result.kind == "cuts":
                     yield from events.of_result(context, lake, result)
                 elif result.name not in chosen.get(result.name, ()):
-                    yield from _of_unselected(lake, database, result, chosen.get(result.name, ()))
+                    yield from _of_unselected(context.instance, lake, database, result, chosen.get(result.name, ()))
                 for name in _finished(result, chosen.get(result.name, ())):
                     if result.name in tables:
                         yield from events.of_step(context, lake, tables[result.name], result, name)
                     else:
-                        yield from events.of_undeclared_step(lake, outlines[result.name], result, name)
+                        yield from events.of_undeclared_step(
+                            context.instance, lake, outlines[result.name], result, name
+                        )
             except Exception as error:
                 troubles.add_error(result.name, result.name, error)
         troubles.fail_if_any()
@@ -97,12 +99,14 @@ def sync_asset(config: Config, database: Database, tables: Mapping[str, Table]) 
     return synced
 
 
-def _of_unselected(lake: Lake, database: Database, result: TableResult, selected: Sequence[str]) -> Events:
+def _of_unselected(
+    instance: dg.DagsterInstance, lake: Lake, database: Database, result: TableResult, selected: Sequence[str]
+) -> Events:
     """Yield what happened to a table that a consistent database's sync took along."""
     if (result.taken and result.taken.files) or (result.merged and result.merged.snapshot):
         table = catalogued.outline(lake.config, database, result.name)
         for name in _finished(result, [one.name for one in sync.steps(lake.config, table) if one.name not in selected]):
-            yield from events.of_undeclared_step(lake, table, result, name)
+            yield from events.of_undeclared_step(instance, lake, table, result, name)
 
 
 def _selected(context: dg.AssetExecutionContext, config: Config) -> set[str]:

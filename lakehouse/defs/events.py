@@ -40,11 +40,13 @@ def of_result(context: dg.AssetExecutionContext, lake: Lake, result: TableResult
     yield from checks.results(context, lake.config, name, result.checked.get(name, ()))
 
 
-def of_undeclared_step(lake: Lake, table: Table, result: TableResult, step: str) -> Events:
+def of_undeclared_step(
+    instance: dg.DagsterInstance, lake: Lake, table: Table, result: TableResult, step: str
+) -> Events:
     """Yield the same as plain events, for a step that does not declare these assets."""
     yield from map(_plain, _materializations(lake, table, result, step))
     for name in _checked_by(table, step):
-        yield from (checks.evaluation(lake.config, name, finding) for finding in result.checked.get(name, ()))
+        yield from checks.evaluations(instance, lake.config, name, result.checked.get(name, ()))
 
 
 def after_operation(instance: dg.DagsterInstance, roster: Roster, result: TableResult) -> Events:
@@ -61,8 +63,7 @@ def after_operation(instance: dg.DagsterInstance, roster: Roster, result: TableR
         if name not in own:
             yield from map(_plain, _of_shared(lake, name, result))
     for name, findings in result.checked.items():
-        for finding in findings:
-            yield checks.of_last_materialization(instance, checks.evaluation(lake.config, name, finding))
+        yield from checks.evaluations(instance, lake.config, name, findings)
 
 
 def _has_moved(instance: dg.DagsterInstance, lake: Lake, name: str) -> bool:

@@ -29,11 +29,12 @@ def refresh(context: dg.SensorEvaluationContext, table: Table, landing: Landing)
     }
     for name, findings in found.items():
         for finding in findings:
-            now, before = checks.evaluation(config, name, finding), shown.get(finding.check)
+            now, before = checks.description(finding), shown.get(finding.check)
             has_cleared = finding.passed and before is not None
-            is_new_trouble = not finding.passed and finding.check in RAISED_HERE and before != now.description
+            is_new_trouble = not finding.passed and finding.check in RAISED_HERE and before != now
             if has_cleared or is_new_trouble:
-                context.instance.report_runless_asset_event(checks.of_last_materialization(context.instance, now))
+                (evaluation,) = checks.evaluations(context.instance, config, name, [finding])
+                context.instance.report_runless_asset_event(evaluation)
                 spark.alerter().observe_finding(name, finding)
 
 

@@ -271,6 +271,7 @@ def test_one_run_takes_a_good_table_and_a_new_one_beside_a_broken_one(jvm, tmp_p
     made = materialized(result.all_events)
     assert {ORDERS, "shop_public.notes", f"lakehouse_{ORDERS}_upkeep"} <= made
     assert f"lakehouse_{ITEMS}_upkeep" not in made
+    assert Pages(daemon).names_last_materialization("shop_public/notes", "keys_unique")
     assert not daemon.tick() and list(database_sensor.Cursor.read(daemon.cursor).retries) == [ITEMS]
 
     audit = daemon.run("shop_database_audit")

@@ -1,6 +1,7 @@
 """What an operator sees and does in Dagster."""
 
 import shutil
+from concurrent.futures import ThreadPoolExecutor
 
 import dagster as dg
 import pytest
@@ -8,6 +9,7 @@ import pytest
 from lakehouse import LakehouseSpark, sync
 from lakehouse.defs import local
 from lakehouse.errors import AuditError
+from lakehouse.pipeline import table_steps
 from lakehouse_tests.support.pages import Pages
 from lakehouse_tests.support.project import FIRST, FOURTH, LOAD, PRODUCTS, SECOND, THIRD, THREE_ROWS, change
 from lakehouse_tests.support.shop import Shop
@@ -31,6 +33,32 @@ def operate(daemon, verb, **settings):
     failures = [event.step_failure_data.error.message for event in result.get_step_failure_events()]
     said = [entry.user_message for entry in daemon.instance.all_logs(result.run_id) if not entry.dagster_event]
     return "\n".join([*said, *(f"FAILED {failure}" for failure in failures)])
+
+
+def test_a_nightly_audit_does_not_hide_a_failure_that_came_while_it_ran(make_project, monkeypatch):
+    project = make_project(AUDITED)
+    daemon, pages = started(project)
+    check_table = table_steps.check_table
+
+    def then_a_sync_fails(run, refusal=None):
+        check_table(run, refusal)
+        if run.only_checks:
+            project.land({FIRST: change("U", 1, -5, 1)})
+            with ThreadPoolExecutor() as elsewhere:
+                assert not elsewhere.submit(daemon.run).result().success
+
+    monkeypatch.setattr(table_steps, "check_table", then_a_sync_fails)
+    assert daemon.run("lakehouse_audit").success
+    assert list(pages.failed_checks()) == ["products, audit_passes"]
+
+
+def test_a_failed_audit_does_not_pass_a_report_that_was_made_without_its_check(make_project):
+    project = make_project(AUDITED)
+    daemon, pages = started(project)
+    daemon.instance.report_runless_asset_event(dg.AssetMaterialization("inventory_report"))
+    project.land({FIRST: change("U", 1, -5, 1)})
+    assert not daemon.run().success
+    assert list(pages.unevaluated_checks()) == ["inventory_report, matches_table"]
 
 
 @pytest.mark.system
