@@ -42,9 +42,17 @@ def is_ours(spec: dg.AssetCheckSpec) -> bool:
 def results(
     context: dg.AssetExecutionContext, config: Config, asset: str, findings: Iterable[Finding]
 ) -> Iterator[dg.AssetCheckResult]:
-    for finding in findings:
-        if dg.AssetCheckKey(asset_key(config, asset), finding.check) in context.selected_asset_check_keys:
-            yield dg.AssetCheckResult(**_fields(config, asset, finding), metadata=finding.figures)
+    by_key = {dg.AssetCheckKey(asset_key(config, asset), finding.check): finding for finding in findings}
+    selected = {key: finding for key, finding in by_key.items() if key in context.selected_asset_check_keys}
+    for finding in selected.values():
+        yield dg.AssetCheckResult(**_fields(config, asset, finding), metadata=finding.figures)
+    # Dagster shows the verdict of the run that was planned last. If a command or an audit overtook this run while
+    # it waited, that verdict is of older rows, and would hide this one.
+    if selected and context.selected_asset_keys:
+        shown = context.instance.event_log_storage.get_latest_asset_check_execution_by_key(list(selected))
+        hidden = [selected[key] for key in selected if key in shown and shown[key].run_id != context.run.run_id]
+        for evaluation in evaluations(context.instance, config, asset, hidden) if hidden else ():
+            context.instance.report_runless_asset_event(evaluation)
 
 
 def evaluations(

@@ -52,6 +52,23 @@ def test_a_nightly_audit_does_not_hide_a_failure_that_came_while_it_ran(make_pro
     assert list(pages.failed_checks()) == ["products, audit_passes"]
 
 
+def test_a_run_that_a_command_overtook_still_shows_its_checks(make_project, monkeypatch):
+    project = make_project(AUDITED)
+    daemon, pages = started(project)
+    run_steps = LakehouseSpark.run_steps
+
+    def after_a_command(*arguments, **options):
+        monkeypatch.setattr(LakehouseSpark, "run_steps", run_steps)
+        with ThreadPoolExecutor() as elsewhere:
+            elsewhere.submit(project.sync, {FIRST: change("U", 1, 11, 1)}).result()
+        project.land({SECOND: change("U", 1, -5, 2)})
+        return run_steps(*arguments, **options)
+
+    monkeypatch.setattr(LakehouseSpark, "run_steps", after_a_command)
+    assert not daemon.run().success
+    assert list(pages.failed_checks()) == ["products, audit_passes"] and not pages.unevaluated_checks()
+
+
 def test_a_failed_audit_does_not_pass_a_report_that_was_made_without_its_check(make_project):
     project = make_project(AUDITED)
     daemon, pages = started(project)
