@@ -1,12 +1,11 @@
 """The daily full audits. They are plain jobs, which take no table's pool, so the syncs go on meanwhile."""
 
-import time
 from collections.abc import Callable
 
 import dagster as dg
 
 from lakehouse.config import Config, Database
-from lakehouse.defs import checks, shares
+from lakehouse.defs import checks, shares, verdicts
 from lakehouse.defs.maintenance import synced_tables
 from lakehouse.defs.naming import named
 from lakehouse.defs.resources import resource_keys, roster_of, spark_of
@@ -37,14 +36,12 @@ def of_database(config: Config, database: Database) -> dg.ScheduleDefinition:
 
 
 def _check(context: dg.OpExecutionContext, tables: list[str], troubles: Troubles) -> Events:
-    config, instance, started = spark_of(context).lake.config, context.instance, time.time()
+    config, instance = spark_of(context).lake.config, context.instance
     for result in spark_of(context).run_steps(roster_of(context), tables, None, only_checks=True):
         troubles.add_result(result)
         for name, findings in result.checked.items():
-            for verdict in checks.evaluations(instance, config, name, findings):
-                # A sync may have found a fault meanwhile, which a pass on older rows must not hide.
-                if not (verdict.passed and checks.has_failed_since(instance, verdict.asset_check_key, started)):
-                    yield verdict
+            found = checks.evaluations(instance, config, name, findings)
+            yield from verdicts.without_stale_passes(instance, context.run.run_id, found)
 
 
 def _schedule(config: Config, plain_name: str, audit: Audit) -> dg.ScheduleDefinition:

@@ -5,13 +5,9 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 import dagster as dg
-from dagster._core.definitions.asset_checks.asset_check_evaluation import AssetCheckEvaluationTargetMaterializationData
-from dagster._core.storage.asset_check_execution_record import (
-    COMPLETED_ASSET_CHECK_EXECUTION_RECORD_STATUSES as COMPLETED,
-)
-from dagster._core.storage.asset_check_execution_record import AssetCheckExecutionRecordStatus as Status
 
 from lakehouse.config import Config
+from lakehouse.defs import verdicts
 from lakehouse.defs.naming import asset_key
 from lakehouse.pipeline.checks.finding import CHECKS, Finding
 
@@ -46,20 +42,18 @@ def results(
     selected = {key: finding for key, finding in by_key.items() if key in context.selected_asset_check_keys}
     for finding in selected.values():
         yield dg.AssetCheckResult(**_fields(config, asset, finding), metadata=finding.figures)
-    # Dagster shows the verdict of the run that was planned last. If a command or an audit overtook this run while
-    # it waited, that verdict is of older rows, and would hide this one.
-    if selected and context.selected_asset_keys:
-        shown = context.instance.event_log_storage.get_latest_asset_check_execution_by_key(list(selected))
-        hidden = [selected[key] for key in selected if key in shown and shown[key].run_id != context.run.run_id]
-        for evaluation in evaluations(context.instance, config, asset, hidden) if hidden else ():
-            context.instance.report_runless_asset_event(evaluation)
+    # The page would not show a result that was overtaken, but it shows one that is reported outside any run.
+    instance, run_id = context.instance, context.run.run_id
+    if hidden := [selected[key] for key in verdicts.overtaken(instance, run_id, list(selected))]:
+        for verdict in verdicts.without_stale_passes(instance, run_id, evaluations(instance, config, asset, hidden)):
+            instance.report_runless_asset_event(verdict)
 
 
 def evaluations(
     instance: dg.DagsterInstance, config: Config, asset: str, findings: Iterable[Finding]
 ) -> list[dg.AssetCheckEvaluation]:
     """Return an asset's findings as events, for a sensor or a step that does not declare the checks."""
-    target = _last_materialization(instance, asset_key(config, asset))
+    target = verdicts.last_materialization(instance, asset_key(config, asset))
     return [
         dg.AssetCheckEvaluation(
             **_fields(config, asset, finding), metadata=finding.figures, target_materialization_data=target
@@ -73,9 +67,9 @@ def restated(context: dg.AssetExecutionContext, config: Config, reports: Iterabl
 
     Dagster would otherwise show their checks as failed too.
     """
-    planned, storage = context.job_def.asset_layer.asset_graph.asset_check_keys, context.instance.event_log_storage
+    planned = context.job_def.asset_layer.asset_graph.asset_check_keys
     for key in planned & {dg.AssetCheckKey(asset_key(config, name), "matches_table") for name in reports}:
-        for record in storage.get_asset_check_execution_history(key, 1, status=COMPLETED):
+        if record := verdicts.last_given(context.instance, key):
             verdict = record.evaluation
             assert isinstance(verdict, dg.AssetCheckEvaluation)
             yield dg.AssetCheckEvaluation(
@@ -89,30 +83,8 @@ def restated(context: dg.AssetExecutionContext, config: Config, reports: Iterabl
             )
 
 
-def has_failed_since(instance: dg.DagsterInstance, key: dg.AssetCheckKey, timestamp: float) -> bool:
-    """Whether the check's last verdict is a failure, and was given after that time."""
-    history = instance.event_log_storage.get_asset_check_execution_history(key, 1, status=COMPLETED)
-    return any(last.status == Status.FAILED and last.event and last.event.timestamp > timestamp for last in history)
-
-
 def description(finding: Finding) -> str:
     return MARKUP.sub(r"\\\g<0>", finding.description)
-
-
-def _last_materialization(
-    instance: dg.DagsterInstance, key: dg.AssetKey
-) -> AssetCheckEvaluationTargetMaterializationData | None:
-    """Return what a verdict is about, which another run may have made.
-
-    Dagster would otherwise compare their times, which SQLite keeps in whole seconds, and may show it as not evaluated.
-    """
-    records = instance.fetch_materializations(key, limit=1).records
-    if not records:
-        return None
-    (last,) = records
-    return AssetCheckEvaluationTargetMaterializationData(
-        storage_id=last.storage_id, run_id=last.run_id, timestamp=last.timestamp
-    )
 
 
 def _fields(config: Config, asset: str, finding: Finding) -> dict[str, Any]:
