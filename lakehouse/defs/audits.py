@@ -41,7 +41,7 @@ def _check(context: dg.OpExecutionContext, tables: list[str], troubles: Troubles
         troubles.add_result(result)
         for name, findings in result.checked.items():
             found = checks.evaluations(instance, config, name, findings)
-            yield from verdicts.without_stale_passes(instance, context.run.run_id, found)
+            yield from verdicts.without_stale_passes(instance, context.run_id, found)
 
 
 def _schedule(config: Config, plain_name: str, audit: Audit) -> dg.ScheduleDefinition:

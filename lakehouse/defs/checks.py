@@ -43,7 +43,7 @@ def results(
     for finding in selected.values():
         yield dg.AssetCheckResult(**_fields(config, asset, finding), metadata=finding.figures)
     # The page would not show a result that was overtaken, but it shows one that is reported outside any run.
-    instance, run_id = context.instance, context.run.run_id
+    instance, run_id = context.instance, context.op_execution_context.run_id
     if hidden := [selected[key] for key in verdicts.overtaken(instance, run_id, list(selected))]:
         for verdict in verdicts.without_stale_passes(instance, run_id, evaluations(instance, config, asset, hidden)):
             instance.report_runless_asset_event(verdict)

@@ -47,9 +47,18 @@ def without_stale_passes(
 ) -> Iterator[dg.AssetCheckEvaluation]:
     """Leave out each pass that would hide a fault which another run has found since this one started."""
     run = instance.get_run_record_by_id(run_id)
-    assert run and run.start_time
+    started = (run and run.start_time) or 0  # an asset that a test calls directly has no run
     for verdict in verdicts:
-        last = last_given(instance, verdict.asset_check_key) if verdict.passed else None
-        failure = last.event if last and last.status == AssetCheckExecutionRecordStatus.FAILED else None
-        if failure is None or failure.timestamp < run.start_time:
+        if not (verdict.passed and any(time > started for time in _failure_times(instance, verdict.asset_check_key))):
             yield verdict
+
+
+def _failure_times(instance: dg.DagsterInstance, key: dg.AssetCheckKey) -> Iterator[float]:
+    """Yield when the check's last verdict failed, and when its last run failed before it gave one, if they did."""
+    given = last_given(instance, key)
+    if given and given.event and given.status == AssetCheckExecutionRecordStatus.FAILED:
+        yield given.event.timestamp
+    for shown in instance.event_log_storage.get_asset_check_execution_history(key, 1):
+        run = instance.get_run_record_by_id(shown.run_id) if shown.status not in COMPLETED else None
+        if run and run.end_time and run.dagster_run.is_failure:
+            yield run.end_time

@@ -63,7 +63,21 @@ def test_an_overtaken_run_has_the_last_word(queue, job, overtaker, outcome):
     assert not pages.unevaluated_checks()
 
 
-def test_a_pass_does_not_hide_a_failure_that_came_while_it_ran(queue):
+@pytest.mark.parametrize("job", ["sync", "scan"])
+@pytest.mark.parametrize("other", ["fails", "raises"])
+def test_a_pass_does_not_hide_a_failure_that_came_while_it_ran(queue, job, other):
     plan, pages = queue
-    plan("scan", "passes", meanwhile=lambda: plan("sync", "fails")())()
-    assert list(pages.failed_checks()) == [CHECK]
+    plan(job, "passes", meanwhile=lambda: plan("sync", other)())()
+    assert list(pages.failed_checks() | pages.unevaluated_checks()) == [CHECK]
+
+
+def test_an_asset_can_be_called_without_a_run(queue, tmp_path):
+    (_, pages), config = queue, Project(tmp_path).config
+
+    @dg.multi_asset(specs=[dg.AssetSpec("products")], check_specs=checks.specs(config, "products", "keys_unique"))
+    def products(context):
+        yield dg.MaterializeResult(asset_key="products")
+        yield from checks.results(context, config, "products", [Finding("keys_unique", True, "passes")])
+
+    _, result = products(dg.build_asset_context(instance=pages.instance))
+    assert result.passed and not pages.failed_checks()
