@@ -38,15 +38,20 @@ def is_ours(spec: dg.AssetCheckSpec) -> bool:
 def results(
     context: dg.AssetExecutionContext, config: Config, asset: str, findings: Iterable[Finding]
 ) -> Iterator[dg.AssetCheckResult]:
-    by_key = {dg.AssetCheckKey(asset_key(config, asset), finding.check): finding for finding in findings}
-    selected = {key: finding for key, finding in by_key.items() if key in context.selected_asset_check_keys}
+    key, keys = asset_key(config, asset), context.selected_asset_check_keys
+    selected = {one.check: one for one in findings if dg.AssetCheckKey(key, one.check) in keys}
+    if not selected:
+        return
+    instance, run_id = context.instance, context.op_execution_context.run_id
+    own = evaluations(instance, config, asset, selected.values())
+    newer_failures = verdicts.failures_meanwhile(instance, run_id, own)  # now, before this run's results hide them
     for finding in selected.values():
         yield dg.AssetCheckResult(**_fields(config, asset, finding), metadata=finding.figures)
-    # The page would not show a result that was overtaken, but it shows one that is reported outside any run.
-    instance, run_id = context.instance, context.op_execution_context.run_id
-    if hidden := [selected[key] for key in verdicts.overtaken(instance, run_id, list(selected))]:
-        for verdict in verdicts.without_stale_passes(instance, run_id, evaluations(instance, config, asset, hidden)):
-            instance.report_runless_asset_event(verdict)
+    # Whichever run was planned last, the page shows a verdict that is reported outside any run.
+    for verdict in newer_failures:
+        instance.report_runless_asset_event(verdict)
+    for verdict in verdicts.without_stale_passes(instance, run_id, verdicts.overtaken(instance, run_id, own)):
+        instance.report_runless_asset_event(verdict)
 
 
 def evaluations(
@@ -72,15 +77,7 @@ def restated(context: dg.AssetExecutionContext, config: Config, reports: Iterabl
         if record := verdicts.last_given(context.instance, key):
             verdict = record.evaluation
             assert isinstance(verdict, dg.AssetCheckEvaluation)
-            yield dg.AssetCheckEvaluation(
-                key.asset_key,
-                key.name,
-                verdict.passed,
-                metadata=verdict.metadata,
-                target_materialization_data=verdict.target_materialization_data,
-                severity=verdict.severity,
-                description=verdict.description,
-            )
+            yield verdicts.repeated(verdict, verdict.target_materialization_data)
 
 
 def description(finding: Finding) -> str:

@@ -11,7 +11,6 @@ from dagster._core.storage.asset_check_execution_record import (
 )
 from dagster._core.storage.asset_check_execution_record import (
     AssetCheckExecutionRecord,
-    AssetCheckExecutionRecordStatus,
 )
 
 
@@ -31,15 +30,49 @@ def last_given(instance: dg.DagsterInstance, key: dg.AssetCheckKey) -> AssetChec
     return next(iter(instance.event_log_storage.get_asset_check_execution_history(key, 1, status=COMPLETED)), None)
 
 
-def overtaken(instance: dg.DagsterInstance, run_id: str, keys: list[dg.AssetCheckKey]) -> list[dg.AssetCheckKey]:
-    """Return the checks on which a command, or another run planned later, has had its say before this run."""
+def repeated(verdict: dg.AssetCheckEvaluation, target: Target | None) -> dg.AssetCheckEvaluation:
+    return dg.AssetCheckEvaluation(
+        verdict.asset_key,
+        verdict.check_name,
+        verdict.passed,
+        metadata=verdict.metadata,
+        target_materialization_data=target,
+        severity=verdict.severity,
+        description=verdict.description,
+    )
+
+
+def overtaken(
+    instance: dg.DagsterInstance, run_id: str, verdicts: list[dg.AssetCheckEvaluation]
+) -> Iterator[dg.AssetCheckEvaluation]:
+    """Yield this run's verdicts that the page does not show, because a command or another run was planned later.
+
+    A pass gives way to a run that is still to come. A failure does not, since that run may be cancelled.
+    """
 
     def is_still_to_come(record: AssetCheckExecutionRecord) -> bool:
         run = instance.get_run_by_id(record.run_id) if record.status not in COMPLETED else None
         return run is not None and not run.is_finished
 
-    shown = instance.event_log_storage.get_latest_asset_check_execution_by_key(keys)
-    return [key for key in keys if key in shown and shown[key].run_id != run_id and not is_still_to_come(shown[key])]
+    latest = instance.event_log_storage.get_latest_asset_check_execution_by_key(
+        [verdict.asset_check_key for verdict in verdicts]
+    )
+    for verdict in verdicts:
+        shown = latest.get(verdict.asset_check_key)
+        if shown and shown.run_id != run_id and not (verdict.passed and is_still_to_come(shown)):
+            yield verdict
+
+
+def failures_meanwhile(
+    instance: dg.DagsterInstance, run_id: str, verdicts: Iterable[dg.AssetCheckEvaluation]
+) -> list[dg.AssetCheckEvaluation]:
+    """Return the failures that this run's passes would hide, now about the same materialization as those."""
+    run = instance.get_run_record_by_id(run_id)  # an asset that a test calls directly has none
+    return [
+        repeated(failure, verdict.target_materialization_data)
+        for verdict in verdicts
+        if run and verdict.passed and (failure := _failure_during(instance, run, verdict.asset_check_key))
+    ]
 
 
 def without_stale_passes(
@@ -47,18 +80,27 @@ def without_stale_passes(
 ) -> Iterator[dg.AssetCheckEvaluation]:
     """Leave out each pass that would hide a fault which another run has found since this one started."""
     run = instance.get_run_record_by_id(run_id)
-    started = (run and run.start_time) or 0  # an asset that a test calls directly has no run
     for verdict in verdicts:
-        if not (verdict.passed and any(time > started for time in _failure_times(instance, verdict.asset_check_key))):
+        key = verdict.asset_check_key
+        is_stale = run and verdict.passed and (_failure_during(instance, run, key) or _error_during(instance, run, key))
+        if not is_stale:
             yield verdict
 
 
-def _failure_times(instance: dg.DagsterInstance, key: dg.AssetCheckKey) -> Iterator[float]:
-    """Yield when the check's last verdict failed, and when its last run failed before it gave one, if they did."""
+def _failure_during(
+    instance: dg.DagsterInstance, run: dg.RunRecord, key: dg.AssetCheckKey
+) -> dg.AssetCheckEvaluation | None:
+    """Return the check's last verdict, if it is a failure that was found elsewhere since this run started."""
     given = last_given(instance, key)
-    if given and given.event and given.status == AssetCheckExecutionRecordStatus.FAILED:
-        yield given.event.timestamp
-    for shown in instance.event_log_storage.get_asset_check_execution_history(key, 1):
-        run = instance.get_run_record_by_id(shown.run_id) if shown.status not in COMPLETED else None
-        if run and run.end_time and run.dagster_run.is_failure:
-            yield run.end_time
+    if not (given and given.event) or given.run_id == run.dagster_run.run_id:
+        return None
+    verdict = given.evaluation
+    assert isinstance(verdict, dg.AssetCheckEvaluation)
+    return verdict if not verdict.passed and given.event.timestamp > (run.start_time or 0) else None
+
+
+def _error_during(instance: dg.DagsterInstance, run: dg.RunRecord, key: dg.AssetCheckKey) -> bool:
+    """Whether the check's last run has failed since this one started, before it gave a verdict."""
+    shown = instance.event_log_storage.get_latest_asset_check_execution_by_key([key]).get(key)
+    other = instance.get_run_record_by_id(shown.run_id) if shown and shown.status not in COMPLETED else None
+    return other is not None and other.dagster_run.is_failure and (other.end_time or 0) > (run.start_time or 0)

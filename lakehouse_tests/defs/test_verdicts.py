@@ -26,6 +26,9 @@ def queue(tmp_path):
         outcome, meanwhile = scripts[context.run.run_id]
         meanwhile()
         assert outcome != "raises"
+        if outcome == "restates, then passes":
+            yield from checks.evaluations(instance, config, "products", [Finding("keys_unique", False, "old")])
+            outcome = "passes"
         if context.selected_asset_keys:
             yield dg.MaterializeResult(asset_key="products")
         yield from checks.results(context, config, "products", [Finding("keys_unique", outcome == "passes", outcome)])
@@ -64,11 +67,40 @@ def test_an_overtaken_run_has_the_last_word(queue, job, overtaker, outcome):
 
 
 @pytest.mark.parametrize("job", ["sync", "scan"])
-@pytest.mark.parametrize("other", ["fails", "raises"])
-def test_a_pass_does_not_hide_a_failure_that_came_while_it_ran(queue, job, other):
+@pytest.mark.parametrize("other", ["sync", "scan"])
+@pytest.mark.parametrize("other_is_planned_first", [True, False])
+def test_a_pass_does_not_hide_a_failure_that_came_while_it_ran(queue, job, other, other_is_planned_first):
     plan, pages = queue
-    plan(job, "passes", meanwhile=lambda: plan("sync", other)())()
-    assert list(pages.failed_checks() | pages.unevaluated_checks()) == [CHECK]
+    fail = plan(other, "fails") if other_is_planned_first else lambda: plan(other, "fails")()
+    plan(job, "passes", meanwhile=fail)()
+    assert pages.failed_checks() == {CHECK: "fails"}
+
+    plan(job, "passes")()
+    assert not pages.failed_checks() and not pages.unevaluated_checks()
+
+
+@pytest.mark.parametrize("job", ["sync", "scan"])
+def test_a_pass_does_not_hide_a_run_that_raised_while_it_ran(queue, job):
+    plan, pages = queue
+    plan(job, "passes", meanwhile=lambda: plan("sync", "raises")())()
+    assert list(pages.failed_checks()) == [CHECK]
+
+
+@pytest.mark.parametrize("outcome", ["passes", "fails"])
+def test_a_failure_shows_until_the_run_behind_it_gives_its_own_verdict(queue, outcome):
+    plan, pages = queue
+    first, second = plan("sync", "fails"), plan("sync", outcome)
+    first()
+    assert pages.failed_checks() == {CHECK: "fails"}  # the second may be cancelled
+    second()
+    assert pages.failed_checks() == ({CHECK: "fails"} if outcome == "fails" else {})
+    assert not pages.unevaluated_checks()
+
+
+def test_a_failure_that_a_run_only_restated_does_not_outlast_its_own_pass(queue):
+    plan, pages = queue
+    plan("sync", "restates, then passes")()
+    assert not pages.failed_checks() and not pages.unevaluated_checks()
 
 
 def test_an_asset_can_be_called_without_a_run(queue, tmp_path):
