@@ -67,11 +67,10 @@ def failures_meanwhile(
     instance: dg.DagsterInstance, run_id: str, verdicts: Iterable[dg.AssetCheckEvaluation]
 ) -> list[dg.AssetCheckEvaluation]:
     """Return the failures that this run's passes would hide, now about the same materialization as those."""
-    run = instance.get_run_record_by_id(run_id)  # an asset that a test calls directly has none
     return [
         repeated(failure, verdict.target_materialization_data)
         for verdict in verdicts
-        if run and verdict.passed and (failure := _failure_during(instance, run, verdict.asset_check_key))
+        if verdict.passed and (failure := _failure_during(instance, run_id, verdict.asset_check_key))
     ]
 
 
@@ -79,28 +78,30 @@ def without_stale_passes(
     instance: dg.DagsterInstance, run_id: str, verdicts: Iterable[dg.AssetCheckEvaluation]
 ) -> Iterator[dg.AssetCheckEvaluation]:
     """Leave out each pass that would hide a fault which another run has found since this one started."""
-    run = instance.get_run_record_by_id(run_id)
     for verdict in verdicts:
         key = verdict.asset_check_key
-        is_stale = run and verdict.passed and (_failure_during(instance, run, key) or _error_during(instance, run, key))
-        if not is_stale:
+        if not (verdict.passed and (_failure_during(instance, run_id, key) or _error_during(instance, run_id, key))):
             yield verdict
 
 
-def _failure_during(
-    instance: dg.DagsterInstance, run: dg.RunRecord, key: dg.AssetCheckKey
-) -> dg.AssetCheckEvaluation | None:
+def _failure_during(instance: dg.DagsterInstance, run_id: str, key: dg.AssetCheckKey) -> dg.AssetCheckEvaluation | None:
     """Return the check's last verdict, if it is a failure that was found elsewhere since this run started."""
     given = last_given(instance, key)
-    if not (given and given.event) or given.run_id == run.dagster_run.run_id:
+    if not (given and given.event) or given.run_id == run_id:
         return None
     verdict = given.evaluation
     assert isinstance(verdict, dg.AssetCheckEvaluation)
-    return verdict if not verdict.passed and given.event.timestamp > (run.start_time or 0) else None
+    return verdict if not verdict.passed and _started_before(instance, run_id, given.event.timestamp) else None
 
 
-def _error_during(instance: dg.DagsterInstance, run: dg.RunRecord, key: dg.AssetCheckKey) -> bool:
+def _error_during(instance: dg.DagsterInstance, run_id: str, key: dg.AssetCheckKey) -> bool:
     """Whether the check's last run has failed since this one started, before it gave a verdict."""
     shown = instance.event_log_storage.get_latest_asset_check_execution_by_key([key]).get(key)
     other = instance.get_run_record_by_id(shown.run_id) if shown and shown.status not in COMPLETED else None
-    return other is not None and other.dagster_run.is_failure and (other.end_time or 0) > (run.start_time or 0)
+    return bool(other and other.dagster_run.is_failure and _started_before(instance, run_id, other.end_time or 0))
+
+
+def _started_before(instance: dg.DagsterInstance, run_id: str, time: float) -> bool:
+    """Ask this last: a run's record lists all its assets and checks, which for a database are thousands."""
+    run = instance.get_run_record_by_id(run_id)  # an asset that a test calls directly has none
+    return run is not None and (run.start_time or 0) < time
