@@ -11,9 +11,10 @@ from lakehouse.errors import RetriesExhaustedError
 from lakehouse.iceberg import direct, maintenance, writes
 from lakehouse.iceberg.retry import retrying
 from lakehouse.pipeline.intake import raw_log
+from lakehouse.pipeline.schema import log as logs
 from lakehouse.pipeline.upkeep import compaction
 from lakehouse_tests.support.environment import until
-from lakehouse_tests.support.project import FIRST, LOAD, PRODUCTS, SECOND, THREE_ROWS, change
+from lakehouse_tests.support.project import FIRST, LOAD, NOTES, PRODUCTS, SECOND, THREE_ROWS, change
 from lakehouse_tests.support.races import at_once, before_first, race, race_merge
 
 UNPARTITIONED = PRODUCTS | {"partition_by": []}
@@ -183,3 +184,13 @@ def test_any_other_error_is_raised_at_once(project):
     with pytest.raises(Exception, match=r"(?s)ValidationException|Cannot find source column|Unsupported table change"):
         retrying(project.lake, "products", mistake)
     assert attempts == [1]
+
+
+def test_a_run_keeps_its_view_of_the_log_s_columns_while_a_rival_adds_one(make_project):
+    project = make_project(NOTES)
+    project.merge({LOAD: "1,a\n"})
+    log = logs.load(project.lake, project.table)
+    before = log.rows()
+    project.merge({FIRST: "Op,id,note,shelf\nI,2,b,c\n"})
+    assert log.rows().columns == before.columns
+    assert sorted(project.rows()) == [(1, "a", None), (2, "b", "c")]

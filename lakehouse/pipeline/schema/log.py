@@ -99,10 +99,9 @@ class Log:
         rows = self.lake.read(self.stored.name)
         for chosen in {batches, self.scope}:
             rows = rows if chosen is None else rows.where(in_batches(chosen))
-        values = {name: self._value(name, kind) for name, kind in (self.columns | LOG_COLUMNS).items()}
-        if values == {name: sql.name(name) for name in self.stored.columns}:
-            return rows
-        return rows.selectExpr(*(f"{value} AS {sql.name(name)}" for name, value in values.items()))
+        # Always by name: another run may add a column meanwhile, even between the two sides of one union.
+        columns = self.columns | LOG_COLUMNS
+        return rows.selectExpr(*(f"{self._value(name, kind)} AS {sql.name(name)}" for name, kind in columns.items()))
 
     def files_of(self, batches: Batches) -> list[FileStatistics]:
         """Return the data files that may hold rows of these batches."""
