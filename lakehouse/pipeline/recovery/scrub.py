@@ -1,21 +1,24 @@
 """Apply privacy settings that were added later to what is stored already.
 
-The raw log is rewritten last, together with its definition. Until then every sync is refused, so a scrub that was
-interrupted is finished by running it again.
+The raw log is rewritten after the table, together with its definition. Until then every sync is refused, so a scrub
+that was interrupted is finished by running it again.
 """
 
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
+from itertools import takewhile
 from typing import TYPE_CHECKING
 
 import pyarrow as pa
 
 from lakehouse.column_types import spark_sql
 from lakehouse.config import Table
+from lakehouse.errors import LakehouseError
 from lakehouse.iceberg import sql, writes
 from lakehouse.iceberg.lake import Lake
 from lakehouse.iceberg.retry import remember, retrying
+from lakehouse.iceberg.snapshots import Snapshot
 from lakehouse.iceberg.spark import package
 from lakehouse.pipeline.intake import blanking, quarantine
 from lakehouse.pipeline.intake import ledger as ledgers
@@ -34,6 +37,8 @@ from lakehouse.state.definition import Privacy
 
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame
+
+SYNC_ACTIONS = ("load", "extend", "merge", "append", "evolve")
 
 
 @dataclass(frozen=True)
@@ -57,18 +62,20 @@ def scrub(lake: Lake, table: Table) -> list[TableResult]:
     was = logs.load(lake, table).definition.privacy
     as_stored = table.model_copy(update=was.model_dump(exclude={"key_digest"}))
     log = migration.migrate(lake, as_stored)  # any other edit comes first
-    privacy = revision.privacy(table, log.definition.columns)
-    new = refusals.newly_private(log, privacy)
-    scrubbed = replace(log, table=table, definition=log.definition.model_copy(update={"privacy": privacy}))
+    scrubbed = _with_privacy_of(table, log)
+    new = refusals.newly_private(log, scrubbed.definition.privacy)
     blanking.filtered(scrubbed, _as_read(log.rows()))  # a wrong filter is refused before anything is destroyed
     purging.begin(lake, [table], _command(table))
     migration.notice_missing_values(log, scrubbed.definition)
 
-    quarantine.remove_text(lake, table, "true", keeps_key=False)
-    retrying(lake, table.history_table, lambda: _empty_history(lake, table))
+    _clear_copies(lake, table)
     if new != Privacy():
-        retrying(lake, table.name, lambda: _scrub_table(scrubbed, new))
-        retrying(lake, table.raw_log, lambda: _scrub_log(logs.load(lake, as_stored), scrubbed, new))
+        clean, _ = retrying(lake, table.name, lambda: _scrub_table(lake, as_stored, table))
+        retrying(lake, table.raw_log, lambda: _scrub_log(logs.load(lake, as_stored), table))
+        # A sync that still has the earlier settings may have written the values again.
+        _clear_copies(lake, table)
+        if clean:
+            retrying(lake, table.name, lambda: _undo_syncs_since(lake, table, clean))
     if lake.find(table.name, "table"):
         remember(lake, table.name, TableState(hashed=[]))
         merge(lake, table)
@@ -81,27 +88,58 @@ def _command(table: Table) -> str:
     return f"lakehouse scrub {table.name}"
 
 
+def _with_privacy_of(table: Table, log: Log) -> Log:
+    privacy = revision.privacy(table, log.definition.columns)
+    return replace(log, table=table, definition=log.definition.model_copy(update={"privacy": privacy}))
+
+
+def _clear_copies(lake: Lake, table: Table) -> None:
+    quarantine.remove_text(lake, table, "true", keeps_key=False)
+    retrying(lake, table.history_table, lambda: _empty_history(lake, table))
+
+
 def _empty_history(lake: Lake, table: Table) -> None:
     """Its next refresh builds it from the scrubbed log."""
     if stored := lake.find(table.history_table, "history"):
         writes.replace(lake, stored, lake.read(stored.name).limit(0), Commit(action="history", progress=Progress()))
 
 
-def _scrub_table(log: Log, new: Privacy) -> None:
+def _scrub_table(lake: Lake, as_stored: Table, wanted: Table) -> Snapshot | None:
     """Rewrite the table's own rows, since it may have some that the log lacks."""
-    stored = log.lake.find(log.table.name, "table")
+    stored = lake.find(wanted.name, "table")
     if not stored:
-        return
+        return None
+    log = logs.load(lake, as_stored)  # after the table, so that it has all of the table's columns
+    scrubbed = _with_privacy_of(wanted, log)
+    new = refusals.newly_private(log, scrubbed.definition.privacy)
     masks = {name: how for name, how in new.mask.items() if name not in stored.state.hashed}
-    rows = _masked(log, log.lake.read(stored.name), stored.columns, new.model_copy(update={"mask": masks}))
+    rows = _masked(scrubbed, lake.read(stored.name), stored.columns, new.model_copy(update={"mask": masks}))
     commit = Commit(action="load", progress=progress.of(stored), previous=progress.of(stored))
     hashed = [*stored.state.hashed, *(name for name, how in masks.items() if how == "hash")]
-    writes.redefine(log.lake, stored, rows.where(new.where or "true"), commit, TableState(hashed=hashed))
+    return writes.redefine(lake, stored, rows.where(new.where or "true"), commit, TableState(hashed=hashed))
 
 
-def _scrub_log(log: Log, scrubbed: Log, new: Privacy) -> None:
+def _undo_syncs_since(lake: Lake, table: Table, clean: Snapshot) -> None:
+    """Their batches are then merged again, from the scrubbed log. Any other write would be lost, so it is refused."""
+    stored = lake.table(table.name)
+    if stored.has_rows_of(clean.id):
+        return
+    since = takewhile(lambda snapshot: snapshot.id != clean.id, stored.lineage())
+    only_syncs = all(snapshot.keeps_rows or snapshot.commit.action in SYNC_ACTIONS for snapshot in since)
+    is_logged = progress.of(stored).through <= ledgers.recover(lake, table).last_batch
+    if not (only_syncs and is_logged and clean.id in stored.snapshots):
+        raise LakehouseError(
+            f"{table.name} was changed while the scrub ran, and may hold the values again. Stop its other writers, "
+            f"look at it with `lakehouse verify {table.name}`, and run the scrub again."
+        )
+    commit = Commit(action="load", progress=clean.commit.progress, previous=clean.commit.progress)
+    writes.redefine(lake, stored, lake.read(table.name, clean.id), commit)
+
+
+def _scrub_log(log: Log, wanted: Table) -> None:
     """Columns that were set aside are folded into their successors on the way."""
-    lake, table = log.lake, log.table
+    lake, table, scrubbed = log.lake, log.table, _with_privacy_of(wanted, log)
+    new = refusals.newly_private(log, scrubbed.definition.privacy)
     ledgers.index(lake, ledgers.recover(lake, table), table)  # the new snapshot has no ancestors to carry entries
     rows = _masked(scrubbed, log.rows(), log.columns, new)
     rows = blanking.filtered(scrubbed, _as_read(rows)).drop("_cdc_fault")

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import TYPE_CHECKING
 
 from lakehouse.iceberg import sql, writes
@@ -58,8 +59,8 @@ def unmark(target: Target) -> int:
         return 0
     shut = target.among(log.rows().where("_cdc_op = 'E' OR _cdc_op = 'B' AND _cdc_columns IS NOT NULL"))
     shut = shut.localCheckpoint()
-    _update(log, shut.where("_cdc_op = 'E'"), [], {"_cdc_op": "'D'", "_cdc_blanked": "false"})
-    _update(log, shut.where("_cdc_op = 'B'"), [], {"_cdc_columns": "NULL"})
+    _update(log, shut.where("_cdc_op = 'E'"), lambda _: [], {"_cdc_op": "'D'", "_cdc_blanked": "false"})
+    _update(log, shut.where("_cdc_op = 'B'"), lambda _: [], {"_cdc_columns": "NULL"})
     return shut.selectExpr(*map(sql.name, log.key)).distinct().count()
 
 
@@ -67,9 +68,9 @@ def _erase_rows(target: Target) -> None:
     log, lake, table = target.log, target.log.lake, target.log.table
     every_key, whole = target.every_key, {"_cdc_unchanged": "NULL", "_cdc_columns": "NULL"}
     as_deletes = whole | {"_cdc_op": "'D'", "_cdc_blanked": "true"}
-    _update(log, target.earlier_changes, blanking.value_columns(log, keeps_order=True), as_deletes)
+    _update(log, target.earlier_changes, partial(blanking.value_columns, keeps_order=True), as_deletes)
     as_erased = whole | {"_cdc_op": "'E'", "_cdc_blanked": "NULL", "_cdc_committed_at": "NULL"}
-    _update(log, target.changes, blanking.value_columns(log), as_erased)
+    _update(log, target.changes, blanking.value_columns, as_erased)
 
     log = logs.load(lake, table)
     last = ordering.last_of_each_key(log, ordering.sequenced(log, log.rows(), every_key))
@@ -89,8 +90,8 @@ def _blank_columns(target: Target) -> None:
     before = "from_json(coalesce(t._cdc_columns, '[]'), 'array<string>')"
     noted = {"_cdc_columns": f"to_json(array_union({before}, from_json({listed}, 'array<string>')))"}
     earlier = target.earlier_changes.where("_cdc_blanked IS NULL OR _cdc_columns IS NOT NULL")  # not erased whole
-    _update(log, earlier, target.columns, noted | {"_cdc_blanked": "true"})
-    _update(log, target.changes.where("_cdc_op != 'E'"), target.columns, noted)
+    _update(log, earlier, lambda _: target.columns, noted | {"_cdc_blanked": "true"})
+    _update(log, target.changes.where("_cdc_op != 'E'"), lambda _: target.columns, noted)
     quarantine.remove_text(lake, table, f"{target.is_quarantined(every_key)} OR {target.is_mentioned}")
     log = logs.load(lake, table)
     shown = [column for column in target.columns if column in log.table_columns]
@@ -116,7 +117,7 @@ def _blank_in_table(log: Log, keys: DataFrame, every_key: DataFrame, columns: Se
 def _delete_without_key(target: Target) -> None:
     """An insert and its delete go together, so the log still adds up to the table."""
     log = target.log
-    _update(log, target.changes, list(log.columns), blanking.EMPTIED)
+    _update(log, target.changes, lambda now: list(now.columns), blanking.EMPTIED)
     for values in target.selectors:
         _delete_from_table(log, values)
     quarantine.remove_text(log.lake, log.table, target.is_mentioned)
@@ -128,12 +129,13 @@ def _delete_from_table(log: Log, matching: DataFrame) -> None:
         retrying(lake, name, lambda: writes.replace_keys(lake, lake.table(name), matching, None, commit))
 
 
-def _update(log: Log, changes: DataFrame, nulled: Sequence[str], values: Mapping[str, str]) -> None:
+def _update(log: Log, changes: DataFrame, nulled: Callable[[Log], Sequence[str]], values: Mapping[str, str]) -> None:
     """Give these rows of the log these values, and null in these columns and those that held their earlier values."""
-    stored_as = [name for column in nulled for name in (column, *log.former.get(column, ()))]
+    source = changes.selectExpr(*(f"{name} AS {name}_of" for name in PLACE)).distinct().localCheckpoint()
+    log = logs.load(log.lake, log.table)  # after the rows are chosen: a sync may have added one, with a new column
+    stored_as = [name for column in nulled(log) for name in (column, *log.former.get(column, ()))]
     assigned = dict.fromkeys(stored_as, "NULL") | dict(values)
     listed = ", ".join(f"t.{sql.name(n)} = {value}" for n, value in assigned.items() if n in log.stored.columns)
-    source = changes.selectExpr(*(f"{name} AS {name}_of" for name in PLACE)).distinct().localCheckpoint()
     on = [f"t.{name} = s.{name}_of" for name in PLACE]  # other names, so that `values` can mean only the log's
     lake, name, clause = log.lake, log.stored.name, f"WHEN MATCHED THEN UPDATE SET {listed}"
     if not source.isEmpty():

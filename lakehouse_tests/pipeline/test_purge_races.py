@@ -1,0 +1,57 @@
+"""An erase or a scrub beside a writer that should have been stopped."""
+
+import hmac
+
+import pytest
+
+from lakehouse import sync
+from lakehouse.pipeline.recovery import scrub
+from lakehouse.pipeline.recovery.erasing import removal
+from lakehouse_tests.support.project import FIRST, LOAD, NOTES
+from lakehouse_tests.support.races import before_first
+from lakehouse_tests.support.traces import traces
+
+pytestmark = pytest.mark.long
+
+
+def test_an_erase_reaches_a_column_that_came_after_it_began(make_project):
+    project = make_project(NOTES)
+    project.merge({LOAD: "1,public\n7,zSecret note\n"})
+    with before_first(removal, "mark", lambda: project.merge({FIRST: "Op,id,note,phone\nU,7,,zSecret phone\n"})):
+        project.run("erase", "products", "--key", "7", "--yes")
+    assert traces(project) == []
+    assert project.rows() == [(1, "public", None)]
+
+
+@pytest.mark.parametrize("step", ["_scrub_table", "_scrub_log"])
+def test_a_scrub_reaches_what_a_sync_with_the_earlier_settings_wrote(make_project, monkeypatch, step):
+    monkeypatch.setenv("MASK_KEY", "a secret")
+    columns = {"id": "int", "note": "string", "email": "string", "address": "string"}
+    project = make_project({"key": ["id"], "columns": columns, "history": True})
+    project.sync({LOAD: "1,public,zSecret,zSecret\n2,zSecret note,,\n"})
+    rows = "I,3,zSecret note,,,zSecret phone\nI,4,public,zSecret,zSecret,zSecret\nI,zSecret bad,,,,\n"
+    project.land({FIRST: "Op,id,note,email,address,phone\n" + rows})
+    earlier = project.config
+    project.edit(
+        where="note = 'public'",
+        exclude_columns=["address"],
+        mask={"email": "hash", "phone": "hash"},
+        mask_key="${env:MASK_KEY}",
+    )
+    with before_first(scrub, step, lambda: sync(earlier)):
+        project.run("scrub", "products", "--yes")
+    hashed = hmac.digest(b"a secret", b"zSecret", "sha256").hex()
+    assert project.rows() == [(1, "public", hashed, None), (4, "public", hashed, hashed)]
+    assert traces(project) == []
+    project.run("verify")
+
+
+def test_a_scrub_stops_rather_than_undo_another_engine_s_write(make_project):
+    project = make_project(NOTES)
+    project.merge({LOAD: "1,public\n2,zSecret note\n"})
+    project.edit(where="note = 'public'")
+    with before_first(scrub, "_scrub_log", lambda: project.sql("INSERT INTO products VALUES (9, 'public')")):
+        assert "was changed while the scrub ran" in project.run("scrub", "products", "--yes", status=1).output
+    project.run("scrub", "products", "--yes")
+    assert project.rows() == [(1, "public"), (9, "public")]
+    assert traces(project) == []
