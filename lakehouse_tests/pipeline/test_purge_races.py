@@ -5,7 +5,7 @@ import hmac
 import pytest
 
 from lakehouse import sync
-from lakehouse.pipeline.recovery import scrub
+from lakehouse.pipeline.recovery import scrub, timeline
 from lakehouse.pipeline.recovery.erasing import removal
 from lakehouse_tests.support.project import FIRST, LOAD, NOTES
 from lakehouse_tests.support.races import before_first
@@ -54,4 +54,46 @@ def test_a_scrub_stops_rather_than_undo_another_engine_s_write(make_project):
         assert "was changed while the scrub ran" in project.run("scrub", "products", "--yes", status=1).output
     project.run("scrub", "products", "--yes")
     assert project.rows() == [(1, "public"), (9, "public")]
+    assert traces(project) == []
+
+
+def test_a_scrub_stops_rather_than_undo_a_rollback_that_rebuilt_the_table(make_project, monkeypatch):
+    monkeypatch.setenv("MASK_KEY", "a secret")
+    project = make_project({"key": ["id"], "columns": {"id": "int", "pin": "int"}})
+    project.merge({LOAD: "1,1111\n"})
+    earlier, loaded = project.table, project.lake.table("products").current
+    project.merge({FIRST: "I,2,2222\n"})
+    project.edit(mask={"pin": "hash"}, mask_key="${env:MASK_KEY}")
+    with before_first(scrub, "_scrub_log", lambda: timeline.restore(project.lake, earlier, loaded)):
+        assert "was changed while the scrub ran" in project.run("scrub", "products", "--yes", status=1).output
+    assert [key for key, _ in project.rows()] == [1]
+
+
+def test_a_scrub_sees_another_engine_s_write_behind_a_rebuild(make_project, monkeypatch):
+    monkeypatch.setenv("MASK_KEY", "a secret")
+    project = make_project({"key": ["id"], "columns": {"id": "int", "pin": "int"}})
+    project.merge({LOAD: "1,1111\n"})
+    earlier = project.config
+    project.edit(mask={"pin": "hash"}, mask_key="${env:MASK_KEY}")
+
+    def rivals():
+        project.sql("INSERT INTO products VALUES (9, NULL)")
+        sync(earlier)
+
+    with before_first(scrub, "_scrub_log", rivals):
+        assert "was changed while the scrub ran" in project.run("scrub", "products", "--yes", status=1).output
+    assert [key for key, _ in project.rows()] == [1, 9]
+
+
+def test_a_scrub_returns_from_iceberg_s_own_rollback(make_project):
+    project = make_project(NOTES)
+    project.merge({LOAD: "1,public\n2,zSecret note\n"})
+    loaded = project.snapshot()
+    project.merge({FIRST: "I,3,public\n"})
+    project.edit(where="note = 'public'")
+    with before_first(
+        scrub, "_scrub_log", lambda: project.lake.call("set_current_snapshot", "products", snapshot_id=loaded)
+    ):
+        project.run("scrub", "products", "--yes")
+    assert project.rows() == [(1, "public"), (3, "public")]
     assert traces(project) == []

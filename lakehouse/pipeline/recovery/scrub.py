@@ -7,7 +7,6 @@ that was interrupted is finished by running it again.
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
-from itertools import takewhile
 from typing import TYPE_CHECKING
 
 import pyarrow as pa
@@ -124,16 +123,25 @@ def _undo_syncs_since(lake: Lake, table: Table, clean: Snapshot) -> None:
     stored = lake.table(table.name)
     if stored.has_rows_of(clean.id):
         return
-    since = takewhile(lambda snapshot: snapshot.id != clean.id, stored.lineage())
-    only_syncs = all(snapshot.keeps_rows or snapshot.commit.action in SYNC_ACTIONS for snapshot in since)
+    # Not main's ancestors alone, since a rebuild has no parent and would hide what came before it.
+    since = [snapshot for snapshot in stored.snapshots.values() if snapshot.sequence_number > clean.sequence_number]
+    then = clean.commit.progress or Progress()
+    only_syncs = all(snapshot.keeps_rows or _is_sync(snapshot.commit, then) for snapshot in since)
     is_logged = progress.of(stored).through <= ledgers.recover(lake, table).last_batch
     if not (only_syncs and is_logged and clean.id in stored.snapshots):
         raise LakehouseError(
             f"{table.name} was changed while the scrub ran, and may hold the values again. Stop its other writers, "
-            f"look at it with `lakehouse verify {table.name}`, and run the scrub again."
+            f"and mend the rows that `lakehouse verify {table.name}` finds. Then run the scrub again: it will remove "
+            "the earlier snapshots, but will not rewrite the rows."
         )
-    commit = Commit(action="load", progress=clean.commit.progress, previous=clean.commit.progress)
+    commit = Commit(action="load", progress=then, previous=then)
     writes.redefine(lake, stored, lake.read(table.name, clean.id), commit)
+
+
+def _is_sync(commit: Commit, then: Progress) -> bool:
+    """A rollback or a replay may commit as a sync does, but changes which of the earlier batches count."""
+    now = commit.progress or then
+    return commit.action in SYNC_ACTIONS and now.live == then.live | (then.pending(now.through) - now.waiting)
 
 
 def _scrub_log(log: Log, wanted: Table) -> None:
@@ -158,9 +166,13 @@ def _as_read(rows: DataFrame) -> DataFrame:
 
 
 def _masked(log: Log, rows: DataFrame, types: dict[str, pa.DataType], new: Privacy) -> DataFrame:
-    values = {name: sql.name(name) for name in rows.columns if name not in new.exclude_columns}
-    hashed = {name: how for name, how in new.mask.items() if name in values and how == "hash"}
-    for name in (new.mask.keys() - hashed.keys()) & values.keys():
+    # An adopted table may spell a column in another case than the log does.
+    excluded = {name.lower() for name in new.exclude_columns}
+    values = {name: sql.name(name) for name in rows.columns if name.lower() not in excluded}
+    wanted = {name.lower(): how for name, how in new.mask.items()}
+    masks = {name: wanted[name.lower()] for name in values if name.lower() in wanted}
+    hashed = {name: how for name, how in masks.items() if how == "hash"}
+    for name in masks.keys() - hashed.keys():
         values[name] = f"CAST(NULL AS {spark_sql(types[name])})"
     rows = rows.selectExpr(*(f"{value} AS {sql.name(name)}" for name, value in values.items()))
     if not hashed:

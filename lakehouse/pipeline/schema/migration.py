@@ -22,6 +22,7 @@ from lakehouse.pipeline.schema import refusals, revision
 from lakehouse.pipeline.schema.columns import INDEX_COLUMNS, LOG_COLUMNS, QUARANTINE_COLUMNS
 from lakehouse.pipeline.schema.log import Log
 from lakehouse.sources.listing import is_full_load
+from lakehouse.sources.shape import simplified
 from lakehouse.state import Commit, Definition, Notice, TableState
 
 FILTERED_COLUMNS = (
@@ -49,9 +50,13 @@ def migrate(
     definition = revision.revised(previous, table)
     if before and before.stored.total("records"):
         _check_edits(before, merged, definition, is_reload)
+    elif before and merged and definition.privacy != previous.privacy:  # no file has come since it was adopted
+        _notice_private_rows(before, merged)
     if teach:
         definition = teach(definition)
     log = _migrate_log(lake, table, before, definition)
+    if merged and not merged.role:
+        _notice_private_rows(log, merged)
     if not table.origin or table.origin.knows_key:
         _migrate_table(log)
     ddl.ensure(lake, ddl.Wanted(table.quarantine, "quarantine", QUARANTINE_COLUMNS))
@@ -260,6 +265,20 @@ def _notice_reused_names(before: Log, definition: Definition) -> None:
             f"If not, run `lakehouse dismiss {before.table.name}`."
         )
         _post(before, text)
+
+
+def _notice_private_rows(log: Log, adopted: StoredTable) -> None:
+    """Only its owner knows whether an adopted table's rows were masked and filtered already, so they are left alone."""
+    table = log.table
+    private = {simplified(table.renamed.get(name, name)) for name in (*table.exclude_columns, *table.mask)}
+    columns = {simplified(table.renamed.get(name, name)) for name in adopted.columns}
+    if adopted.total("records") and (table.where or private & columns):
+        text = (
+            "The table was adopted with rows that were stored without its privacy settings, so it and its earlier "
+            "snapshots may hold private values. Remove those, unless the earlier job left them out. "
+            f"Then run `lakehouse dismiss {table.name}`."
+        )
+        _post(log, text)
 
 
 def _notice(log: Log, trouble: str) -> None:
