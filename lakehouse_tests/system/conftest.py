@@ -23,6 +23,7 @@ def seaweed(tmp_path_factory):
         "-s3.port.iceberg=0",
         "-master.telemetry=false",
         "-volume.max=200",
+        "-volume.minFreeSpace=100MiB",  # by default it refuses writes once under 1% of the disk is free
     ]
     options += ["-master.volumeSizeLimitMB=64", f"-dir={tmp_path_factory.mktemp('seaweed')}"]
     with running(["weed", "server", *options, *(f"-{name}={port}" for name, port in ports.items())], ports["s3.port"]):
