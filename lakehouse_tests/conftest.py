@@ -22,6 +22,21 @@ def pytest_collection_modifyitems(items):
             item.add_marker(pytest.mark.timeout(SYSTEM_TEST_SECONDS))
 
 
+@pytest.fixture(scope="session", autouse=True)
+def no_row_filters_as_text():
+    """PyIceberg's parser can break when two threads first use it, and tables are synced in threads.
+
+    That race is too rare for a test to meet, so any use of the parser fails.
+    """
+
+    def refuse(text):
+        pytest.fail(f"Build the row filter {text!r} from pyiceberg.expressions: its parser is not safe in threads.")
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("pyiceberg.expressions.parser.parse", refuse)
+        yield
+
+
 @pytest.fixture(scope="session")
 def jvm(tmp_path_factory):
     """One JVM for all tests, with every jar that any of them needs."""

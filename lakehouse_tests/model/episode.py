@@ -6,6 +6,8 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from random import Random
 
+from pyiceberg.expressions import EqualTo
+
 from lakehouse_tests.model import steps
 from lakehouse_tests.model.clock import Clock
 from lakehouse_tests.model.model import Model
@@ -72,7 +74,8 @@ class Episode:
         _same("the report", warehouse.read("report", "kind"), model.report)
         _same("quarantine", warehouse.quarantined(), model.quarantine)
         if "history" in self.features:
-            _same("history", warehouse.read("products_history", "id", "_cdc_is_current = true"), model.history)
+            is_current = EqualTo("_cdc_is_current", True)
+            _same("history", warehouse.read("products_history", "id", is_current), model.history)
 
 
 def _same(what, actual, expected):

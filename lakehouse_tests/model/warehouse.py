@@ -3,6 +3,7 @@
 from dataclasses import asdict
 
 from click.testing import CliRunner
+from pyiceberg.table import ALWAYS_TRUE
 
 from lakehouse.cli import lakehouse
 from lakehouse_tests.model.definition import Settings, plain
@@ -37,7 +38,7 @@ class Warehouse(Project):
         assert result.exit_code in ((0, 3) if succeeds else (1,)), f"exit {result.exit_code}: {result.output}"
         return result.output
 
-    def read(self, table, order, where="true"):
+    def read(self, table, order, where=ALWAYS_TRUE):
         rows = self.lake.table(table).iceberg.scan(where).to_arrow().to_pylist()
         rows = [{name: plain(value) for name, value in row.items() if not name.startswith("_cdc_")} for row in rows]
         return sorted(rows, key=lambda row: row[order])

@@ -184,7 +184,8 @@ def test_a_sync_takes_each_table_s_rows_once(jvm, tmp_path, opened):
 
     def rows(table, *columns):
         return sorted(
-            tuple(row.values()) for row in lake.table(table).iceberg.scan("true", columns).to_arrow().to_pylist()
+            tuple(row.values())
+            for row in lake.table(table).iceberg.scan(selected_fields=columns).to_arrow().to_pylist()
         )
 
     assert rows("shop_sales.notes", "id", "note") == [(1, "b"), (5, "old")]

@@ -1,5 +1,8 @@
 """The checks that block nothing: surprises in the input, held files, quarantine and file health. None needs Spark."""
 
+from pyiceberg.expressions import EqualTo, Reference
+from pyiceberg.expressions.literals import literal
+
 from lakehouse.config import Table
 from lakehouse.iceberg.lake import Lake
 from lakehouse.pipeline.checks.file_health import file_health
@@ -127,7 +130,8 @@ def _likely_key(log: Log) -> list[str]:
     columns = [name for name in log.table_columns if name in log.stored.columns and not log.columns[name].num_fields]
     if not columns:
         return []
-    rows = log.stored.iceberg.scan("_cdc_op = 'I'", tuple(columns), limit=SAMPLED_ROWS).to_arrow()
+    is_insert = EqualTo(term=Reference("_cdc_op"), value=literal("I"))
+    rows = log.stored.iceberg.scan(is_insert, tuple(columns), limit=SAMPLED_ROWS).to_arrow()
     like_ids = [[name] for name in columns if name == "id" or name.endswith("_id")]
     for key in [*like_ids[:1], *(columns[:count] for count in (1, 2, 3)), *like_ids]:
         if not any(rows[name].null_count for name in key) and len(rows.group_by(key).aggregate([])) == len(rows):

@@ -12,6 +12,8 @@ from itertools import islice
 
 import pyarrow as pa
 import pyarrow.compute as pc
+from pyiceberg.expressions import GreaterThan, Reference
+from pyiceberg.expressions.literals import literal
 
 from lakehouse.column_types import spark_sql
 from lakehouse.config import Table
@@ -118,7 +120,8 @@ def load(lake: Lake, table: Table) -> Ledger:
             break
         recent += entries_of(snapshot)
     if newest is None:  # its snapshots have expired, but the files' statistics still tell
-        is_complete = not list(log.iceberg.scan(row_filter=f"_cdc_batch > {covered}").plan_files())
+        is_uncovered = GreaterThan(term=Reference("_cdc_batch"), value=literal(covered))
+        is_complete = not list(log.iceberg.scan(is_uncovered).plan_files())
     else:
         is_complete = {entry.batch for entry in recent} >= set(range(covered + 1, newest + 1))
     known = (

@@ -6,6 +6,8 @@ from typing import Any, NamedTuple
 
 import pyarrow as pa
 import pyarrow.compute as pc
+from pyiceberg.expressions import GreaterThanOrEqual, Reference
+from pyiceberg.expressions.literals import literal
 
 from lakehouse.pipeline.schema.columns import LOG_COLUMNS
 from lakehouse.pipeline.transactions.tails import Tail, columns_of
@@ -62,7 +64,7 @@ def read(tail: Tail) -> Pieces:
     log = tail.lake.table(tail.table.raw_log)
     first, last = tail.batches.root[0][0], tail.batches.root[-1][1]
     marked, loose, files = [], list[Loose](), set[str]()
-    for rows in columns_of(log, SCHEMA, f"_cdc_batch >= {first}"):
+    for rows in columns_of(log, SCHEMA, GreaterThanOrEqual(term=Reference("_cdc_batch"), value=literal(first))):
         rows = rows.rename_columns([*READ, "order"])
         rows = rows.filter(pc.and_(pc.greater_equal(rows["batch"], first), pc.less_equal(rows["batch"], last)))
         named = rows.filter(rows["transaction"].is_valid())

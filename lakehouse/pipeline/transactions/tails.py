@@ -7,6 +7,8 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 import pyarrow as pa
+from pyiceberg.expressions import BooleanExpression
+from pyiceberg.table import ALWAYS_TRUE
 
 from lakehouse.config import Table
 from lakehouse.iceberg.lake import Lake
@@ -78,7 +80,7 @@ class Tail:
         return (progress.of(stored) if stored else Progress()).pending(self.ledger.last_batch)
 
 
-def columns_of(stored: StoredTable, schema: pa.Schema, where: str = "true") -> Iterator[pa.Table]:
+def columns_of(stored: StoredTable, schema: pa.Schema, where: BooleanExpression = ALWAYS_TRUE) -> Iterator[pa.Table]:
     """Yield some of our own columns, without Spark, from each file that may have rows which meet the condition.
 
     The tables that this is for are copy-on-write, and these columns are never renamed.
