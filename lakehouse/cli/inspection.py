@@ -10,6 +10,7 @@ import click
 
 from lakehouse.cli import output
 from lakehouse.cli.common import format_option, key_option, load, open_roster
+from lakehouse.config.dialects import dialect
 from lakehouse.errors import ConfigError
 
 if TYPE_CHECKING:
@@ -90,7 +91,7 @@ def _with_namespace(config: Config, query: str) -> str:
     from sqlglot import TokenType
 
     try:
-        tokens = sqlglot.tokenize(query, "spark")
+        tokens = sqlglot.tokenize(query, dialect("spark"))
     except sqlglot.errors.TokenError:  # Spark says better what is wrong
         return query
     tables = {*config.reports, *(name for table in config.tables.values() for name in table.iceberg_tables)}

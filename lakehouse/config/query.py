@@ -12,6 +12,8 @@ from typing import TYPE_CHECKING
 
 from pydantic import BaseModel
 
+from lakehouse.config.dialects import dialect
+
 if TYPE_CHECKING:
     from sqlglot import exp
 
@@ -79,7 +81,9 @@ def _parsed(text: str) -> Query:
     from sqlglot import exp
 
     try:
-        statements = [one for one in sqlglot.parse(text, "spark") if one and not isinstance(one, exp.Semicolon)]
+        statements = [
+            one for one in sqlglot.parse(text, dialect("spark")) if one and not isinstance(one, exp.Semicolon)
+        ]
     except sqlglot.errors.ParseError as error:
         first = error.errors[0] if error.errors else {}
         where = f" near `{first['highlight']}` in its line {first['line']}" if first else ""
@@ -108,7 +112,9 @@ def _parsed(text: str) -> Query:
             )
         )
     calls = {(f.name if isinstance(f, exp.Anonymous) else f.sql_name()).lower() for f in tree.find_all(exp.Func)}
-    semicolons = [token.start for token in sqlglot.tokenize(text, "spark") if token.token_type.name == "SEMICOLON"]
+    semicolons = [
+        token.start for token in sqlglot.tokenize(text, dialect("spark")) if token.token_type.name == "SEMICOLON"
+    ]
     return Query(
         text=text[: semicolons[0]] if semicolons else text,
         references=tuple(references),

@@ -9,6 +9,7 @@ from pydantic import Field, PrivateAttr, ValidationInfo, field_validator, model_
 
 from lakehouse.config import query as queries
 from lakehouse.config.base import Mistake, Placement, Text, locate, require_among
+from lakehouse.config.dialects import dialect
 
 NAMED_EXPRESSION = re.compile(r"(?P<expression>.+?)\s+AS\s+(?:(?P<bare>\w+)|`(?P<quoted>[^`]+)`)\s*", re.I | re.S)
 SUBQUERY = re.compile(r"\bselect\b|\(\s*(table|from)\b", re.I)
@@ -26,7 +27,7 @@ def simple_aggregate(measure: str) -> Aggregate | None:
     from sqlglot import exp
 
     try:
-        call = sqlglot.parse_one(measure, dialect="spark")
+        call = sqlglot.parse_one(measure, dialect=dialect("spark"))
     except sqlglot.errors.SqlglotError:
         return None
     if not isinstance(call, exp.Count | exp.Sum | exp.Avg | exp.Min | exp.Max) or isinstance(call.this, exp.Distinct):

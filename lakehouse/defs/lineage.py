@@ -7,6 +7,7 @@ from sqlglot import exp
 from sqlglot.lineage import lineage
 
 from lakehouse.config import Config, Report
+from lakehouse.config.dialects import dialect
 from lakehouse.config.query import Reference
 from lakehouse.iceberg import sql
 
@@ -28,7 +29,9 @@ def of_report(
     found: dict[str, list[tuple[str, str]]] = {}
     for column in columns:
         try:
-            root = lineage(exp.column(column, quoted=True), report.query.with_tables(stand_in), schema, dialect="spark")
+            root = lineage(
+                exp.column(column, quoted=True), report.query.with_tables(stand_in), schema, dialect=dialect("spark")
+            )
         except sqlglot.errors.SqlglotError:  # Spark says what is wrong with it when the report is refreshed
             continue
         sources = set()

@@ -82,9 +82,10 @@ def added_rows(lake: Lake, stored: StoredTable, snapshot: Snapshot) -> DataFrame
 
 def as_frame(lake: Lake, rows: pa.Table) -> DataFrame:
     """Hand Spark rows from the driver. A timestamp without a zone stays one."""
+    spark = lake.spark  # first: PySpark's import fails if two threads begin it at different modules
     from pyspark.sql.pandas.types import from_arrow_schema
 
-    return lake.spark.createDataFrame(rows, from_arrow_schema(rows.schema, prefer_timestamp_ntz=True))
+    return spark.createDataFrame(rows, from_arrow_schema(rows.schema, prefer_timestamp_ntz=True))
 
 
 def columns_at(stored: StoredTable, snapshot_id: int | None) -> dict[str, pa.DataType]:

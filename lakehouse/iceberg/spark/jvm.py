@@ -4,8 +4,6 @@ import logging
 import os
 import sys
 import threading
-from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import Any
 
 import pyspark
@@ -69,8 +67,7 @@ def _launch(config: Config, settings: dict[str, str]) -> None:
     log.parent.mkdir(parents=True, exist_ok=True)
     with log.open("w" if log.exists() and log.stat().st_size > MAX_LOG_BYTES else "a") as output:
         try:
-            with _environment(config):
-                gateway = launch_gateway(at_launch, {"stdout": output, "stderr": output})
+            gateway = launch_gateway(at_launch, _ProcessOptions(config, stdout=output, stderr=output))
         except PySparkRuntimeError:
             raise LakehouseError(f"Spark did not start. Check the `spark` settings; its log is {log}.") from None
     context: Any = SparkContext(conf=SparkConf(loadDefaults=False).setAll(list(settings.items())), gateway=gateway)
@@ -83,20 +80,18 @@ def _launch(config: Config, settings: dict[str, str]) -> None:
     local_files.setVerifyChecksum(False)
 
 
-@contextmanager
-def _environment(config: Config) -> Iterator[None]:
-    """Set, only while the JVM is launched, what it takes from nowhere else. PySpark hands it our own environment."""
-    before = dict(os.environ)
-    if config.spark_is_local:
-        os.environ.setdefault("SPARK_LOCAL_IP", "127.0.0.1")
-        os.environ.setdefault("PYSPARK_PYTHON", sys.executable)
-    if config.aws.profile:
-        os.environ["AWS_PROFILE"] = config.aws.profile
-    try:
-        yield
-    finally:
-        for name in ("SPARK_LOCAL_IP", "PYSPARK_PYTHON", "AWS_PROFILE"):
-            if name in before:
-                os.environ[name] = before[name]
-            else:
-                os.environ.pop(name, None)
+class _ProcessOptions(dict[str, Any]):
+    """Popen's arguments, with the variables that the JVM takes from nowhere else.
+
+    PySpark sets `env` to a copy of our own environment. Changing that for a while would trip threads that read it.
+    """
+
+    def __init__(self, config: Config, **options: Any) -> None:
+        super().__init__(options)
+        self.defaults = (
+            {"SPARK_LOCAL_IP": "127.0.0.1", "PYSPARK_PYTHON": sys.executable} if config.spark_is_local else {}
+        )
+        self.overrides = {"AWS_PROFILE": config.aws.profile} if config.aws.profile else {}
+
+    def __setitem__(self, option: str, value: Any) -> None:
+        super().__setitem__(option, self.defaults | value | self.overrides if option == "env" else value)

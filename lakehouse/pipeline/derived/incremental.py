@@ -91,7 +91,7 @@ class _Refresh:
             for field in row_changes.schema_at(stored, self.after[name]).fields
             if field.name in self.query.columns[name]
         ]
-        self.fingerprint = fingerprint(TOTALS_VERSION, select_sql, read, lake.config.spark)
+        self.fingerprint = fingerprint(TOTALS_VERSION, select_sql, self.query.understood, read, lake.config.spark)
 
     def run(self) -> Incremental:
         if self.report.total("records") > MAX_GROUPS:

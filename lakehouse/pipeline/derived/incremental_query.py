@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from sqlglot import exp
 
+from lakehouse.config.dialects import dialect
 from lakehouse.iceberg import sql
 from lakehouse.pipeline.derived.incremental_syntax import NotIncrementalError, as_written
 
@@ -218,4 +219,4 @@ def _measure(node: exp.Expr) -> Measure:
 
 
 def _text(node: exp.Expr) -> str:
-    return node.sql("spark", comments=False)
+    return node.sql(dialect("spark"), comments=False)

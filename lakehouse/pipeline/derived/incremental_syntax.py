@@ -8,6 +8,8 @@ import sqlglot
 from sqlglot import TokenType, exp
 from sqlglot.tokenizer_core import Token
 
+from lakehouse.config.dialects import dialect
+
 # Each gives the same value for the same input, at any time.
 FUNCTIONS = re.compile(
     r"""string|int|bigint|double|boolean|date|timestamp|if|coalesce|nullif|nvl|ifnull|isnull|isnotnull|greatest|least
@@ -39,7 +41,7 @@ class NotIncrementalError(Exception):
 def as_written(query: str) -> exp.Expr:
     """Return the query's tree. sqlglot would respell functions and typed literals, so they are hidden from it."""
     try:
-        tokens = sqlglot.tokenize(query, "spark")
+        tokens = sqlglot.tokenize(query, dialect("spark"))
         _check_repeatable(tokens)
         pieces, literals, end = [], list[str](), 0
         for start, stop, is_call in _hidden(query, tokens):
@@ -48,12 +50,12 @@ def as_written(query: str) -> exp.Expr:
                 pieces += [query[end:start], hidden]
                 literals.append(query[start:stop])
                 end = stop
-        tree = sqlglot.parse_one("".join([*pieces, query[end:]]), dialect="spark")
+        tree = sqlglot.parse_one("".join([*pieces, query[end:]]), dialect=dialect("spark"))
     except sqlglot.errors.SqlglotError:
         raise NotIncrementalError("only Spark can parse its query") from None
     for node in list(tree.walk()):
         if node.key.startswith(("current", "localtime", "session")):
-            raise NotIncrementalError(f"it uses {node.sql('spark')}, which changes by itself")
+            raise NotIncrementalError(f"it uses {node.sql(dialect('spark'))}, which changes by itself")
         if isinstance(node, exp.Anonymous) and node.name == LITERAL:
             node.replace(exp.Var(this=literals[int(node.expressions[0].name)]))
         elif isinstance(node, exp.Anonymous):

@@ -7,6 +7,7 @@ sqlglot's tokenizer knows each dialect's quotes and escapes. Its parser refuses 
 from collections.abc import Container, Sequence
 from typing import NamedTuple
 
+from lakehouse.config import dialects
 from lakehouse.sources.schemas.statements import ORACLE, POSTGRES
 
 QUOTED_KINDS = {"IDENTIFIER": "name", "NUMBER": "number", "BIT_STRING": "bits", "HEX_STRING": "hex"}
@@ -34,7 +35,7 @@ def tokenize(text: str, dialect: str) -> "Cursor":
     import sqlglot
 
     try:
-        found = sqlglot.tokenize(text, dialect)
+        found = sqlglot.tokenize(text, dialects.dialect(dialect))
     except sqlglot.TokenError:
         raise ValueError("it is not SQL") from None
     levels: list[list[Token]] = [[]]

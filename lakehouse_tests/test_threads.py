@@ -1,0 +1,76 @@
+"""Tables are synced in threads, so any of them may be the first to use a library while the others run."""
+
+import os
+import subprocess
+import sys
+
+import pytest
+
+from lakehouse_tests.support.project import Project
+
+QUERY = "SELECT TRY_CAST(a AS INT), CAST(b AS TIMESTAMP_NTZ) FROM t"
+READ_WHILE_THE_DIALECT_IS_BUILT = f"""
+import threading
+from sqlglot.dialects import dialect
+from lakehouse.pipeline.derived.incremental_syntax import as_written
+
+def read():
+    results.append(as_written({QUERY!r}).sql("spark"))
+
+def interrupted(*arguments):
+    if "spark" in dialect._Dialect._classes and not second.ident:
+        second.start()
+        second.join(1)
+    return new_trie(*arguments)
+
+results, second, new_trie = [], threading.Thread(target=read), dialect.new_trie
+dialect.new_trie = interrupted
+read()
+second.join()
+print(*results, sep="\\n")
+"""
+ASK_FOR_A_FRAME_FIRST = """
+import sys
+from lakehouse.iceberg.row_changes import as_frame
+
+class Lake:
+    @property
+    def spark(self):
+        print("pyspark" in sys.modules)
+        sys.exit()
+
+as_frame(Lake(), None)
+"""
+
+
+def printed_by(program):
+    return subprocess.run(
+        [sys.executable, "-c", program], check=True, stdout=subprocess.PIPE, text=True
+    ).stdout.splitlines()
+
+
+def test_a_query_keeps_its_meaning_while_another_thread_loads_the_dialect():
+    assert printed_by(READ_WHILE_THE_DIALECT_IS_BUILT) == [QUERY, QUERY]
+
+
+def test_pyspark_is_first_imported_by_opening_a_session():
+    assert printed_by(ASK_FOR_A_FRAME_FIRST) == ["False"]
+
+
+def test_the_jvm_gets_its_variables_while_our_own_stay_as_they_are(tmp_path, monkeypatch):
+    from lakehouse.iceberg.spark import jvm
+
+    def popen(command, env, **options):
+        seen.update(ours=dict(os.environ), theirs=env)
+        raise InterruptedError
+
+    for name in ("SPARK_LOCAL_IP", "PYSPARK_PYTHON", "AWS_PROFILE"):
+        monkeypatch.delenv(name, raising=False)
+    monkeypatch.setattr("pyspark.java_gateway.Popen", popen)
+    config = Project(tmp_path, aws={"profile": "shop"}).config
+    seen, before = {}, dict(os.environ)
+    with pytest.raises(InterruptedError):
+        jvm._launch(config, {"spark.driver.extraClassPath": "", "spark.driver.defaultJavaOptions": ""})
+    assert seen["ours"] == before
+    added = {"SPARK_LOCAL_IP": "127.0.0.1", "PYSPARK_PYTHON": sys.executable, "AWS_PROFILE": "shop"}
+    assert (before | added).items() <= seen["theirs"].items()
