@@ -41,6 +41,13 @@ class Lake:
 
 as_frame(Lake(), None)
 """
+CHOOSE_A_ROUTE_TO_SPARK = """
+import sys
+from lakehouse.iceberg.spark import session
+
+session.remote_address = lambda config: sys.exit(print("pyspark" in sys.modules))
+session.open_session(None)
+"""
 
 
 def printed_by(program):
@@ -53,8 +60,9 @@ def test_a_query_keeps_its_meaning_while_another_thread_loads_the_dialect():
     assert printed_by(READ_WHILE_THE_DIALECT_IS_BUILT) == [QUERY, QUERY]
 
 
-def test_pyspark_is_first_imported_by_opening_a_session():
+def test_pyspark_is_first_imported_at_one_place():
     assert printed_by(ASK_FOR_A_FRAME_FIRST) == ["False"]
+    assert printed_by(CHOOSE_A_ROUTE_TO_SPARK) == ["True"]
 
 
 def test_the_jvm_gets_its_variables_while_our_own_stay_as_they_are(tmp_path, monkeypatch):

@@ -82,7 +82,7 @@ def added_rows(lake: Lake, stored: StoredTable, snapshot: Snapshot) -> DataFrame
 
 def as_frame(lake: Lake, rows: pa.Table) -> DataFrame:
     """Hand Spark rows from the driver. A timestamp without a zone stays one."""
-    spark = lake.spark  # first: PySpark's import fails if two threads begin it at different modules
+    spark = lake.spark  # first, so that `open_session` begins PySpark's import
     from pyspark.sql.pandas.types import from_arrow_schema
 
     return spark.createDataFrame(rows, from_arrow_schema(rows.schema, prefer_timestamp_ntz=True))

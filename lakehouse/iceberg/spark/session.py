@@ -39,6 +39,8 @@ _checking = threading.Lock()
 
 def open_session(config: Config, parent: "SparkSession | None" = None, is_tuned: bool = True) -> "SparkSession":
     """Return a new session on the project's catalog: beside `parent`, or wherever the configuration says."""
+    import pyspark  # noqa: F401 (first: its import fails if two threads begin it at different modules)
+
     if parent is not None:
         return _beside(parent, config, is_tuned)
     address = remote_address(config) or server.address(config)
