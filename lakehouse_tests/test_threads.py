@@ -51,9 +51,7 @@ session.open_session(None)
 
 
 def printed_by(program):
-    return subprocess.run(
-        [sys.executable, "-c", program], check=True, stdout=subprocess.PIPE, text=True
-    ).stdout.splitlines()
+    return subprocess.check_output([sys.executable, "-c", program], text=True).splitlines()
 
 
 def test_a_query_keeps_its_meaning_while_another_thread_loads_the_dialect():
