@@ -10,6 +10,7 @@ from typing import IO, NamedTuple
 import numpy as np
 
 from lakehouse.errors import UnreadableFileError
+from lakehouse.sources import line_ends
 from lakehouse.sources.shape import MAX_ROW_BYTES
 
 BLOCK_BYTES = 2 * 2**20
@@ -114,11 +115,11 @@ def _recoded(chunks: Iterable[bytes], encoding: str) -> Iterator[bytes]:
 
 def _whole_lines(chunks: Iterable[bytes]) -> Iterator[Block]:
     """Cut the chunks at line ends, and refuse a line as soon as it is too long."""
-    line, pending, line_end = 1, b"", b""
+    line_end, chunks = line_ends.find(chunks)
+    line, pending = 1, b""
     for chunk in chunks:
         pending += chunk
-        line_end = line_end or _line_end(pending)
-        end = pending.rfind(line_end) + 1 if line_end else 0
+        end = pending.rfind(line_end) + 1
         if (pending.find(line_end) if end else len(pending)) > MAX_ROW_BYTES:
             raise too_long(line)
         if end:
@@ -126,16 +127,7 @@ def _whole_lines(chunks: Iterable[bytes]) -> Iterator[Block]:
             yield Block(line, data.removeprefix(codecs.BOM_UTF8) if line == 1 else data, line_end, {})
             line += int(np.count_nonzero(np.frombuffer(data, np.uint8) == ord(line_end)))  # bytes.count is slower
     if pending:
-        line_end = line_end or b"\n"
         yield Block(line, pending + line_end, line_end, {})
-
-
-def _line_end(head: bytes) -> bytes:
-    """Return what ends the lines, or nothing if no line has ended yet."""
-    returns, feeds = head.count(b"\r", 0, -1), head.count(b"\n")  # a last CR may be half of a CRLF
-    if returns > 2 * feeds:
-        return b"\r"
-    return b"\n" if feeds else b""
 
 
 def _refuse_binary(head: bytes) -> None:

@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from lakehouse.errors import UnreadableFileError
-from lakehouse.sources import changes, text, values
+from lakehouse.sources import changes, line_ends, text, values
 from lakehouse.sources.dms import csv_headerless, csv_records, csv_sniff
 from lakehouse.sources.dms.csv_layout import CsvLayout
 from lakehouse.sources.reports import FileReport
@@ -55,7 +55,9 @@ def _sniff(samples: Sequence[csv_sniff.Sample], shape: Shape, report: FileReport
 def _after_line(line: int, blocks: Iterable[text.Block]) -> Iterator[text.Block]:
     for block in blocks:
         if block.first_line <= line:
-            rest = block.data.split(block.line_end, line - block.first_line + 1)[-1]
+            *skipped, rest = block.data.split(block.line_end, line - block.first_line + 1)
+            if line_ends.has_bare_cr(line_ends.LF.join(skipped)):  # rows would be skipped as a part of the header
+                raise UnreadableFileError(line_ends.MIXED)
             block = block._replace(first_line=line + 1, data=rest)
         if block.data:
             yield block
