@@ -4,6 +4,7 @@ import io
 import json
 import pickle
 import sys
+from contextlib import suppress
 from dataclasses import replace
 
 import pyarrow as pa
@@ -95,6 +96,23 @@ def test_json_of_any_depth_is_a_bad_row_or_a_held_file():
         sample = discovery.sample("a.json", io.BytesIO((content + event("c", {"id": 2})).encode()), is_last=True)
         assert list(discovery.infer([sample], None).columns) == ["id"]
     assert outcomes - {"an event is nested hundreds of levels deep. Correct or remove it"} == {1}
+
+
+@pytest.mark.parametrize("place", ["op", "ts_ms", "lsn", "snapshot", "table", "id", "optional", "default"])
+def test_deep_json_in_any_part_of_an_event_is_no_crash(place):
+    def part(**sound):
+        return {name: "DEEP" if name == place else value for name, value in sound.items()}
+
+    row = {"field": "after", "fields": [{"field": "k", **INT, **part(optional=True, default=7)}]}
+    source, transaction = part(ts_ms=1, lsn=1, snapshot="false", table="t"), part(id="1")
+    payload = {"after": {"k": 1}, "source": source, "transaction": transaction, **part(op="c")}
+    line = json.dumps(payload if "DEEP" in str(payload) else {"schema": {"fields": [row]}, "payload": payload})
+    for depth in (500, *range(sys.getrecursionlimit() - 100, sys.getrecursionlimit())):
+        content = line.replace('"DEEP"', "[" * depth + "]" * depth) + "\n" + event("c", {"k": 2})
+        with suppress(UnreadableFileError):
+            sample = discovery.sample("a.json", io.BytesIO(content.encode()), is_last=True)
+            assert pickle.loads(pickle.dumps(sample.report)).rows == 2
+            assert list(discovery.infer([sample], None).columns) == ["k"]
 
 
 def test_a_transaction_s_boundary_that_is_nested_too_deeply_is_refused():

@@ -66,7 +66,7 @@ def _field(schema: Mapping[str, Any]) -> Field:
     described = _described(schema)
     if column_types.depth(described.type) > column_types.MAX_DEPTH:
         raise ValueError("nested too deeply")
-    return replace(described, is_nullable=schema.get("optional", True), default=schema.get("default"))
+    return replace(described, is_nullable=bool(schema.get("optional", True)), default=schema.get("default"))
 
 
 def _described(schema: Mapping[str, Any]) -> Field:

@@ -88,7 +88,7 @@ def _events(stream: IO[bytes]) -> Iterator[Event]:
     """Yield the events that write or delete a row."""
     memory = events.Memory()
     for record in containers.records(stream):
-        with suppress(BadEventError):
+        with suppress(BadEventError, RecursionError):  # the second for a value that could only just be parsed
             if record.line is None:
                 event = events.from_payload(record.payload, record.schema, memory)
             else:
