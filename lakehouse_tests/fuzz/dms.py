@@ -15,6 +15,7 @@ from lakehouse import column_types
 from lakehouse.errors import UnreadableFileError
 from lakehouse.sources.dms import transactions
 from lakehouse.sources.shape import Column
+from lakehouse.sources.values import as_text
 from lakehouse_tests.fuzz.intake import showing, small_blocks, take, take_from
 from lakehouse_tests.fuzz.mutations import damaged, overwritten
 from lakehouse_tests.fuzz.samples import TEXTS
@@ -177,8 +178,10 @@ def _damage_one(records, chance, take_content, may_vanish=False):
 
 
 def _by_key(reading):
-    """Return each key's good rows, as text, in which NaN equals NaN."""
+    """Return each key's good rows, as text, in which NaN equals NaN and a year may be one that Python lacks."""
+    good = reading.table.filter(reading.table["_cdc_fault"].is_null())
+    texts = (as_text(good[name].combine_chunks()).to_pylist() for name in ("_cdc_op", *reading.shape.table_columns))
     rows = {}
-    for row in reading.rows("id", "_cdc_op", *reading.shape.table_columns):
-        rows.setdefault(row[0], []).append(repr(row))
+    for key, *row in zip(good["id"].to_pylist(), *texts, strict=True):
+        rows.setdefault(key, []).append(row)
     return rows
