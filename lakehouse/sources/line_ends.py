@@ -2,50 +2,58 @@
 
 import re
 from collections.abc import Iterable, Iterator
-from itertools import chain
+from itertools import chain, islice
 
 from lakehouse.errors import UnreadableFileError
 from lakehouse.sources.shape import MAX_ROW_BYTES
 
 CR, LF = b"\r", b"\n"
-BOTH = b"both"
-BARE_CR = re.compile(rb"\r(?=[^\r\n])")  # not part of a CRLF, and one for a run of them
-OPENED = rb'(?<![\w"])"[^"]*+(?:""[^"]*+)*+'  # a quote after a letter or digit, as in 12" pipe, opens nothing
-QUOTED = re.compile(OPENED + rb'"')
-QUOTED_OR_CUT_SHORT = re.compile(OPENED + rb'"?')
+BARE_CR = rb"\r[^\r\n]"  # not part of a CRLF
+# Only a whole field is quoted, so the quotes of 12" pipe, and most of JSON's, hide no line end.
+FIELD_EDGE = rb"[,;\t|\r\n]"
+OPENED = rb'(?:\A(?:\xef\xbb\xbf)?|(?<=%b)) *+"[^"]*+(?:""[^"]*+)*+' % FIELD_EDGE
+QUOTED = OPENED + rb'" *+(?:(?=%b)|\Z)' % FIELD_EDGE
+QUOTED_OR_CUT_SHORT = OPENED + rb'(?:" *+(?=%b)|"? *+\Z)' % FIELD_EDGE
 MIXED = "its lines seem to end in both CR and LF. Save it with one kind, and quote any value that has a line break"
 
 
 def find(chunks: Iterable[bytes]) -> tuple[bytes, Iterator[bytes]]:
-    """Return LF or CR, and the same chunks again. Raises UnreadableFileError if the lines may end in either.
+    """Return LF or CR, and the same chunks again. Raises UnreadableFileError if the lines may end in either."""
+    rest = iter(chunks)
+    taken = list(islice(rest, 1))
+    head = b"".join(taken)
+    first_feed = _first_feed(head, QUOTED_OR_CUT_SHORT)
+    if first_feed is None:  # an LF may yet end a long first row
+        taken += _up_to(MAX_ROW_BYTES - len(head), rest)
+        head = b"".join(taken)
+        first_feed = _first_feed(head, QUOTED_OR_CUT_SHORT if len(head) > MAX_ROW_BYTES else QUOTED)
 
-    CR is only believed at the end of the text, or past the longest row that an LF could end.
-    """
-    rest, taken, head = iter(chunks), [], b""
-    for chunk in rest:
-        taken.append(chunk)
-        head += chunk
-        line_end = _outside_quotes(head, QUOTED_OR_CUT_SHORT)
-        if line_end == LF or len(head) > MAX_ROW_BYTES:
-            break
-    else:
-        line_end = _outside_quotes(head, QUOTED)
-    if line_end == BOTH:
-        raise UnreadableFileError(MIXED)
-    return line_end or LF, chain(taken, rest)
-
-
-def has_bare_cr(lines: bytes) -> bool:
-    """Whether these whole lines have a CR that could end one, had they not been cut at LF."""
-    return bool(BARE_CR.search(QUOTED.sub(b"x", lines)))
+    line_end = LF
+    if has_bare_cr(head[:first_feed]):
+        if first_feed is None:
+            line_end = CR
+        elif head.count(CR) > 2 * head.count(LF):  # fewer are parts of values: DMS only promises to quote an LF
+            raise UnreadableFileError(MIXED)
+    return line_end, chain(taken, rest)
 
 
-def _outside_quotes(head: bytes, quoted: re.Pattern[bytes]) -> bytes | None:
-    """Return the line end that stands outside quotes, or BOTH if CR prevails but LF is there too."""
-    if not BARE_CR.search(head):  # as in nearly every file
-        return LF if LF in head else None
-    unquoted = quoted.sub(b"x", head)
-    returns, feeds = BARE_CR.subn(b"", unquoted)[1], unquoted.count(LF)
-    if returns > 2 * feeds:  # fewer are taken for parts of values, since DMS only promises to quote an LF
-        return BOTH if feeds else CR
-    return LF if feeds else None
+def has_bare_cr(data: bytes) -> bool:
+    """Whether a CR outside quotes has more text after it, so that it may end a line."""
+    return CR in data and _first_unquoted(BARE_CR, data, QUOTED) is not None
+
+
+def _first_feed(head: bytes, quoted: bytes) -> int | None:
+    return _first_unquoted(LF, head, quoted) if LF in head else None
+
+
+def _first_unquoted(wanted: bytes, data: bytes, quoted: bytes) -> int | None:
+    """Return the offset at which a pattern first matches outside quoted fields."""
+    matches = re.finditer(b"%b|(?P<wanted>%b)" % (quoted, wanted), data)
+    return next((match.start() for match in matches if match["wanted"]), None)
+
+
+def _up_to(size: int, chunks: Iterator[bytes]) -> Iterator[bytes]:
+    """Yield chunks until they have more than this many bytes."""
+    while size >= 0 and (chunk := next(chunks, None)) is not None:
+        size -= len(chunk)
+        yield chunk

@@ -1,4 +1,6 @@
 import io
+import json
+import random
 
 import pytest
 
@@ -25,6 +27,43 @@ def test_lfs_in_quoted_values_do_not_end_lines():
     assert read('Op,id,note\rI,1,"a\nb\nc"\rI,2,"d\ne"\r').rows() == [(1, "a\nb\nc"), (2, "d\ne")]
 
 
+@pytest.mark.parametrize("top", ['Op,id,"no\nte"', '"Sales\nreport"\rOp,id,note', 'Pipes ½"\rOp,id,"no\nte"'])
+def test_an_lf_in_or_above_the_header_costs_no_row(top):
+    assert read(f"{top}\rI,1,a\rI,2,b\r").rows() == [(1, "a"), (2, "b")]
+
+
+@pytest.mark.parametrize("end", ["\n", "\r"])
+@pytest.mark.parametrize("size", ['12"', '½"', '12 "', '(12)"'])
+def test_a_quote_inside_a_field_hides_no_line_end(end, size):
+    notes = [f"{size} pipe", "bolt", size]
+    assert read("".join(f"I,{key},{note}{end}" for key, note in enumerate(notes))).rows() == list(enumerate(notes))
+
+
+@pytest.mark.parametrize(("inside", "end"), [("\n", "\r"), ("\r", "\n")])
+def test_the_first_row_may_be_longer_than_a_block(inside, end):
+    note = f"a{inside}" * 9 + "." * text.BLOCK_BYTES
+    assert read(f'I,1,"{note}"{end}I,2,b{end}').rows() == [(1, note), (2, "b")]
+
+
+@pytest.mark.parametrize("note", ['12"', 'a"b.', 'a,"', "a,"])
+def test_json_s_quotes_hide_no_line_end(note):
+    lines = [json.dumps({"op": "c", "after": {"id": key, "note": note}}).encode() for key in range(3)]
+    assert [line.data for line in text.lines(io.BytesIO(b"\r".join(lines) + b"\r"))] == lines
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_any_valid_file_is_read_exactly(seed):
+    chance = random.Random(seed)
+    for _ in range(60):
+        notes = [
+            "a" + "".join(chance.choices('\r\r\n",;x ', k=chance.randrange(9))) for _ in range(chance.randint(1, 3))
+        ]
+        end = chance.choice(["\n", "\r\n", "\r"])
+        rows = [f'I,{key},"' + note.replace('"', '""') + '"' for key, note in enumerate(notes)]
+        content = end.join(chance.choice([[], ["Op,id,note"]]) + rows) + chance.choice([end, ""])
+        assert read(content).rows() == list(enumerate(notes)), repr(content)
+
+
 def test_a_file_of_crs_may_be_longer_than_the_longest_row():
     note = "a\n" + "." * 100_000
     reading = read("".join(f'I,{key},"{note}"\r' for key in range(200)))
@@ -44,6 +83,7 @@ def test_crs_in_one_tables_value_leave_the_other_tables_rows():
     "content",
     [
         "I,1,a,b,c\rI,2,a,b,c\rI,3,a,b,c\rI,4,a,b,c\n",
+        "I,1,a,b,c\rI,2,a,b,c\rI,3,a,b,c\r\n",
         f"I,1,a,b,{MANY_CRS}\nI,2,a,b,c\n",
         "Op,id,x,y,z,new\rI,1,a,b,c,d\n",
         "Op,id,x,y,z,new\rI,1,a,b,c,d\r\n",

@@ -56,7 +56,8 @@ def _after_line(line: int, blocks: Iterable[text.Block]) -> Iterator[text.Block]
     for block in blocks:
         if block.first_line <= line:
             *skipped, rest = block.data.split(block.line_end, line - block.first_line + 1)
-            if line_ends.has_bare_cr(line_ends.LF.join(skipped)):  # rows would be skipped as a part of the header
+            header = line_ends.LF.join(part.lstrip(line_ends.CR) for part in skipped)
+            if line_ends.has_bare_cr(header):  # rows would be skipped as a part of it
                 raise UnreadableFileError(line_ends.MIXED)
             block = block._replace(first_line=line + 1, data=rest)
         if block.data:

@@ -40,7 +40,8 @@ def samples(block: Block, delimiter: str | None, limit: int = SAMPLE_ROWS) -> li
     found = []
     for candidate in delimiter or (hint[1] if hint else DELIMITERS):
         dialect = Dialect(candidate, _is_padded(head, candidate))
-        lines = io.StringIO(head, newline=block.line_end.decode())
+        # StringIO would turn each LF of a file of CRs into a line end.
+        lines = io.TextIOWrapper(io.BytesIO(head.encode()), "utf-8", newline=block.line_end.decode())
         unbroken = (line.rstrip("\r\n").replace("\r", " ").replace("\n", " ") + "\n" for line in lines)
         reader = csv.reader(unbroken, delimiter=candidate, skipinitialspace=dialect.padded)
         rows = (
