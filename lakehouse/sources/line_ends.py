@@ -9,47 +9,47 @@ from lakehouse.sources.shape import MAX_ROW_BYTES
 
 CR, LF = b"\r", b"\n"
 BARE_CR = rb"\r[^\r\n]"  # not part of a CRLF
-# Only a whole field is quoted, so the quotes of 12" pipe, and most of JSON's, hide no line end.
-FIELD_EDGE = rb"[,;\t|\r\n]"
-OPENED = rb'(?:\A(?:\xef\xbb\xbf)?|(?<=%b)) *+"[^"]*+(?:""[^"]*+)*+' % FIELD_EDGE
-QUOTED = OPENED + rb'" *+(?:(?=%b)|\Z)' % FIELD_EDGE
-QUOTED_OR_CUT_SHORT = OPENED + rb'(?:" *+(?=%b)|"? *+\Z)' % FIELD_EDGE
+DELIMITERS = ",;\t|"
 MIXED = "its lines seem to end in both CR and LF. Save it with one kind, and quote any value that has a line break"
 
 
-def find(chunks: Iterable[bytes]) -> tuple[bytes, Iterator[bytes]]:
+def find(chunks: Iterable[bytes], delimiter: str | None) -> tuple[bytes, Iterator[bytes]]:
     """Return LF or CR, and the same chunks again. Raises UnreadableFileError if the lines may end in either."""
     rest = iter(chunks)
     taken = list(islice(rest, 1))
-    head = b"".join(taken)
-    first_feed = _first_feed(head, QUOTED_OR_CUT_SHORT)
-    if first_feed is None:  # an LF may yet end a long first row
+    head, is_cut_short = b"".join(taken), True
+    has_feed = _has_unquoted(LF, head, delimiter, is_cut_short)
+    if not has_feed:  # an LF may yet end a long first row
         taken += _up_to(MAX_ROW_BYTES - len(head), rest)
         head = b"".join(taken)
-        first_feed = _first_feed(head, QUOTED_OR_CUT_SHORT if len(head) > MAX_ROW_BYTES else QUOTED)
+        is_cut_short = len(head) > MAX_ROW_BYTES
+        has_feed = _has_unquoted(LF, head, delimiter, is_cut_short)
 
-    line_end = LF
-    if has_bare_cr(head[:first_feed]):
-        if first_feed is None:
-            line_end = CR
-        elif head.count(CR) > 2 * head.count(LF):  # fewer are parts of values: DMS only promises to quote an LF
-            raise UnreadableFileError(MIXED)
-    return line_end, chain(taken, rest)
-
-
-def has_bare_cr(data: bytes) -> bool:
-    """Whether a CR outside quotes has more text after it, so that it may end a line."""
-    return CR in data and _first_unquoted(BARE_CR, data, QUOTED) is not None
+    # A few CRs among LFs are parts of values, since DMS only promises to quote an LF.
+    may_end_in_cr = not has_feed or (CR in head and head.count(CR) > 2 * head.count(LF))
+    ends_in_cr = may_end_in_cr and _has_unquoted(BARE_CR, head, delimiter, is_cut_short)
+    if ends_in_cr and has_feed:
+        raise UnreadableFileError(MIXED)
+    return CR if ends_in_cr else LF, chain(taken, rest)
 
 
-def _first_feed(head: bytes, quoted: bytes) -> int | None:
-    return _first_unquoted(LF, head, quoted) if LF in head else None
+def refuse_bare_cr(records: bytes, delimiter: str) -> None:
+    """Raise UnreadableFileError if these whole records have a CR outside quotes, with more text after it."""
+    if _has_unquoted(BARE_CR, records, delimiter, is_cut_short=False):
+        raise UnreadableFileError(MIXED)
 
 
-def _first_unquoted(wanted: bytes, data: bytes, quoted: bytes) -> int | None:
-    """Return the offset at which a pattern first matches outside quoted fields."""
-    matches = re.finditer(b"%b|(?P<wanted>%b)" % (quoted, wanted), data)
-    return next((match.start() for match in matches if match["wanted"]), None)
+def _has_unquoted(wanted: bytes, data: bytes, delimiter: str | None, is_cut_short: bool) -> bool:
+    """Whether a pattern matches outside quoted fields. Data that is cut short may end inside one."""
+    if not re.search(wanted, data):
+        return False
+    # Only a whole field is quoted, so the quote of 12" pipe, and most of JSON's, hide no line end.
+    edges = [re.escape(edge.encode()) for edge in f"{delimiter or DELIMITERS}\r\n"]
+    after_edge = b"|".join([rb"\A(?:\xef\xbb\xbf)?", *(b"(?<=%b)" % edge for edge in edges)])
+    opened = rb'(?=[" \xef])(?:%b) {0,9}"[^"]*+(?:""[^"]*+)*+' % after_edge  # the look ahead is only for speed
+    closed = rb'" *?(?=%b|\Z)' % b"|".join(edges)
+    quoted = b"%b(?:%b)" % (opened, closed + rb"|\Z" if is_cut_short else closed)
+    return any(match["wanted"] for match in re.finditer(b"%b|(?P<wanted>%b)" % (quoted, wanted), data))
 
 
 def _up_to(size: int, chunks: Iterator[bytes]) -> Iterator[bytes]:

@@ -5,6 +5,7 @@ import gzip
 import json
 import zlib
 from collections.abc import Iterable, Iterator
+from itertools import chain, pairwise
 from typing import IO, NamedTuple
 
 import numpy as np
@@ -49,11 +50,11 @@ def lines(stream: IO[bytes], encoding: str | None = None) -> Iterator[Line]:
             yield Line(number, data.rstrip(b"\r"), block.faults.get(number))
 
 
-def blocks(stream: IO[bytes], encoding: str | None = None) -> Iterator[Block]:
+def blocks(stream: IO[bytes], encoding: str | None = None, delimiter: str | None = None) -> Iterator[Block]:
     """Yield a file's lines, about 2 MiB at a time. Raises UnreadableFileError.
 
     The file is UTF-8, UTF-16 or UTF-32, or else in `encoding`. Without that, one that has bytes which are not UTF-8,
-    and no accent which is, is Windows-1252.
+    and no accent which is, is Windows-1252. A declared `delimiter` helps to tell which line breaks are quoted.
     """
     head = next(_chunks(stream, 4), b"")
     if kind := OTHER_SIGNATURES.get(head):
@@ -63,12 +64,12 @@ def blocks(stream: IO[bytes], encoding: str | None = None) -> Iterator[Block]:
 
     chunks = _recoded(_chunks(stream), encoding) if encoding else _chunks(stream)
     is_windows_1252 = False if encoding else None  # left open until it matters, because it takes a second pass
-    for block in _whole_lines(chunks):
+    for block in _whole_lines(chunks, delimiter):
         if block.first_line == 1:
             _refuse_binary(block.data[:4096])
         if not _is_utf8(block.data):
             if is_windows_1252 is None:
-                is_windows_1252 = not _has_utf8_accent(stream)
+                is_windows_1252 = not _has_utf8_accent(stream, delimiter)
             if is_windows_1252:
                 block = block._replace(data=b"".join(_recoded([block.data], "cp1252")))
             block = _with_faults(block, encoding)
@@ -113,12 +114,14 @@ def _recoded(chunks: Iterable[bytes], encoding: str) -> Iterator[bytes]:
         raise UnreadableFileError(f"it is not {encoding}. Correct `source.encoding`") from None
 
 
-def _whole_lines(chunks: Iterable[bytes]) -> Iterator[Block]:
+def _whole_lines(chunks: Iterable[bytes], delimiter: str | None) -> Iterator[Block]:
     """Cut the chunks at line ends, and refuse a line as soon as it is too long."""
-    line_end, chunks = line_ends.find(chunks)
+    line_end, chunks = line_ends.find(chunks, delimiter)
     line, pending = 1, b""
-    for chunk in chunks:
+    for chunk, following in pairwise(chain(chunks, [b""])):
         pending += chunk
+        if not following and not pending.endswith(line_end):
+            pending += line_end
         end = pending.rfind(line_end) + 1
         if (pending.find(line_end) if end else len(pending)) > MAX_ROW_BYTES:
             raise too_long(line)
@@ -126,8 +129,6 @@ def _whole_lines(chunks: Iterable[bytes]) -> Iterator[Block]:
             data, pending = pending[:end], pending[end:]
             yield Block(line, data.removeprefix(codecs.BOM_UTF8) if line == 1 else data, line_end, {})
             line += int(np.count_nonzero(np.frombuffer(data, np.uint8) == ord(line_end)))  # bytes.count is slower
-    if pending:
-        yield Block(line, pending + line_end, line_end, {})
 
 
 def _refuse_binary(head: bytes) -> None:
@@ -143,7 +144,7 @@ def _is_utf8(data: bytes) -> bool:
     return True
 
 
-def _has_utf8_accent(stream: IO[bytes]) -> bool:
+def _has_utf8_accent(stream: IO[bytes], delimiter: str | None) -> bool:
     """Whether any line of the file is valid UTF-8 and more than ASCII. The stream stays where it is.
 
     Libraries that detect encodings cannot stand in: for one damaged byte, they take all of a UTF-8 file for another.
@@ -151,7 +152,7 @@ def _has_utf8_accent(stream: IO[bytes]) -> bool:
     position = stream.tell()
     found = any(
         not line.isascii() and _is_utf8(line)
-        for block in _whole_lines(_chunks(stream))
+        for block in _whole_lines(_chunks(stream), delimiter)
         if not block.data.decode(errors="ignore").isascii()
         for line in block.data.split(block.line_end)
     )

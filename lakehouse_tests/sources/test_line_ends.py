@@ -79,11 +79,32 @@ def test_crs_in_one_tables_value_leave_the_other_tables_rows():
     }
 
 
+@pytest.mark.parametrize("delimiter", "^§ ")
+@pytest.mark.parametrize(("inside", "end"), [("\n", "\r"), ("\r", "\n")])
+def test_fields_are_quoted_between_any_declared_delimiter(delimiter, inside, end):
+    note = inside.join(f"{key}{delimiter}b" for key in range(9))
+    content = f'1{delimiter}"{note}"{end}2{delimiter}x{end}'
+    assert read(content, shape_of(delimiter=delimiter), "LOAD1.csv").rows() == [(1, note), (2, "x")]
+
+
+@pytest.mark.parametrize("end", ["", "\r"])
+def test_the_only_row_needs_no_lf_after_it(end):
+    shape = shape_of({"id": "int", "a": "string", "b": "string"})
+    assert read(f'I,1,"a\nb",c{end}', shape).rows() == [(1, "a\nb", "c")]
+
+
+def test_a_change_after_a_cr_is_not_given_to_the_table_of_the_row_before():
+    with pytest.raises(UnreadableFileError, match="both CR and LF"):
+        list(transactions.split(io.BytesIO(b"I,people,sales,1,x\rD,notes,sales,7,x\n")))
+    assert read('I,1,"x\rD,7,x"\n').rows() == [(1, "x\rD,7,x")]
+
+
 @pytest.mark.parametrize(
     "content",
     [
         "I,1,a,b,c\rI,2,a,b,c\rI,3,a,b,c\rI,4,a,b,c\n",
         "I,1,a,b,c\rI,2,a,b,c\rI,3,a,b,c\r\n",
+        "\n1,a,b,c\r2,a,b,c\r3,a,b,c\r",
         f"I,1,a,b,{MANY_CRS}\nI,2,a,b,c\n",
         "Op,id,x,y,z,new\rI,1,a,b,c,d\n",
         "Op,id,x,y,z,new\rI,1,a,b,c,d\r\n",

@@ -19,7 +19,7 @@ from lakehouse.wording import counted
 
 def read(stream: IO[bytes], shape: Shape, report: FileReport) -> Iterator[pa.RecordBatch]:
     """Yield the file's changes. Raises UnreadableFileError."""
-    blocks = text.blocks(stream, shape.settings.encoding)
+    blocks = text.blocks(stream, shape.settings.encoding, shape.settings.delimiter)
     for block in blocks:
         samples = csv_sniff.samples(block, shape.settings.delimiter)
         if all(sample.rows for sample in samples):
@@ -27,7 +27,7 @@ def read(stream: IO[bytes], shape: Shape, report: FileReport) -> Iterator[pa.Rec
     else:
         return  # it has nothing but blank rows
     layouts = _sniff(samples, shape, report)
-    rows = _after_line(layouts[0].header_line, chain([block], blocks))
+    rows = _after_header(layouts[0], chain([block], blocks))
     yield from read_records(csv_records.from_blocks(rows, layouts[0].dialect, _width(layouts)), layouts, shape, report)
 
 
@@ -52,13 +52,13 @@ def _sniff(samples: Sequence[csv_sniff.Sample], shape: Shape, report: FileReport
     return csv_headerless.likeliest_layouts(samples, shape, report)
 
 
-def _after_line(line: int, blocks: Iterable[text.Block]) -> Iterator[text.Block]:
+def _after_header(layout: CsvLayout, blocks: Iterable[text.Block]) -> Iterator[text.Block]:
+    line = layout.header_line
     for block in blocks:
         if block.first_line <= line:
             *skipped, rest = block.data.split(block.line_end, line - block.first_line + 1)
             header = line_ends.LF.join(part.lstrip(line_ends.CR) for part in skipped)
-            if line_ends.has_bare_cr(header):  # rows would be skipped as a part of it
-                raise UnreadableFileError(line_ends.MIXED)
+            line_ends.refuse_bare_cr(header, layout.dialect.delimiter)  # rows would be skipped as a part of it
             block = block._replace(first_line=line + 1, data=rest)
         if block.data:
             yield block

@@ -17,7 +17,7 @@ import pyarrow.compute as pc
 import pyarrow.csv
 from numpy.typing import NDArray
 
-from lakehouse.sources import changes, text
+from lakehouse.sources import changes, line_ends, text
 from lakehouse.sources.dms.csv_layout import Dialect
 from lakehouse.sources.dms.csv_quotes import QUOTE, Quotes, Record, split_record
 from lakehouse.sources.shape import MAX_ROW_BYTES
@@ -124,12 +124,20 @@ def _records(
     if rewritten:
         texts = pa.array([_regular(record, dialect, width) for record in rewritten.values()], pa.string())
         regular = pc.replace_with_mask(raw, is_rewritten[rows], texts)
+        _refuse_joined_rows(raw.filter(is_rewritten[rows]), dialect)
     reasons = changes.spread(list(faults.values()), rows.searchsorted(list(faults)).tolist(), len(rows))
     records = pa.record_batch([rows + block.first_line, raw, regular, widths[rows], reasons], schema=SCHEMA)
 
     has_text = pc.not_equal(pc.utf8_ltrim(raw, dialect.delimiter + FILLERS), "")
     rest = block._replace(first_line=block.first_line + count, data=block.data[offsets[count] :])
     return records.filter(has_text) if has_text.false_count else records, rest if rest.data else None
+
+
+def _refuse_joined_rows(raw: pa.Array, dialect: Dialect) -> None:
+    """Refuse a CR that is followed by a change, which in a shared file would go to the table of the row before."""
+    starts_change = rf'\r"?[IUD]"?\x{{{ord(dialect.delimiter):x}}}'
+    for record in raw.filter(pc.match_substring_regex(raw, starts_change)).to_pylist():
+        line_ends.refuse_bare_cr(record.encode(), dialect.delimiter)
 
 
 def _measure(

@@ -10,10 +10,10 @@ from typing import NamedTuple
 
 from lakehouse.sources import changes
 from lakehouse.sources.dms.csv_layout import CsvLayout, Dialect
+from lakehouse.sources.line_ends import DELIMITERS
 from lakehouse.sources.shape import MAX_ROW_BYTES, OP_NAMES, Shape, simplified
 from lakehouse.sources.text import Block
 
-DELIMITERS = ",;\t|"
 HEAD_BYTES = 256 * 1024
 SAMPLE_ROWS = 200
 MAX_TITLE_ROWS = 30

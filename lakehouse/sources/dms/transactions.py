@@ -36,7 +36,7 @@ class Piece(NamedTuple):
 
 def split(stream: IO[bytes], delimiter: str | None = None, encoding: str | None = None) -> Iterator[Piece]:
     """Yield the file's rows, a block and a table at a time. Raises UnreadableFileError."""
-    blocks = text.blocks(stream, encoding)
+    blocks = text.blocks(stream, encoding, delimiter)
     for block in blocks:
         likeliest = max(csv_sniff.samples(block, delimiter), key=lambda sample: csv_sniff.mostly_ops(sample.rows))
         if likeliest.rows:
