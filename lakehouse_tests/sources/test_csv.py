@@ -92,6 +92,18 @@ def test_a_file_without_rows_gives_nothing(content):
     assert read(content).report.rows == 0
 
 
+def test_a_first_row_that_only_starts_like_a_sep_line_is_kept():
+    settings = shape_of({"name": "string", "note": "string"})
+    assert read("sep=x,a\nb,c\n", settings, LOAD).rows() == [("sep=x", "a"), ("b", "c")]
+    assert read("sep=\nI,1,a\nI,2,b\n").bad("_cdc_raw") == [("sep=",)]
+
+
+@pytest.mark.parametrize("hint", ["sep=;", '"sep=;"', "SEP=;", "sep=;;"])
+def test_a_sep_line_is_no_row(hint):
+    reading = read(f"{hint}\r\nI;1;a\r\nI;2;b\r\n")
+    assert reading.rows() == [(1, "a"), (2, "b")] and not reading.bad()
+
+
 def test_quotes_line_breaks_and_text_stay_as_written(any_block_size):
     code = "x'); DROP TABLE t; --${env:HOME}"
     written = ['"a\r\n\r\nI,9,""b"""', '12" pipe', '""', "", "NULL", " 007 ", '"C:\\dir\\"', code, "a\rb", '"c" ']

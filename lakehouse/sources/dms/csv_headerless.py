@@ -9,7 +9,15 @@ from lakehouse.errors import UnreadableFileError
 from lakehouse.sources.changes import is_op
 from lakehouse.sources.dms import names
 from lakehouse.sources.dms.csv_layout import SHARED_FIELDS, CsvLayout
-from lakehouse.sources.dms.csv_sniff import Row, Sample, declared_columns, end_blank, mostly_ops, usual_width
+from lakehouse.sources.dms.csv_sniff import (
+    Row,
+    Sample,
+    declared_columns,
+    end_blank,
+    is_delimiter_hint,
+    mostly_ops,
+    usual_width,
+)
 from lakehouse.sources.reports import FileReport
 from lakehouse.sources.shape import Shape
 from lakehouse.wording import counted
@@ -113,7 +121,7 @@ def _arrangements(
     if not is_shared and (has_codes_as_data or not mostly_ops(rows)):
         leading_counts.append(0)
     stamps: list[tuple[str, ...]] = [(stamp,), ()] if stamp and stamp not in declared_columns(shape) else [()]
-    hint_line = rows[0].last_line if rows and rows[0].cells[0].lower().startswith("sep=") else 0
+    hint_line = rows[0].last_line if rows and is_delimiter_hint(rows[0], sample.dialect) else 0
     for leading in leading_counts:
         for stamped in stamps:
             required = (*[None] * leading, *stamped, *columns)

@@ -66,6 +66,12 @@ def header_layout(sample: Sample, shape: Shape) -> CsvLayout | None:
     return CsvLayout(sample.dialect, slots, op_at, max(needed, default=0) + 1, line)
 
 
+def is_delimiter_hint(row: Row, dialect: Dialect) -> bool:
+    """Whether the row is Excel's `sep=;` and no more. A row of data may start with those letters too."""
+    written = dialect.delimiter.join(row.cells)
+    return bool(re.fullmatch(rf"(?i)sep=.[ {re.escape(dialect.delimiter)}]*", written))
+
+
 def declared_columns(shape: Shape) -> Sequence[str]:
     return shape.layouts[0] if shape.layouts else shape.table_columns
 
