@@ -93,10 +93,16 @@ def test_the_only_row_needs_no_lf_after_it(end):
     assert read(f'I,1,"a\nb",c{end}', shape).rows() == [(1, "a\nb", "c")]
 
 
-def test_a_change_after_a_cr_is_not_given_to_the_table_of_the_row_before():
+@pytest.mark.parametrize("op", ["D", "d", "Delete", "UPDATE", '"insert"', " D ", '" D"', "\tD\xa0"])
+def test_a_change_after_a_cr_is_not_given_to_the_table_of_the_row_before(op):
     with pytest.raises(UnreadableFileError, match="both CR and LF"):
-        list(transactions.split(io.BytesIO(b"I,people,sales,1,x\rD,notes,sales,7,x\n")))
+        list(transactions.split(io.BytesIO(f"I,people,sales,1,x\r{op},notes,sales,7,x\n".encode())))
+
+
+def test_a_cr_is_text_in_quotes_or_before_what_is_no_op():
     assert read('I,1,"x\rD,7,x"\n').rows() == [(1, "x\rD,7,x")]
+    shape = shape_of({"id": "int", "a": "string", "b": "string"})
+    assert read("I,1,x\rdeleted,y\nI,2,a,b\n", shape).rows() == [(1, "x\rdeleted", "y"), (2, "a", "b")]
 
 
 @pytest.mark.parametrize(

@@ -135,7 +135,8 @@ def _records(
 
 def _refuse_joined_rows(raw: pa.Array, dialect: Dialect) -> None:
     """Refuse a CR that is followed by a change, which in a shared file would go to the table of the row before."""
-    starts_change = rf'\r"?[IUD]"?\x{{{ord(dialect.delimiter):x}}}'
+    ops, padding = "|".join(changes.OPS), r'["\s\pZ]*'
+    starts_change = rf"(?i)\r{padding}({ops}){padding}\x{{{ord(dialect.delimiter):x}}}"
     for record in raw.filter(pc.match_substring_regex(raw, starts_change)).to_pylist():
         line_ends.refuse_bare_cr(record.encode(), dialect.delimiter)
 
