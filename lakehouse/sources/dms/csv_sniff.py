@@ -17,7 +17,7 @@ from lakehouse.sources.text import Block
 HEAD_BYTES = 256 * 1024
 SAMPLE_ROWS = 200
 MAX_TITLE_ROWS = 30
-DELIMITER_HINT = re.compile(r'(?i)"?sep=([^"\r\n\0])"?\r?(?=[\r\n])')  # as Excel writes
+DELIMITER_HINT = re.compile(r'(?i)"?sep=([^"\r\n\0])"?')  # as Excel writes
 csv.field_size_limit(max(csv.field_size_limit(), 2 * MAX_ROW_BYTES))
 
 
@@ -35,13 +35,14 @@ def samples(block: Block, delimiter: str | None, limit: int = SAMPLE_ROWS) -> li
     """Return the block's first rows that are not blank, under each delimiter that it may use, likeliest first."""
     blank_bytes = len(block.data) - len(block.data.lstrip())
     end = block.data.find(block.line_end, blank_bytes + HEAD_BYTES) + 1
-    head = block.data[: end or None].decode()
-    hint = DELIMITER_HINT.match(head)
+    data = block.data[: end or None]
+    head, line_end = data.decode(), block.line_end.decode()
+    hint = DELIMITER_HINT.fullmatch(head.partition(line_end)[0].rstrip("\r"))
     found = []
     for candidate in delimiter or (hint[1] if hint else DELIMITERS):
         dialect = Dialect(candidate, _is_padded(head, candidate))
         # StringIO would turn each LF of a file of CRs into a line end.
-        lines = io.TextIOWrapper(io.BytesIO(head.encode()), "utf-8", newline=block.line_end.decode())
+        lines = io.TextIOWrapper(io.BytesIO(data), "utf-8", newline=line_end)
         unbroken = (line.rstrip("\r\n").replace("\r", " ").replace("\n", " ") + "\n" for line in lines)
         reader = csv.reader(unbroken, delimiter=candidate, skipinitialspace=dialect.padded)
         rows = (
@@ -69,7 +70,8 @@ def header_layout(sample: Sample, shape: Shape) -> CsvLayout | None:
 def is_delimiter_hint(row: Row, dialect: Dialect) -> bool:
     """Whether the row is Excel's `sep=;` and no more. A row of data may start with those letters too."""
     written = dialect.delimiter.join(row.cells)
-    return bool(re.fullmatch(rf"(?i)sep=.[ {re.escape(dialect.delimiter)}]*", written))
+    hint = DELIMITER_HINT.match(written)
+    return hint is not None and not written[hint.end() :].strip(f" {dialect.delimiter}")
 
 
 def declared_columns(shape: Shape) -> Sequence[str]:
