@@ -2,13 +2,13 @@
 
 import re
 from collections.abc import Iterable, Iterator
-from itertools import chain, islice
+from itertools import chain, islice, pairwise
 
 from lakehouse.errors import UnreadableFileError
 from lakehouse.sources.shape import MAX_ROW_BYTES
 
 CR, LF = b"\r", b"\n"
-BARE_CR = rb"\r[^\r\n]"  # not part of a CRLF
+BARE_CR = rb"\r(?=[^\r\n])"  # not part of a CRLF
 DELIMITERS = ",;\t|"
 MIXED = "its lines seem to end in both CR and LF. Save it with one kind, and quote any value that has a line break"
 
@@ -39,17 +39,30 @@ def refuse_bare_cr(records: bytes, delimiter: str) -> None:
         raise UnreadableFileError(MIXED)
 
 
+def after_bare_crs(record: bytes, delimiter: str) -> Iterator[bytes]:
+    """Yield the further lines that a record would have, if its CRs outside quotes were line ends."""
+    starts = _unquoted_ends(BARE_CR, record, delimiter, is_cut_short=False)
+    for start, end in pairwise(chain(starts, [len(record)])):
+        yield record[start:end]
+
+
 def _has_unquoted(wanted: bytes, data: bytes, delimiter: str | None, is_cut_short: bool) -> bool:
-    """Whether a pattern matches outside quoted fields. Data that is cut short may end inside one."""
+    return next(_unquoted_ends(wanted, data, delimiter, is_cut_short), None) is not None
+
+
+def _unquoted_ends(wanted: bytes, data: bytes, delimiter: str | None, is_cut_short: bool) -> Iterator[int]:
+    """Yield the offset after each match of a pattern outside quoted fields. Data that is cut short may end in one."""
     if not re.search(wanted, data):
-        return False
+        return
     # Only a whole field is quoted, so the quote of 12" pipe, and most of JSON's, hide no line end.
     edges = [re.escape(edge.encode()) for edge in f"{delimiter or DELIMITERS}\r\n"]
     after_edge = b"|".join([rb"\A(?:\xef\xbb\xbf)?", *(b"(?<=%b)" % edge for edge in edges)])
     opened = rb'(?=[" \xef])(?:%b) {0,9}"[^"]*+(?:""[^"]*+)*+' % after_edge  # the look ahead is only for speed
     closed = rb'" *?(?=%b|\Z)' % b"|".join(edges)
     quoted = b"%b(?:%b)" % (opened, closed + rb"|\Z" if is_cut_short else closed)
-    return any(match["wanted"] for match in re.finditer(b"%b|(?P<wanted>%b)" % (quoted, wanted), data))
+    for match in re.finditer(b"%b|(?P<wanted>%b)" % (quoted, wanted), data):
+        if match["wanted"]:
+            yield match.end()
 
 
 def _up_to(size: int, chunks: Iterator[bytes]) -> Iterator[bytes]:

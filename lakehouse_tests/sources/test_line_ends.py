@@ -99,10 +99,25 @@ def test_a_change_after_a_cr_is_not_given_to_the_table_of_the_row_before(op):
         list(transactions.split(io.BytesIO(f"I,people,sales,1,x\r{op},notes,sales,7,x\n".encode())))
 
 
-def test_a_cr_is_text_in_quotes_or_before_what_is_no_op():
-    assert read('I,1,"x\rD,7,x"\n').rows() == [(1, "x\rD,7,x")]
-    shape = shape_of({"id": "int", "a": "string", "b": "string"})
-    assert read("I,1,x\rdeleted,y\nI,2,a,b\n", shape).rows() == [(1, "x\rdeleted", "y"), (2, "a", "b")]
+@pytest.mark.parametrize("delimiter", ",\t")
+@pytest.mark.parametrize(
+    "fields",
+    [
+        ('"x\rD,7,x"', "y", "z"),
+        ("x\rdeleted", "y", "z"),
+        ("x\r", "U", "z"),
+        ('"Sir,\r\nI, John"', "x\ry", "z"),
+        ("x", "y", "grade\rD"),
+    ],
+)
+def test_a_cr_that_starts_no_change_is_text(delimiter, fields):
+    shape = shape_of({"id": "int", "a": "string", "b": "string", "c": "string"})
+    content = delimiter.join(["I", "1", *fields]) + "\n" + delimiter.join("I2abc") + "\n"
+    assert read(content, shape).rows() == [(1, *(field.strip('"') for field in fields)), (2, "a", "b", "c")]
+
+
+def test_a_cr_before_a_row_s_own_op_hides_nothing():
+    assert read("I,1,a\n\rI,2,b\n\r").rows() == [(1, "a"), (2, "b")]
 
 
 @pytest.mark.parametrize(

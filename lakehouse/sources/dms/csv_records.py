@@ -17,6 +17,7 @@ import pyarrow.compute as pc
 import pyarrow.csv
 from numpy.typing import NDArray
 
+from lakehouse.errors import UnreadableFileError
 from lakehouse.sources import changes, line_ends, text
 from lakehouse.sources.dms.csv_layout import Dialect
 from lakehouse.sources.dms.csv_quotes import QUOTE, Quotes, Record, split_record
@@ -135,10 +136,11 @@ def _records(
 
 def _refuse_joined_rows(raw: pa.Array, dialect: Dialect) -> None:
     """Refuse a CR that is followed by a change, which in a shared file would go to the table of the row before."""
-    ops, padding = "|".join(changes.OPS), r'["\s\pZ]*'
-    starts_change = rf"(?i)\r{padding}({ops}){padding}\x{{{ord(dialect.delimiter):x}}}"
-    for record in raw.filter(pc.match_substring_regex(raw, starts_change)).to_pylist():
-        line_ends.refuse_bare_cr(record.encode(), dialect.delimiter)
+    for record in raw.filter(pc.match_substring_regex(raw, r"\r[^\r\n]")).to_pylist():
+        for line in line_ends.after_bare_crs(record.lstrip("\r").encode(), dialect.delimiter):
+            first_field, delimiter, _ = line.decode().partition(dialect.delimiter)
+            if delimiter and changes.is_op(first_field.replace('"', "")):
+                raise UnreadableFileError(line_ends.MIXED)
 
 
 def _measure(
