@@ -33,9 +33,9 @@ def find(chunks: Iterable[bytes], delimiter: str | None) -> tuple[bytes, Iterato
     return CR if ends_in_cr else LF, chain(taken, rest)
 
 
-def refuse_bare_cr(records: bytes, delimiter: str) -> None:
-    """Raise UnreadableFileError if these whole records have a CR outside quotes, with more text after it."""
-    if _has_unquoted(BARE_CR, records, delimiter, is_cut_short=False):
+def refuse_unquoted(line_break: bytes, records: bytes, delimiter: str) -> None:
+    """Raise UnreadableFileError if these whole records have this break, LF or BARE_CR, outside quotes."""
+    if _has_unquoted(line_break, records, delimiter, is_cut_short=False):
         raise UnreadableFileError(MIXED)
 
 

@@ -95,6 +95,8 @@ def test_a_file_without_rows_gives_nothing(content):
 def test_a_first_row_that_only_starts_like_a_sep_line_is_kept():
     settings = shape_of({"name": "string", "note": "string"})
     assert read("sep=x,a\nb,c\n", settings, LOAD).rows() == [("sep=x", "a"), ("b", "c")]
+    assert read('sep=x",\nb,c\n', settings, LOAD).rows() == [('sep=x"', None), ("b", "c")]
+    assert read('"""sep=x""",\nb,c\n', settings, LOAD).rows() == [('"sep=x"', None), ("b", "c")]
     assert read("sep=\nI,1,a\nI,2,b\n").bad("_cdc_raw") == [("sep=",)]
 
 

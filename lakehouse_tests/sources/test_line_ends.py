@@ -134,3 +134,16 @@ def test_a_cr_before_a_row_s_own_op_hides_nothing():
 def test_a_file_whose_lines_may_end_in_either_is_held(content):
     with pytest.raises(UnreadableFileError, match="both CR and LF"):
         read(content, shape_of({"id": "int", "x": "string", "y": "string", "z": "string"}))
+
+
+@pytest.mark.parametrize("rest", ['", y",p,q', '",",p,q', '"\ny"', "y"])
+def test_a_change_after_a_cr_is_found_behind_a_quoted_lf(rest):
+    with pytest.raises(UnreadableFileError, match="both CR and LF"):
+        list(transactions.split(io.BytesIO(f'I,people,sales,1,"x\n"\rD,notes,sales,7,{rest}\n'.encode())))
+
+
+@pytest.mark.parametrize("end", ["\n", "\r\n"])
+def test_a_long_file_of_crs_that_goes_on_with_lfs_is_held(end):
+    top = f"I,people,sales,1,{'.' * 100_000}\r" * 200
+    with pytest.raises(UnreadableFileError, match="both CR and LF"):
+        list(transactions.split(io.BytesIO(f"{top}I,people,sales,2,x{end}D,notes,sales,7,y{end}".encode())))

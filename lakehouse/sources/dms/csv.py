@@ -58,7 +58,8 @@ def _after_header(layout: CsvLayout, blocks: Iterable[text.Block]) -> Iterator[t
         if block.first_line <= line:
             *skipped, rest = block.data.split(block.line_end, line - block.first_line + 1)
             header = line_ends.LF.join(part.lstrip(line_ends.CR) for part in skipped)
-            line_ends.refuse_bare_cr(header, layout.dialect.delimiter)  # rows would be skipped as a part of it
+            # Rows would be skipped as a part of the header.
+            line_ends.refuse_unquoted(line_ends.BARE_CR, header, layout.dialect.delimiter)
             block = block._replace(first_line=line + 1, data=rest)
         if block.data:
             yield block

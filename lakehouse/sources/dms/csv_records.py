@@ -125,22 +125,12 @@ def _records(
     if rewritten:
         texts = pa.array([_regular(record, dialect, width) for record in rewritten.values()], pa.string())
         regular = pc.replace_with_mask(raw, is_rewritten[rows], texts)
-        _refuse_joined_rows(raw.filter(is_rewritten[rows]), dialect)
     reasons = changes.spread(list(faults.values()), rows.searchsorted(list(faults)).tolist(), len(rows))
     records = pa.record_batch([rows + block.first_line, raw, regular, widths[rows], reasons], schema=SCHEMA)
 
     has_text = pc.not_equal(pc.utf8_ltrim(raw, dialect.delimiter + FILLERS), "")
     rest = block._replace(first_line=block.first_line + count, data=block.data[offsets[count] :])
     return records.filter(has_text) if has_text.false_count else records, rest if rest.data else None
-
-
-def _refuse_joined_rows(raw: pa.Array, dialect: Dialect) -> None:
-    """Refuse a CR that is followed by a change, which in a shared file would go to the table of the row before."""
-    for record in raw.filter(pc.match_substring_regex(raw, r"\r[^\r\n]")).to_pylist():
-        for line in line_ends.after_bare_crs(record.lstrip("\r").encode(), dialect.delimiter):
-            first_field, delimiter, _ = line.decode().partition(dialect.delimiter)
-            if delimiter and changes.is_op(first_field.replace('"', "")):
-                raise UnreadableFileError(line_ends.MIXED)
 
 
 def _measure(
@@ -192,9 +182,23 @@ def _split_irregular(
             return records, row
         if record.quotes is not Quotes.IN_ORDER:  # then it costs only its first line
             tried_until = max(tried_until, record.end)
+            tried = block.data[start : block.data.index(block.line_end, record.end)]
+            _refuse_joined_rows(tried, block.line_end, dialect)  # line by line, a closing quote passes for an opening
             record = split_record(block.data, start, end, block.line_end, dialect)._replace(end=end)
+        _refuse_joined_rows(block.data[start : record.end], block.line_end, dialect)
         records[row], taken_until = record, record.end
     return records, len(is_irregular)
+
+
+def _refuse_joined_rows(lines: bytes, line_end: bytes, dialect: Dialect) -> None:
+    """Refuse a line end of the other kind. In a shared file, the change after it would go to the wrong table."""
+    if line_end == line_ends.CR:
+        line_ends.refuse_unquoted(line_ends.LF, lines, dialect.delimiter)
+    elif line_ends.CR in lines:  # DMS may leave a value's CR unquoted, so only one before a change counts
+        for line in line_ends.after_bare_crs(lines.lstrip(line_ends.CR), dialect.delimiter):
+            first_field, delimiter, _ = line.decode().partition(dialect.delimiter)
+            if delimiter and changes.is_op(first_field.replace('"', "")):
+                raise UnreadableFileError(line_ends.MIXED)
 
 
 def _regular(record: Record, dialect: Dialect, width: int) -> bytes:

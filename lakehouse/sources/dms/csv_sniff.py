@@ -17,7 +17,7 @@ from lakehouse.sources.text import Block
 HEAD_BYTES = 256 * 1024
 SAMPLE_ROWS = 200
 MAX_TITLE_ROWS = 30
-DELIMITER_HINT = re.compile(r'(?i)"?sep=([^"\r\n\0])"?')  # as Excel writes
+DELIMITER_HINT = re.compile(r'(?i)sep=([^"\r\n\0])')  # as Excel writes
 csv.field_size_limit(max(csv.field_size_limit(), 2 * MAX_ROW_BYTES))
 
 
@@ -37,7 +37,7 @@ def samples(block: Block, delimiter: str | None, limit: int = SAMPLE_ROWS) -> li
     end = block.data.find(block.line_end, blank_bytes + HEAD_BYTES) + 1
     data = block.data[: end or None]
     head, line_end = data.decode(), block.line_end.decode()
-    hint = DELIMITER_HINT.fullmatch(head.partition(line_end)[0].rstrip("\r"))
+    hint = DELIMITER_HINT.fullmatch(head.partition(line_end)[0].rstrip("\r").removeprefix('"').removesuffix('"'))
     found = []
     for candidate in delimiter or (hint[1] if hint else DELIMITERS):
         dialect = Dialect(candidate, _is_padded(head, candidate))
