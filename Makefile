@@ -3,7 +3,7 @@ BIN := .venv/bin
 INSTALL := $(BIN)/python -m uv pip install --quiet --compile-bytecode --python $(BIN)/python --constraint constraints.txt
 export DAGSTER_DISABLE_TELEMETRY := 1
 
-.PHONY: help install demo dev test test-system lint test-databases model fuzz soak bench bench-quick pin
+.PHONY: help install demo dev test test-system lint test-databases model fuzz soak bench bench-quick bench-age pin
 
 help: ## List the targets
 	@grep -E '^[a-z-]+:.*## ' Makefile | sed -E 's/:.*## /\t/' | expand -t 16
@@ -50,13 +50,18 @@ lint: install ## Check style, types, the direction of imports and the CloudForma
 soak: install ## Race writers through 100 kills and 100 conflicts; SEED=n repeats a run's choices
 	$(BIN)/python -m lakehouse_tests.soak $(if $(SEED),--seed $(SEED))
 
-bench: install ## Measure against the recipe and delta-rs
+.venv/bench-installed: .venv/installed
 	@$(INSTALL) --editable '.[bench]'
+	@touch $@
+
+bench: .venv/bench-installed ## Measure every figure that has a target; needs Maven
 	$(BIN)/python -m benchmarks
 
-bench-quick: install ## Measure the four headline ratios
-	@$(INSTALL) --editable '.[bench]'
-	$(BIN)/python -m benchmarks --quick
+bench-quick: .venv/bench-installed ## Measure the headline workloads, beside the recipe, DuckDB and delta-rs; needs Maven
+	$(BIN)/python -m benchmarks headlines
+
+bench-age: .venv/bench-installed ## Measure a project after 10,000 syncs; KEEP=dir keeps it, and goes on from there
+	$(BIN)/python -m benchmarks age --syncs 10000 $(if $(KEEP),--keep $(KEEP))
 
 pin: install ## Write the versions in .venv to constraints.txt
 	$(BIN)/python -m uv pip freeze --quiet --exclude-editable --python $(BIN)/python > constraints.txt

@@ -1,1 +1,1 @@
-"""`make bench`: this product beside the recipe and delta-rs. docs/performance.md gives the method."""
+"""The benchmark. docs/performance.md has its method and figures."""

@@ -1,89 +1,86 @@
-"""python -m benchmarks [--quick] [--rows N] [PART ...]"""
+"""Measure Lakehouse, and print each figure beside its target. The exit status is 1 if a part fails."""
 
 import argparse
 import json
-import os
 import statistics
 import sys
 import tempfile
-from contextlib import ExitStack
-from functools import cached_property
+import time
+import traceback
+from collections import defaultdict
 from pathlib import Path
 
-from benchmarks import database, features, large_table, latency, results, sensor
-from benchmarks.systems import SYSTEMS
-from benchmarks.worker import Sample, Worker
+from benchmarks import age, results
+from benchmarks.bench import Bench
+from benchmarks.results import Sample
+from benchmarks.worker import WrongRowsError
+from lakehouse_tests.support.environment import isolate
 
-OUTPUT = Path("build", "benchmark.json")
-HEADLINES = ["large-table", "database"]
-
-
-class Bench(ExitStack):
-    """Keeps each system's process, so that its JVM is warmed only once."""
-
-    def __init__(self, rows: int, is_quick: bool):
-        super().__init__()
-        self.rows, self.is_quick = rows, is_quick
-
-    @cached_property
-    def workers(self) -> dict[str, Worker]:
-        workers = {name: self.enter_context(Worker(name)) for name in SYSTEMS}
-        with tempfile.TemporaryDirectory() as folder:
-            large_table.warm_up(Path(folder), list(workers.values()), self.rows)
-        return workers
-
-    @property
-    def all(self) -> list[Worker]:
-        return list(self.workers.values())
-
-    @property
-    def ours(self) -> Worker:
-        return self.workers["lakehouse"]
-
-
+# Each part has its steps and its targets. A step that fails stops no other.
 PARTS = {
-    "database": lambda b, folder: database.thirty_tables(folder, b.all, None if b.is_quick else b.ours),
-    "large-table": lambda b, folder: large_table.beside_peers(folder, b.all, b.rows),
-    "report": lambda b, folder: large_table.report(folder, b.ours, b.rows),
-    "other-loads": lambda b, folder: large_table.other_loads(folder, b.ours, b.rows),
-    "features": lambda b, folder: features.measure(folder, b.ours, b.rows // 40),
-    "tenfold": lambda b, folder: large_table.ten_times_larger(folder, b.ours, b.rows),
-    "long-run": lambda b, folder: large_table.long_run(folder, b.ours, b.rows // 10),
-    "bucketed": lambda b, folder: large_table.bucketed(folder, b.ours, b.workers["recipe"], b.rows),
-    "commands": lambda b, folder: latency.commands(folder),
-    "many-files": lambda b, folder: latency.many_files(folder, b.rows // 100),
-    "sensor": lambda b, folder: sensor.measure(folder, b.rows // 10),
+    "age": ([age.measure], age.TARGETS),
 }
+DEFAULT = ["age"]
 
 
-def median(samples: list[Sample]) -> Sample:
-    workloads, systems, seconds, written = zip(*samples, strict=True)
-    size = None if None in written else int(statistics.median(written))
-    return Sample(workloads[0], systems[0], round(statistics.median(seconds), 4), size)
+def parse() -> argparse.Namespace:
+    parser = argparse.ArgumentParser("python -m benchmarks", description=__doc__)
+    add = parser.add_argument
+    add("parts", nargs="*", metavar="PART", default=DEFAULT, help=f"{', '.join(PARTS)}. Default: {' '.join(DEFAULT)}")
+    add("--rows", type=int, default=10_000_000, help="Those of the large table. The other sizes follow.")
+    add("--once", action="store_true", help="Repeat nothing. This tries the benchmark, and its figures mean little.")
+    add("--syncs", type=int, default=300, help="How many syncs `age` has made before its timing.")
+    add("--rounds", type=int, default=64, help="How many syncs `age` times. With 0 it only makes its syncs.")
+    add("--keep", type=Path, metavar="DIR", help="Keep the project of `age` here, and go on from where it stopped.")
+    add("--output", type=Path, metavar="DIR", default=Path("build", "benchmark"), help="For each part's figures.")
+    options = parser.parse_args()
+    if unknown := set(options.parts) - set(PARTS):
+        parser.error(f"There is no part {', '.join(unknown)}.")
+    return options
 
 
-def main():
-    parser = argparse.ArgumentParser(description="Figures of parts that are not run are kept from the last run.")
-    parser.add_argument("parts", nargs="*", metavar="PART", help=", ".join(PARTS))
-    parser.add_argument("--rows", type=int, default=10_000_000)
-    parser.add_argument("--quick", action="store_true", help="Only the four headline ratios.")
-    arguments = parser.parse_args()
-    os.environ["DAGSTER_DISABLE_TELEMETRY"] = "1"
-    output = OUTPUT.with_stem("benchmark-quick") if arguments.quick else OUTPUT
-    output.parent.mkdir(exist_ok=True)
-    kept = [Sample(**entry) for entry in json.loads(output.read_text())] if arguments.parts and output.exists() else []
-    figures = {(sample.workload, sample.system): sample for sample in kept}
-    with Bench(arguments.rows, arguments.quick) as bench:
-        for part in arguments.parts or (HEADLINES if arguments.quick else PARTS):
-            samples = {}
-            with tempfile.TemporaryDirectory() as folder:
-                for sample in PARTS[part](bench, Path(folder)):
-                    print(f"{sample.workload}, {sample.system}: {sample.seconds:.2f} s", file=sys.stderr)
-                    samples.setdefault((sample.workload, sample.system), []).append(sample)
-            figures |= {name: median(runs) for name, runs in samples.items()}
-            output.write_text(json.dumps([sample._asdict() for sample in figures.values()], indent=1))
-    print(results.table(figures), results.ratios(figures), sep="\n\n")
-    results.chart(figures, output.with_suffix(".png"))
+def run(step, bench: Bench) -> tuple[list[Sample], str | None]:
+    """Return a step's samples, and why it failed if it did. Wrong rows void the samples."""
+    samples = []
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
+        bench.folder = Path(folder)
+        try:
+            for sample in step(bench):
+                print(f"{sample.workload}, {sample.system}: {sample}", file=sys.stderr)
+                samples.append(sample)
+        except Exception as error:
+            traceback.print_exc()
+            bench.close()  # a worker may have died
+            reason = traceback.format_exception_only(error)[-1].strip().splitlines()[-1][:300]
+            return [] if isinstance(error, WrongRowsError) else samples, f"`{step.__name__}` failed: {reason}"
+    return samples, None
+
+
+def medians(samples: list[Sample]) -> results.Figures:
+    runs = defaultdict(list)
+    for sample in samples:
+        runs[sample.workload, sample.system].append(sample)
+    return {name: its[0]._replace(value=statistics.median(one.value for one in its)) for name, its in runs.items()}
+
+
+def main() -> None:
+    options, reports, has_failed = parse(), [], False
+    isolate()
+    options.output.mkdir(parents=True, exist_ok=True)
+    with Bench(options) as bench:
+        for part in options.parts:
+            (steps, targets), start = PARTS[part], time.monotonic()
+            outcomes = [run(step, bench) for step in steps]
+            samples = [sample for its, _ in outcomes for sample in its]
+            figures, failures = medians(samples), [failure for _, failure in outcomes if failure]
+            has_failed |= bool(failures)
+            sections = [f"## {part}, in {time.monotonic() - start:.0f} s", results.figures_table(figures)]
+            sections += [results.targets_table(targets, figures)] if targets else []
+            reports.append("\n\n".join([*sections, *failures]) + "\n")
+            (options.output / f"{part}.md").write_text(reports[-1])
+            (options.output / f"{part}.json").write_text(json.dumps([one._asdict() for one in samples], indent=1))
+    print(*reports, sep="\n")
+    sys.exit(has_failed)
 
 
 if __name__ == "__main__":

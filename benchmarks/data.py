@@ -1,16 +1,18 @@
-"""Seeded products and change batches, of the kind that the recipe gets right."""
+"""Seeded products and change batches, of the kind that the recipe gets right, and the rows that they must leave."""
 
+import os
+import time
 from pathlib import Path
 
+import duckdb
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import csv
 
 CATEGORIES = np.array(["Books", "Cosmetic", "Electronics", "Food", "Furniture", "Garden", "Sports", "Toys"])
-ROWS_PER_LOAD_FILE = 1_000_000
-RECENT_KEYS = 200_000
 START = np.datetime64("2024-06-01T00:00:00")
+SETTLED_SECONDS = 2
 SCHEMA = pa.schema(
     {
         "op": pa.string(),
@@ -24,62 +26,63 @@ SCHEMA = pa.schema(
 
 
 class Source:
-    """Writes a full load, then batches of 80% updates, 10% inserts and 10% deletes, each key at most once.
+    """A table that writes its full load, and then batches with each key at most once, to a folder of its name."""
 
-    Its folder is named after its table.
-    """
-
-    def __init__(self, folder: Path, rows: int, table: str = "products"):
-        self.folder, self.random, self.batches = folder / table, np.random.default_rng(7), 0
-        self.alive = np.ones(rows, bool)
+    def __init__(self, folder: Path, rows: int, table: str = "products", load_files: int = 10):
+        self.table, self.folder, self.random, self.batches = table, folder / table, np.random.default_rng(7), 0
+        self.alive, self.quantities = np.ones(rows, bool), self.random.integers(0, 1000, rows)
+        self.times = START - self.random.integers(1, 86400 * 365, rows)
         self.folder.mkdir(parents=True)
-        self.load = []
-        step = min(ROWS_PER_LOAD_FILE, max(rows // 10, 20_000))
-        for number, first in enumerate(range(0, rows, step), 1):
-            ids = np.arange(first, min(first + step, rows))
-            times = START - self.random.integers(1, 86400 * 365, len(ids))
-            self.load.append(self.write(f"LOAD{number:08X}.csv", self._rows(np.full(len(ids), "I"), ids, times)))
+        self.load = [
+            self.write(f"LOAD{number:08X}.csv", self._changes(np.full(len(ids), "I"), ids))
+            for number, ids in enumerate(np.array_split(np.arange(rows), load_files), 1)
+        ]
 
-    def batch(self, changes: int, recent: bool = False) -> Path:
-        """With `recent`, the keys come from the newest 200,000, but for five old ones."""
+    def batch(self, count: int) -> Path:
+        """Write a file of 80% updates, 10% inserts and 10% deletes."""
+        return self.file_of(self.mixed(count))
+
+    def mixed(self, count: int) -> pa.Table:
+        tenth = max(1, count // 10)
+        return self.change(deletes=tenth, updates=count - 2 * tenth, inserts=tenth)
+
+    def change(self, deletes: int = 0, updates: int = 0, inserts: int = 0) -> pa.Table:
+        """Change rows that are spread evenly over the table, and return the changes."""
         self.batches += 1
-        tenth, total = changes // 10, len(self.alive)
-        first = max(0, total - RECENT_KEYS) if recent else 0
-        old = self.random.choice(first + np.flatnonzero(self.alive[first:]), changes - tenth, replace=False)
-        if recent:
-            old[-5:] = [key for key in self.random.choice(first, 50, replace=False) if self.alive[key]][:5]
-        self.alive[old[:tenth]] = False
-        self.alive = np.append(self.alive, np.ones(tenth, bool))
-        ops = np.repeat(["D", "U", "I"], [tenth, changes - 2 * tenth, tenth])
-        times = START + self.batches * 60 + self.random.integers(0, 60, changes)
-        ids = np.append(old, np.arange(total, total + tenth))
-        return self.write(f"20240601-{self.batches:09}.csv", self._rows(ops, ids, times))
+        old = self.random.choice(np.flatnonzero(self.alive), deletes + updates, replace=False)
+        ids = np.append(old, len(self.alive) + np.arange(inserts))
+        self.alive = np.append(self.alive, np.ones(inserts, bool))
+        self.quantities, self.times = (np.resize(one, len(self.alive)) for one in (self.quantities, self.times))
+        self.alive[ids[:deletes]] = False
+        self.quantities[ids[deletes:]] = self.random.integers(0, 1000, updates + inserts)
+        self.times[ids[deletes:]] = START + self.batches * 60 + self.random.integers(0, 60, updates + inserts)
+        return self._changes(np.repeat(["D", "U", "I"], [deletes, updates, inserts]), ids)
 
-    def churn(self, rounds: int) -> list[Path]:
-        """Return files that each update every row, and so lengthen the log and not the table."""
-        files = []
-        for _ in range(rounds):
-            self.batches += 1
-            ids = np.flatnonzero(self.alive)
-            rows = self._rows(np.full(len(ids), "U"), ids, np.full(len(ids), START + self.batches * 60))
-            files.append(self.write(f"20240601-{self.batches:09}.csv", rows))
-        return files
+    def rows(self) -> pa.Table:
+        """Return what the table holds now."""
+        return self._rows(np.flatnonzero(self.alive))
 
-    def write(self, name: str, rows: pa.Table) -> Path:
-        csv.write_csv(rows, self.folder / name, csv.WriteOptions(include_header=False, quoting_style="none"))
+    def file_of(self, changes: pa.Table) -> Path:
+        return self.write(f"20240601-{self.batches:09}.csv", changes)
+
+    def write(self, name: str, changes: pa.Table) -> Path:
+        """Write a file, and date it back, so that no sync waits for it to settle."""
+        file = self._write(name, changes)
+        os.utime(file, (time.time() - SETTLED_SECONDS,) * 2)
+        return file
+
+    def _write(self, name: str, changes: pa.Table) -> Path:
+        csv.write_csv(changes, self.folder / name, csv.WriteOptions(include_header=False, quoting_style="none"))
         return self.folder / name
 
-    def _rows(self, ops, ids, times) -> pa.Table:
-        names = pc.binary_join_element_wise("Product", pa.array(ids * 2654435761 % 2**32).cast(pa.string()), " ")
+    def _changes(self, ops: np.ndarray, ids: np.ndarray) -> pa.Table:
+        self.times[ids[ops == "D"]] = START + self.batches * 60
+        return self._rows(ids).add_column(0, "op", pa.array(ops))
+
+    def _rows(self, ids: np.ndarray) -> pa.Table:
+        names = _joined("Product ", pa.array(ids * 2654435761 % 2**32))
         categories = pa.array(CATEGORIES).take(ids * 7919 % 1009 % 8)
-        return pa.table([ops, ids, categories, names, self.random.integers(0, 1000, len(ids)), times], SCHEMA.names)
-
-
-class KeyOnlyDeletes(Source):
-    def write(self, name: str, rows: pa.Table) -> Path:
-        is_delete = pc.equal(rows["op"], "D")
-        blanked = [pc.if_else(is_delete, None, column) for column in rows.columns[2:]]
-        return super().write(name, pa.table([*rows.columns[:2], *blanked], SCHEMA.names))
+        return pa.table([ids, categories, names, self.quantities[ids], self.times[ids]], SCHEMA.names[1:])
 
 
 class Debezium(Source):
@@ -87,7 +90,7 @@ class Debezium(Source):
 
     offset = 0
 
-    def write(self, name: str, rows: pa.Table) -> Path:
+    def _write(self, name: str, rows: pa.Table) -> Path:
         is_snapshot, count = name.startswith("LOAD"), len(rows)
         micros = rows["last_update_time"].cast(pa.timestamp("us")).cast(pa.int64())
         row = _joined(
@@ -129,10 +132,14 @@ def read(files) -> pa.Table:
     return pa.concat_tables(csv.read_csv(file, **options) for file in files)
 
 
-def checksum(rows: pa.Table) -> str:
-    """Of every value, whatever the rows' order."""
-    from pandas.util import hash_pandas_object
+def query(sql: str, **tables: pa.Table) -> pa.Table:
+    with duckdb.connect() as connection:
+        for name, rows in tables.items():
+            connection.register(name, rows)
+        return connection.sql(sql).to_arrow_table()
 
-    columns = pa.schema(list(SCHEMA)[1:])
-    parts = rows.select(columns.names).cast(columns).combine_chunks().to_batches(1_000_000)
-    return f"{len(rows)}:{sum(int(hash_pandas_object(part.to_pandas(), index=False).sum()) for part in parts) % 2**64}"
+
+def checksum(rows: pa.Table, schema: pa.Schema) -> str:
+    """Return the count and a hash of every value in these columns, whatever the rows' order."""
+    sql = f"SELECT count(*) || ':' || sum(hash({', '.join(schema.names)})) FROM found"
+    return query(sql, found=rows.select(schema.names).cast(schema))[0][0].as_py()

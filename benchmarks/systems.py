@@ -4,12 +4,13 @@ import json
 import os
 import shutil
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 
 from benchmarks import data
 
-LARGE_FILE_BYTES = 2**24
 COLUMNS = {
     "product_id": "bigint",
     "category": "string",
@@ -18,7 +19,7 @@ COLUMNS = {
     "last_update_time": "timestamp",
 }
 MEASURES = {"product_count": "count(*)", "units_available": "sum(quantity_available)"}
-REPORT = "SELECT category, count(*), sum(quantity_available) FROM {} GROUP BY category"
+REPORT = "SELECT category, count(*) AS product_count, sum(quantity_available) AS units_available FROM {} GROUP BY 1"
 INVENTORY = {"inventory_report": {"table": "products", "group_by": ["category"], "measures": MEASURES}}
 
 
@@ -31,7 +32,7 @@ class Layout(NamedTuple):
     reports: Mapping[str, object] = INVENTORY
 
 
-BY_CATEGORY, BUCKETED = Layout(), Layout(["category", "bucket(16, product_id)"])
+BY_CATEGORY = Layout()
 
 
 def by_table(files: Sequence[Path]) -> Iterator[tuple[str, list[Path]]]:
@@ -39,40 +40,77 @@ def by_table(files: Sequence[Path]) -> Iterator[tuple[str, list[Path]]]:
         yield table, [file for file in files if Path(file).parent.name == table]
 
 
-class Lakehouse:
+class System:
+    def land(self, files):
+        """A peer is told which files are new."""
+
+    def checksum(self, table, schema):
+        return data.checksum(self.rows(table), schema)
+
+
+class Lakehouse(System):
     """The whole of `lakehouse.sync` with default settings: ingest, merge, checks, report and upkeep."""
 
     def __init__(self, folder: Path, layout: Layout):
         from lakehouse import load_config
-        from lakehouse.iceberg.lake import Lake
 
-        self.landing, self.storage = folder / "landing", folder / "warehouse"
-        self.prefix = "shop." if layout.database else ""
+        self.folder, self.prefix = folder, "shop." if layout.database else ""
         if not (folder / "lakehouse.yaml").exists():
             write_project(folder, layout)
-        self.lake = Lake(load_config(folder))
+        self.config = load_config(folder)
 
     def land(self, files):
         for file in files:
-            (self.landing / file.parent.name).mkdir(parents=True, exist_ok=True)
-            # A new link counts as a change to a file, in any other project that has it. Large ones are not shared.
-            put = os.link if file.stat().st_size > LARGE_FILE_BYTES else shutil.copy2
-            put(file, self.landing / file.parent.name / file.name)
+            (folder := self.folder / "landing" / file.parent.name).mkdir(parents=True, exist_ok=True)
+            os.rename(shutil.copy2(file, self.folder / "landing.tmp"), folder / file.name)
 
     def take(self, files):
+        taken = self.sync()
+        assert taken == len(files), f"{taken} files of {len(files)} were taken"
+
+    def sync(self) -> int:
+        """Return how many files were taken."""
         from lakehouse import sync
 
-        result = sync(self.lake.config)
-        assert result.succeeded, [
-            table.failed or table.findings for table in result.tables.values() if not table.succeeded
-        ]
-        assert sum(table.taken.files for table in result.tables.values() if table.taken) == len(files)
+        result = sync(self.config)
+        results = (result.tables | result.others).values()
+        assert result.succeeded, [one.failed or one.findings for one in results if not one.succeeded]
+        return sum(table.taken.files for table in result.tables.values() if table.taken)
+
+    def command(self, *arguments):
+        """Run a command in this process, which is warm."""
+        from lakehouse_tests.support.commands import run
+
+        run("--config", self.config.file, *arguments)
 
     def query(self):
-        self.lake.spark.sql(REPORT.format("products")).collect()
+        self._session.sql(REPORT.format("products")).collect()
 
     def rows(self, table):
-        return self.lake.table(self.prefix + table).iceberg.scan().to_arrow()
+        return self._lake().table(self.prefix + table).iceberg.scan().to_arrow()
+
+    def sizes(self) -> dict[str, dict[str, int]]:
+        """Return the files, bytes and snapshots of each Iceberg table."""
+        lake, sizes = self._lake(), {}
+        for name in lake.tables_in(""):
+            table, files = lake.table(name).iceberg, []
+            for root, _, names in os.walk(table.location().removeprefix("file:")):
+                for file in names:
+                    with suppress(FileNotFoundError):  # upkeep may be under way
+                        files.append(os.stat(f"{root}/{file}").st_size)
+            sizes[name] = {"files": len(files), "bytes": sum(files), "snapshots": len(table.snapshots())}
+        return sizes
+
+    @cached_property
+    def _session(self):
+        from lakehouse import spark_session
+
+        return spark_session(self.config)
+
+    def _lake(self):
+        from lakehouse.iceberg.lake import Lake
+
+        return Lake(self.config)
 
 
 def write_project(folder: Path, layout: Layout) -> None:
@@ -89,7 +127,7 @@ def write_project(folder: Path, layout: Layout) -> None:
     (folder / "lakehouse.yaml").write_text(json.dumps(project))
 
 
-class Recipe:
+class Recipe(System):
     """A window maximum and a copy-on-write MERGE for every batch, on Spark's defaults but for a 2 GB driver."""
 
     def __init__(self, folder: Path, layout: Layout):
@@ -122,9 +160,6 @@ class Recipe:
                 f"CREATE TABLE IF NOT EXISTS recipe.shop.{table} ({self.columns}) USING iceberg {partitions}"
             )
 
-    def land(self, files):
-        """It is told which files are new."""
-
     def take(self, files):
         for table, its_files in by_table(files):
             self._merge(f"recipe.shop.{table}", its_files)
@@ -151,14 +186,11 @@ class Recipe:
         return catalog.load_table(f"shop.{table}").scan().to_arrow()
 
 
-class DeltaRs:
+class DeltaRs(System):
     """The bare merge, without a report."""
 
     def __init__(self, folder: Path, layout: Layout):
         self.storage, self.partitions = folder / "delta", list(layout.partitions)
-
-    def land(self, files):
-        """It is told which files are new."""
 
     def take(self, files):
         from deltalake import DeltaTable, write_deltalake

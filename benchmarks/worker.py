@@ -1,107 +1,42 @@
 """One system in a process of its own, so that its JVM stays warm and shares nothing with another's."""
 
 import multiprocessing
-import os
-import shutil
-import statistics
 import time
-from collections.abc import Callable, Iterable
+import traceback
+from collections.abc import Iterable
+from contextlib import suppress
 from pathlib import Path
-from typing import NamedTuple
 
 import psutil
+import pyarrow as pa
 
 from benchmarks import data
-from benchmarks.systems import SYSTEMS, Layout
+from benchmarks.systems import REPORT, SYSTEMS, Layout
 
-RUNS = 3
-
-
-class Sample(NamedTuple):
-    workload: str
-    system: str
-    seconds: float
-    bytes_written: int | None = None
+CPU_SAMPLE_SECONDS = 0.25
 
 
-def stored_files(folder: Path) -> dict[str, int]:
-    return {f"{root}/{name}": os.stat(f"{root}/{name}").st_size for root, _, names in os.walk(folder) for name in names}
-
-
-def timed(act: Callable[[], object]) -> float:
-    start = time.perf_counter()
-    act()
-    return time.perf_counter() - start
-
-
-def mean(workload: str, samples: Iterable[Sample]) -> Sample:
-    """Unlike a median, this counts the batches after which upkeep ran."""
-    _, systems, seconds, written = zip(*samples, strict=True)
-    return Sample(workload, systems[0], statistics.mean(seconds), round(statistics.mean(written)))
-
-
-def require_same_rows(tables: Iterable["Table"], names: Iterable[str] = ("products",)) -> None:
-    checksums = {str(table.folder): [table.call("checksum", name) for name in names] for table in tables}
-    if len({tuple(found) for found in checksums.values()}) != 1:
-        raise SystemExit(f"The systems ended with different rows: {checksums}")
-
-
-class Session:
-    """One project, inside the worker."""
-
-    def __init__(self, name: str, folder: Path, layout: Layout):
-        shutil.rmtree(folder, ignore_errors=True)
-        self.system = SYSTEMS[name](folder, layout)
-
-    def take(self, files) -> tuple[float, int]:
-        """Return the seconds and the bytes written."""
-        self.system.land(files)
-        time.sleep(max(0, max((f.stat().st_mtime for f in files), default=0) + 1 - time.time()))  # let them settle
-        before = stored_files(self.system.storage)
-        seconds = timed(lambda: self.system.take(files))
-        return seconds, sum(size for path, size in stored_files(self.system.storage).items() if path not in before)
-
-    def run(self, function, *arguments):
-        """Return what a function makes of the system."""
-        return function(self.system, *arguments)
-
-    def checksum(self, table: str) -> str:
-        return data.checksum(self.system.rows(table))
-
-    def largest_task_bytes(self) -> int:
-        """Return the most memory that any of Spark's living Python workers has had, where Linux tells."""
-        workers = [child for child in psutil.Process().children(recursive=True) if "python" in child.name()]
-        lines = (line for child in workers for line in Path(f"/proc/{child.pid}/status").read_text().splitlines())
-        return max((int(line.split()[1]) * 1024 for line in lines if line.startswith("VmHWM")), default=0)
-
-
-def _serve(name: str, pipe) -> None:
-    sessions = {}
-    while True:
-        folder, method, arguments = pipe.recv()
-        if method == "open":
-            sessions[folder] = Session(name, folder, *arguments)
-        pipe.send(None if method == "open" else getattr(sessions[folder], method)(*arguments))
+def _serve(system: str, pipe) -> None:
+    projects = {}
+    with suppress(EOFError):
+        while True:
+            folder, method, arguments = pipe.recv()
+            try:
+                if method == "open":
+                    projects[folder] = SYSTEMS[system](folder, *arguments)
+                pipe.send((None if method == "open" else getattr(projects[folder], method)(*arguments), None))
+            except Exception:
+                pipe.send((None, traceback.format_exc()))
 
 
 class Worker:
-    def __init__(self, name: str):
-        self.system = name
+    def __init__(self, system: str):
+        self.system = system
         context = multiprocessing.get_context("spawn")
         self.pipe, theirs = context.Pipe()
-        self.process = context.Process(target=_serve, args=(name, theirs))
+        self.process = context.Process(target=_serve, args=(system, theirs))
         self.process.start()
         theirs.close()
-
-    def new_table(self, folder: Path, layout: Layout) -> "Table":
-        table = Table(self, folder / self.system)
-        table.call("open", layout)
-        return table
-
-    def loaded(self, folder: Path, layout: Layout, *sources: data.Source) -> "Table":
-        table = self.new_table(folder, layout)
-        table.call("take", [file for source in sources for file in source.load])
-        return table
 
     def __enter__(self):
         return self
@@ -109,16 +44,67 @@ class Worker:
     def __exit__(self, *_):
         self.process.kill()
 
+    def answer(self):
+        value, failure = self.pipe.recv()
+        if failure:
+            raise RuntimeError(f"{self.system} failed:\n{failure}")
+        return value
 
-class Table(NamedTuple):
-    """A worker's session, from outside."""
+    def cpu_seconds(self) -> dict[int, float]:
+        """Return the CPU time of the process, its JVM and Spark's Python workers, by their ids."""
+        root, found = psutil.Process(self.process.pid), {}
+        for process in [root, *root.children(recursive=True)]:
+            with suppress(psutil.NoSuchProcess):
+                found[process.pid] = sum(process.cpu_times()[:2])
+        return found
 
-    worker: Worker
-    folder: Path
+
+class Project:
+    """A system's tables in one folder, from outside its worker."""
+
+    def __init__(self, worker: Worker, folder: Path, layout: Layout):
+        self.worker, self.folder = worker, folder
+        self.call("open", layout)
 
     def call(self, method: str, *arguments):
         self.worker.pipe.send((self.folder, method, arguments))
-        return self.worker.pipe.recv()
+        return self.worker.answer()
 
-    def take(self, workload: str, *files: Path) -> Sample:
-        return Sample(workload, self.worker.system, *self.call("take", files))
+    def seconds(self, method: str, *arguments) -> float:
+        start = time.perf_counter()
+        self.call(method, *arguments)
+        return time.perf_counter() - start
+
+    def cost(self, method: str, *arguments) -> tuple[float, float]:
+        """Return the seconds and the CPU seconds. Those are sampled, since Spark's workers end without a trace."""
+        before, after, start = self.worker.cpu_seconds(), {}, time.perf_counter()
+        self.worker.pipe.send((self.folder, method, arguments))
+        while not self.worker.pipe.poll(CPU_SAMPLE_SECONDS):
+            after |= self.worker.cpu_seconds()
+        seconds = time.perf_counter() - start
+        after |= self.worker.cpu_seconds()
+        self.worker.answer()
+        return seconds, sum(used - before.get(process, 0) for process, used in after.items())
+
+    def take(self, *files: Path) -> float:
+        """Land the files, and return the seconds in which they are then taken."""
+        self.call("land", files)
+        return self.seconds("take", files)
+
+
+def require_rows(projects: Iterable[Project], table: str, expected: pa.Table) -> None:
+    """Raise unless the table has these rows in each project."""
+    checksum = data.checksum(expected, expected.schema)
+    for project in projects:
+        if (found := project.call("checksum", table, expected.schema)) != checksum:
+            raise WrongRowsError(f"{table} in {project.folder.name} has the checksum {found}, and not {checksum}")
+
+
+def require_rows_and_report(project: Project, source: data.Source) -> None:
+    rows = source.rows()
+    require_rows([project], source.table, rows)
+    require_rows([project], "inventory_report", data.query(REPORT.format("products"), products=rows))
+
+
+class WrongRowsError(Exception):
+    pass
