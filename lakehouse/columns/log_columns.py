@@ -74,7 +74,5 @@ QUARANTINE_COLUMNS = {
 }
 HISTORY_COLUMNS = {"_cdc_valid_from": TIMESTAMP, "_cdc_valid_to": TIMESTAMP, "_cdc_is_current": pa.bool_()}
 
-# What `Batches` divides a batch by. A change that names no transaction goes with the others of its file.
-TRANSACTION = "coalesce(_cdc_transaction, _cdc_file)"
 IS_SHUT = "(_cdc_op = 'E' OR _cdc_op = 'B' AND _cdc_columns IS NOT NULL)"  # erased, or with blanked columns
 FILE_AND_LINE = "_cdc_file || ', line ' || _cdc_line"

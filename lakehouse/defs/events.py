@@ -19,6 +19,7 @@ from lakehouse.errors import LakehouseError
 from lakehouse.iceberg.lake import Lake
 from lakehouse.iceberg.snapshots import StoredTable
 from lakehouse.model import Finding
+from lakehouse.model.finding import CHECKS
 from lakehouse.pipeline.results import TableResult
 from lakehouse.replicate.checks import integrity
 from lakehouse.replicate.ingest.raw_log import Taken
@@ -28,8 +29,6 @@ Events = Iterator[Any]
 SHOWN_FILES = 20
 # The UI renders a result's description as Markdown, and descriptions quote file names.
 MARKUP = re.compile(r"[\\`*\[\]<>&~]")
-STANDING_CHECKS = {*specs.OF_LOG, "key_known", "columns_declared", *specs.OF_MERGES}
-"""Those whose outcome can change with no run, and can be had without Spark."""
 
 
 def is_idle(result: TableResult) -> bool:
@@ -186,7 +185,7 @@ class AssetEvents:
 
     @cached_property
     def failed_checks(self) -> dict[tuple[str, str], str]:
-        """The standing checks that Dagster shows as failed, by asset and check, each as `_note` has stored it.
+        """The checks that take no step and that Dagster shows as failed, by asset and check, as `_note` stored them.
 
         Dagster has no public way to read a check's result. Dynamic partitions are its public store that outlives runs.
         """
@@ -194,11 +193,11 @@ class AssetEvents:
         return {(entry.split()[0], entry.split()[1]): entry for entry in stored}
 
     def is_shown(self, name: str, finding: Finding) -> bool:
-        """Whether Dagster shows this outcome of a standing check already."""
+        """Whether Dagster shows this outcome of such a check already."""
         return self.failed_checks.get((name, finding.check)) == _entry(name, finding)
 
     def _note(self, name: str, finding: Finding) -> None:
-        if finding.check in STANDING_CHECKS and not self.is_shown(name, finding):
+        if CHECKS[finding.check].found_by != "step" and not self.is_shown(name, finding):
             if earlier := self.failed_checks.pop((name, finding.check), None):
                 self._instance.delete_dynamic_partition(self._failed_checks_name, earlier)
             if entry := _entry(name, finding):

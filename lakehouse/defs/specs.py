@@ -18,11 +18,8 @@ from lakehouse.config.query import Reference, dialect
 from lakehouse.defs import naming
 from lakehouse.defs.naming import asset_key, named
 from lakehouse.iceberg import sql
-from lakehouse.model.finding import CHECKS
+from lakehouse.model.finding import CHECKS, Asset, checks_on
 
-OF_LOG = ["no_held_files", "landing_not_emptied", "source_not_reloaded", "columns_arrive", "purge_finished"]
-OF_MERGES = ["key_fits_load", "changes_count", "values_known", "in_step"]
-OF_TABLE = ["keys_unique", "row_count", "snapshot_lineage", *OF_MERGES, "file_health"]
 Spec = dg.AssetSpec | dg.AssetCheckSpec
 Columns = Mapping[str, str | pa.DataType]
 Lineage = Mapping[str, list[tuple[str, str]]]
@@ -40,7 +37,7 @@ def of_database(config: Config, database: Database, tables: Collection[Table]) -
         about = "One row per cut and table, with the table's snapshot in that cut. Reports read the latest."
         yield _spec(config, cuts, [one.name for one in tables], about, database, metadata=_stored(config, cuts))
         if database.consistent:
-            yield from _checks(config, cuts, ["cut_advances"])
+            yield from _checks(config, cuts, "consistent_cuts")
 
 
 def _of_table(config: Config, table: Table) -> Iterator[Spec]:
@@ -51,15 +48,14 @@ def _of_table(config: Config, table: Table) -> Iterator[Spec]:
     columns, log, freshness = _declared_columns(table), table.raw_log, _freshness(table)
     about = "One row per change, with its file, line and ingest day."
     yield stored(log, naming.landing(table.database), about, {**columns, **table.log_only_columns, **LOG_COLUMNS}, {})
-    yield from _checks(config, log, [*OF_LOG, "columns_declared" if table.declares_all_columns else "key_known"])
+    yield from _checks(config, log, "raw_log", table)
     yield stored(table.quarantine, log, "One row per change that could not be read.", QUARANTINE_COLUMNS, {})
-    yield from _checks(config, table.quarantine, ["is_empty"])
+    yield from _checks(config, table.quarantine, "quarantine", table)
 
     rows = f"One row per {', '.join(table.key)}" if table.key else "Each row"
     about = table.description or f"{rows}, as the source has it now."
     yield stored(table.name, log, about, columns, {c: [(log, c)] for c in columns}, freshness_policy=freshness)
-    optional = {"athena_compatible": config.catalog.type == "glue", "audit_passes": table.audit}
-    yield from _checks(config, table.name, [*OF_TABLE, *filter(optional.get, optional)])
+    yield from _checks(config, table.name, "table", table)
 
     for report in config.reports_on(table):
         yield from of_report(config, report, table)
@@ -93,7 +89,7 @@ def of_report(config: Config, report: Report, table: Table | None = None) -> Ite
         metadata=_stored(config, report.name, shown, report_lineage(config, report, shown, known)),
         freshness_policy=_freshness(table) if table else None,
     )
-    yield from _checks(config, report.name, ["matches_table"])
+    yield from _checks(config, report.name, "report")
 
 
 def of_landing(config: Config, database: Database) -> dg.AssetSpec:
@@ -115,7 +111,7 @@ def of_shares(config: Config) -> Iterator[Spec]:
     shared = {one.table or naming.new_tables(config.databases[one.database or ""]) for one in config.shares.values()}
     about = "Lake Formation's grants, as `shares:` declares them."
     yield _spec(config, naming.SHARES, sorted(shared), about, "sharing", kinds={"aws"})
-    yield from _checks(config, naming.SHARES, ["no_drift"])
+    yield from _checks(config, naming.SHARES, "shares")
 
 
 def _spec(
@@ -144,8 +140,8 @@ def _spec(
     )
 
 
-def _checks(config: Config, asset: str, names: Iterable[str]) -> Iterator[dg.AssetCheckSpec]:
-    for name in names:
+def _checks(config: Config, asset: str, kind: Asset, table: Table | None = None) -> Iterator[dg.AssetCheckSpec]:
+    for name in checks_on(kind, config, table):
         about, blocking = f"Expected: {CHECKS[name].expects}", CHECKS[name].severity == "blocking"
         yield dg.AssetCheckSpec(name, asset=asset_key(config, asset), description=about, blocking=blocking)
 

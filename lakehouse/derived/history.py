@@ -4,19 +4,17 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import reduce
-from operator import or_
 from typing import TYPE_CHECKING
 
 import numpy as np
-import numpy.typing as npt
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from lakehouse.columns.column_types import TIMESTAMP, spark_sql
+from lakehouse.columns.column_types import spark_sql
 from lakehouse.columns.log_columns import HISTORY_COLUMNS
 from lakehouse.config import Table
 from lakehouse.config.table import Partition
+from lakehouse.errors import ConflictError
 from lakehouse.iceberg import ddl, scan, sql, writers
 from lakehouse.iceberg.arrow.file_writer import conformed
 from lakehouse.iceberg.lake import Lake
@@ -27,13 +25,12 @@ from lakehouse.model import Commit, Delta, Progress
 from lakehouse.replicate import logs
 from lakehouse.replicate.logs import Log, in_batches
 from lakehouse.replicate.order import ordering, typed_keys, versions
+from lakehouse.replicate.order.ordering import Order
 from lakehouse.replicate.schema import alter
-from lakehouse.replicate.state import table_progress
+from lakehouse.replicate.state import ledgers, table_progress
 
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame
-
-Times = npt.NDArray[np.datetime64]
 
 
 def row_versions(lake: Lake, table: Table, key: Sequence[str]) -> DataFrame:
@@ -60,16 +57,19 @@ def refresh(lake: Lake, table: Table, delta: Delta | None = None) -> Snapshot | 
     """
 
     def attempt() -> Snapshot | None:
-        merged, log = lake.table(table.name), logs.load(lake, table)
+        # In this order, or an older look at the log would drop a column that a racing run has just added.
+        before = lake.find(table.history_table, "history")
+        merged, log = lake.reloaded(table.name), logs.load(lake, table)
         goal = table_progress.of(merged)
         columns = {column: log.columns[column] for column in log.table_columns} | HISTORY_COLUMNS
-        before = lake.find(table.history_table, "history")
         dropped = [name for name in (before.columns if before else ()) if name not in columns]
         properties = {"write.merge.mode": "merge-on-read", **alter.FEW_KEYS_AT_A_TIME}
         renamed = log.definition.renamed  # not the configuration's, which no sync may have applied yet
         partitions = None if before else [Partition("_cdc_is_current")]  # so that a refresh skips the closed versions
         wanted = ddl.Wanted(table.history_table, "history", columns, partitions, properties, renamed, dropped)
         stored = ddl.ensure(lake, wanted)
+        if len(stored.columns) != len(columns):
+            raise ConflictError("another run has just changed the columns")
         done, commit = table_progress.of(stored), Commit(action="history", progress=goal)
         if ddl.mistyped(stored, columns):
             return writers.replace(lake, stored, _intervals(log, goal, None), commit, retype=True)
@@ -112,7 +112,7 @@ def is_fresh(lake: Lake, table: Table) -> bool:
 def _changes_in(delta: Delta | None, log: Log, merged: StoredTable, done: Progress) -> pa.Table | None:
     """Return the delta's changes, if they are just the versions that a history at `done` lacks."""
     changes = delta.changes if delta else None
-    if not (delta and changes and {*log.table_columns, *_clocks(log)} <= set(changes.column_names)):
+    if not (delta and changes and set(log.table_columns) <= set(changes.column_names)):
         return None
     ends = [
         table_progress.at(merged, one) for one in map(merged.snapshots.get, (delta.before or 0, delta.after)) if one
@@ -120,48 +120,29 @@ def _changes_in(delta: Delta | None, log: Log, merged: StoredTable, done: Progre
     if ends != [done, table_progress.of(merged)] or not set(changes["_cdc_op"].unique().to_pylist()) <= {"I", "U", "D"}:
         return None
     if done.replaced:  # a reload reads files that were taken before, and their changes are no new versions
-        files = sql.texts(changes["_cdc_file"].unique().to_pylist())
-        return changes if log.rows(done.replaced).where(f"_cdc_file IN ({files})").isEmpty() else None
+        taken = ledgers.recover(log.lake, log.table).entries.of_files(changes["_cdc_file"].unique().to_pylist())
+        return None if taken.in_batches(done.replaced) else changes
     return changes
 
 
 def _extend(log: Log, writer: ArrowWriter, changes: pa.Table, commit: Commit) -> Snapshot:
-    """Add a version for each change, and end each key's earlier versions at its first. This needs no Spark."""
-    order = pa.table([*changes.select(log.key).columns, changes["_cdc_nth"]], list(map(str, range(len(log.key) + 1))))
-    changes = changes.take(pc.sort_indices(order, [(name, "ascending") for name in order.column_names]))
-    differs = (pc.not_equal(changes[name][1:], changes[name][:-1]).to_numpy() for name in log.key)
-    is_first = np.concatenate([[True], reduce(or_, differs)]).astype(bool)
-    starts = _starts(pc.coalesce(*(changes[name].cast(TIMESTAMP) for name in _clocks(log))).to_numpy(), is_first)
-    ends = pa.array(np.roll(starts, -1), mask=np.roll(is_first, -1))
-    new = _with_validity(changes.select(log.table_columns), pa.array(starts), ends)
-
-    first_starts = starts[is_first]
-    target = writer.target(log.key)
-    searched = _files_ending_after(writer.base, first_starts.min())
+    """Add the changes' versions, and end each key's stored ones where its first change starts. This needs no Spark."""
+    firsts = changes.filter(changes["_cdc_is_first"])
+    target, starts = writer.target(log.key), firsts["_cdc_valid_from"].to_numpy()
+    searched = _files_ending_after(writer.base, starts.min())
     target = replace(target, files=[file for file in target.files if file.url in searched])
-    found = target.find(changes.filter(is_first), new.column_names)
+    found = target.find(firsts, [*log.table_columns, "_cdc_valid_from", "_cdc_valid_to"])
     # A null becomes NaT, which compares false with any time.
-    found = found.filter(~(found.rows["_cdc_valid_to"].to_numpy() <= first_starts[found.matches]))
-    until = pa.array(first_starts[found.matches])
-    since = pc.min_element_wise(found.rows["_cdc_valid_from"], until)
-    ended = _with_validity(found.rows.select(log.table_columns), since, until)
+    found = found.filter(~(found.rows["_cdc_valid_to"].to_numpy() <= starts[found.matches]))
 
-    schema = target.destination.schema
-    rows = [conformed(ended, schema), conformed(new.filter(pc.not_equal(changes["_cdc_op"], "D")), schema)]
-    return writer.commit(target.write(pa.concat_tables(rows), found), commit)
+    def as_stored(rows: pa.Table, since: pa.Array, until: pa.Array) -> pa.Table:
+        columns = [*rows.select(log.table_columns).columns, since, until, until.is_null()]
+        return conformed(pa.table(columns, [*log.table_columns, *HISTORY_COLUMNS]), target.destination.schema)
 
-
-def _starts(moments: Times, is_first: npt.NDArray[np.bool_]) -> Times:
-    """Return the least of each change's moment and those of its key's later changes, as `_intervals` does."""
-    distinct, ranks = np.unique(moments, return_inverse=True)
-    # Each key's numbers lie above those of the key before it, so going backwards the minimum starts afresh with each.
-    numbers = np.cumsum(is_first) * len(distinct) + ranks
-    starts: Times = distinct[np.minimum.accumulate(numbers[::-1])[::-1] % len(distinct)]
-    return starts
-
-
-def _with_validity(values: pa.Table, since: pa.Array, until: pa.Array) -> pa.Table:
-    return pa.table([*values.columns, since, until, until.is_null()], [*values.column_names, *HISTORY_COLUMNS])
+    until, new = pa.array(starts[found.matches]), changes.filter(pc.not_equal(changes["_cdc_op"], "D"))
+    ended = as_stored(found.rows, pc.min_element_wise(found.rows["_cdc_valid_from"], until), until)
+    rows = pa.concat_tables([ended, as_stored(new, new["_cdc_valid_from"], new["_cdc_valid_to"])])
+    return writer.commit(target.write(rows, found), commit)
 
 
 def _files_ending_after(stored: StoredTable, moment: np.datetime64) -> set[str]:
@@ -175,28 +156,16 @@ def _files_ending_after(stored: StoredTable, moment: np.datetime64) -> set[str]:
     }
 
 
-def _clocks(log: Log) -> list[str]:
-    """Return the columns that may say when a change was made, the best first."""
-    own = (log.table.source.timestamp_column or "", log.rules.sequence_by or "")
-    kinds = {name: log.columns[name] for name in own if name in log.columns}
-    timed = [name for name, kind in kinds.items() if pa.types.is_timestamp(kind) or pa.types.is_date(kind)]
-    return ["_cdc_committed_at", *timed, "_cdc_written_at", "_cdc_ingested_at"]
-
-
 def _intervals(log: Log, goal: Progress, keys: DataFrame | None) -> DataFrame:
     """Return each version of these keys, or of all, with when it was valid."""
-    moment = f"coalesce({', '.join(f'CAST({sql.name(clock)} AS timestamp_ntz)' for clock in _clocks(log))})"
-    # No version starts after its successor, though a full load's time may say so.
-    start = f"min({moment}) OVER ({ordering.by_key(log, backwards=True)} ROWS UNBOUNDED PRECEDING)"
+    changes = versions.versions(log, _counted_once(log, goal), keys)
+    changes = versions.with_validity(Order.of(log), changes, versions.clock(log).as_sql())
     # A reload ends the versions of the generation before it.
-    end = "IF(_cdc_replaced_at IS NULL, _cdc_next, greatest(_cdc_valid_from, least(_cdc_next, _cdc_replaced_at)))"
+    replaced = "greatest(_cdc_valid_from, least(_cdc_valid_to, _cdc_replaced_at))"
+    end = f"IF(_cdc_replaced_at IS NULL, _cdc_valid_to, {replaced})"
     values = (f"CAST({sql.name(n)} AS {spark_sql(log.columns[n])}) AS {sql.name(n)}" for n in log.table_columns)
-    return (
-        versions.versions(log, _counted_once(log, goal), keys)
-        .selectExpr("*", f"{start} AS _cdc_valid_from")
-        .selectExpr("*", f"lead(_cdc_valid_from) OVER ({ordering.by_key(log)}) AS _cdc_next")
-        .where(f"NOT {ordering.IS_DELETE}")
-        .selectExpr(*values, "_cdc_valid_from", f"{end} AS _cdc_valid_to", f"{end} IS NULL AS _cdc_is_current")
+    return changes.where(f"NOT {ordering.IS_DELETE}").selectExpr(
+        *values, "_cdc_valid_from", f"{end} AS _cdc_valid_to", f"{end} IS NULL AS _cdc_is_current"
     )
 
 

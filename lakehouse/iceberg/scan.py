@@ -12,21 +12,19 @@ from typing import IO, Any, cast
 import numpy as np
 import pyarrow as pa
 from cachetools import LRUCache, cached
-from pyiceberg import manifest
 from pyiceberg.conversions import from_bytes
 from pyiceberg.io import FileIO
-from pyiceberg.manifest import DataFileContent, FileFormat, ManifestContent, ManifestEntry, ManifestFile
+from pyiceberg.manifest import DataFile, DataFileContent, FileFormat, ManifestContent, ManifestEntry, ManifestFile
 from pyiceberg.table.snapshots import Snapshot as IcebergSnapshot
-from pyiceberg.types import IcebergType, ListType, MapType, NestedField, StructType
+from pyiceberg.types import NestedField
 
 from lakehouse.aws import clients
-from lakehouse.columns import column_types
 from lakehouse.config import Config
 from lakehouse.iceberg.arrow import file_reader
-from lakehouse.iceberg.arrow.bounds import FIELD_ID, Bounds, from_manifest
-from lakehouse.iceberg.arrow.file_reader import PATH_ID, DataFile
+from lakehouse.iceberg.arrow.bounds import Bounds
+from lakehouse.iceberg.arrow.file_reader import PATH_ID, PlannedFile
 from lakehouse.iceberg.arrow.file_store import FileStore, Opener
-from lakehouse.iceberg.snapshots import StoredTable
+from lakehouse.iceberg.snapshots import StoredTable, arrow_field
 
 NAME_MAPPING = "schema.name-mapping.default"
 """Iceberg sets this on a table that has taken in files without field ids."""
@@ -47,8 +45,12 @@ def opener(stored: StoredTable) -> Opener:
 
 def schema(stored: StoredTable, columns: Iterable[str] | None = None) -> pa.Schema:
     """Return some of the table's columns, or all, with their field ids."""
-    fields = {field.name: field for field in stored.iceberg.schema().fields}
-    return pa.schema([_arrow_field(fields[name]) for name in (fields if columns is None else columns)])
+    fields = fields_of(stored)
+    return pa.schema([arrow_field(fields[name]) for name in (fields if columns is None else columns)])
+
+
+def fields_of(stored: StoredTable) -> dict[str, NestedField]:
+    return {field.name: field for field in stored.iceberg.schema().fields}
 
 
 def entries(stored: StoredTable, snapshot_id: int | None = None) -> list[ManifestEntry]:
@@ -69,21 +71,21 @@ def is_readable(stored: StoredTable) -> bool:
     )
 
 
-def plan_files(stored: StoredTable, bounded: Sequence[str]) -> list[DataFile]:
+def plan_files(stored: StoredTable, bounded: Sequence[str]) -> list[PlannedFile]:
     """Return a readable table's data files, each with its position deletes and the bounds of some columns."""
-    listed, fields = entries(stored), schema(stored, bounded)
+    listed, fields = entries(stored), fields_of(stored)
     deletes = defaultdict[object, list[ManifestEntry]](list)
     for entry in listed:
         if entry.data_file.content == DataFileContent.POSITION_DELETES:
             deletes[deletes_from(entry.data_file) or _partition(entry.data_file)].append(entry)
 
-    def described(data: ManifestEntry) -> DataFile:
+    def described(data: ManifestEntry) -> PlannedFile:
         file, since = data.data_file, data.sequence_number or 0
         own, shared = (
             [one.data_file.file_path for one in deletes.get(scope, ()) if (one.sequence_number or 0) >= since]
             for scope in (file.file_path, _partition(file))
         )
-        return DataFile(file.file_path, *_partition(file), bounds(file, fields), own, shared)
+        return PlannedFile(file.file_path, *_partition(file), FileStatistics(file, fields).by_id(bounded), own, shared)
 
     return [described(entry) for entry in listed if entry.data_file.content == DataFileContent.DATA]
 
@@ -103,47 +105,21 @@ def read_live(stored: StoredTable, columns: Sequence[str]) -> pa.Table:
     return pa.concat_tables(parts)
 
 
-def deletes_from(file: manifest.DataFile) -> str | None:
+def deletes_from(file: DataFile) -> str | None:
     """Return the data file of a position-delete file that has only one."""
     least, greatest = ((known or {}).get(PATH_ID) for known in (file.lower_bounds, file.upper_bounds))
     return least.decode() if least and least == greatest and file.content == DataFileContent.POSITION_DELETES else None
 
 
-def bounds(file: manifest.DataFile, fields: pa.Schema) -> Bounds:
-    """Return what a manifest says of these columns in a data file. NaN is in no bounds, so floats have none."""
-    lower, upper = file.lower_bounds or {}, file.upper_bounds or {}
-    kinds = {int(field.metadata[FIELD_ID]): field.type for field in fields if not pa.types.is_floating(field.type)}
-    return {
-        number: (from_manifest(lower[number], kind), from_manifest(upper[number], kind))
-        for number, kind in kinds.items()
-        if lower.get(number) is not None and upper.get(number) is not None
-    }
-
-
-def _partition(file: manifest.DataFile) -> tuple[int, tuple[Any, ...]]:
+def _partition(file: DataFile) -> tuple[int, tuple[Any, ...]]:
     return file.spec_id, tuple(file.partition[place] for place in range(len(file.partition)))
-
-
-def _arrow_field(field: NestedField) -> pa.Field:
-    return pa.field(field.name, _arrow_type(field.field_type), field.optional, {FIELD_ID: str(field.field_id)})
-
-
-def _arrow_type(kind: IcebergType) -> pa.DataType:
-    """Return the type with the ids of its inner fields. PyIceberg's own converter gives Arrow's large types."""
-    if isinstance(kind, ListType):
-        return pa.list_(_arrow_field(kind.element_field))
-    if isinstance(kind, MapType):
-        return pa.map_(_arrow_field(kind.key_field), _arrow_field(kind.value_field))
-    if isinstance(kind, StructType):
-        return pa.struct(map(_arrow_field, kind.fields))
-    return column_types.parse(str(kind))
 
 
 @dataclass(frozen=True)
 class FileStatistics:
-    """Where the manifest does not say, each answer is the one that rules nothing out."""
+    """Asks a manifest's record of a file by column name. Where it does not say, the answer rules nothing out."""
 
-    file: manifest.DataFile
+    file: DataFile
     fields: Mapping[str, NestedField]
 
     @property
@@ -165,6 +141,11 @@ class FileStatistics:
             return None
         return from_bytes(field.field_type, found[0]), from_bytes(field.field_type, found[1])  # type: ignore[arg-type]
 
+    def by_id(self, columns: Iterable[str]) -> Bounds:
+        """Return the `bounds` of these columns as a Parquet footer has them, with text as bytes."""
+        known = ((self.fields[name].field_id, pair) for name in columns if (pair := self.bounds(name)))
+        return {n: (low.encode(), high.encode()) if isinstance(low, str) else (low, high) for n, (low, high) in known}
+
     def has_only(self, column: str, value: object) -> bool:
         return not self.may_have_nulls(column) and self.bounds(column) == (value, value)
 
@@ -176,8 +157,7 @@ class FileStatistics:
 
 def data_files(stored: StoredTable) -> Iterator[FileStatistics]:
     """Yield the data files of the table's current snapshot."""
-    io, current = stored.iceberg.io, stored.iceberg.current_snapshot()
-    fields = {field.name: field for field in stored.iceberg.schema().fields}
+    io, current, fields = stored.iceberg.io, stored.iceberg.current_snapshot(), fields_of(stored)
     for one in manifests_of(io, current) if current else ():
         if one.content == ManifestContent.DATA:
             yield from (FileStatistics(entry.data_file, fields) for entry in entries_of(io, one))

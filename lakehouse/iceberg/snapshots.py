@@ -9,10 +9,11 @@ import pyarrow as pa
 from pyiceberg.schema import Schema
 from pyiceberg.table import Table as IcebergTable
 from pyiceberg.table.sorting import SortDirection
-from pyiceberg.types import IcebergType, ListType, MapType, StructType
+from pyiceberg.types import IcebergType, ListType, MapType, NestedField, StructType
 
 from lakehouse.columns import column_types
 from lakehouse.config.table import Partition
+from lakehouse.iceberg.arrow.bounds import FIELD_ID
 from lakehouse.model import FORMAT, Commit, Role, TableState
 
 
@@ -164,12 +165,22 @@ class StoredTable:
         return Partition(self.iceberg.schema().find_column_name(field_id) or "", name, int(width) if width else None)
 
 
-def arrow_type(kind: IcebergType) -> pa.DataType:
-    """PyIceberg's own converter imports pandas, and gives the large variants of Arrow's types."""
+def arrow_type(kind: IcebergType, with_ids: bool = False) -> pa.DataType:
+    """Return the type in Arrow. PyIceberg's own converter imports pandas, and gives the large variants of the types."""
+
+    def inner(field: NestedField) -> pa.Field | pa.DataType:
+        return arrow_field(field) if with_ids else arrow_type(field.field_type)
+
     if isinstance(kind, ListType):
-        return pa.list_(arrow_type(kind.element_type))
+        return pa.list_(inner(kind.element_field))
     if isinstance(kind, MapType):
-        return pa.map_(arrow_type(kind.key_type), arrow_type(kind.value_type))
+        return pa.map_(inner(kind.key_field), inner(kind.value_field))
     if isinstance(kind, StructType):
-        return pa.struct([(field.name, arrow_type(field.field_type)) for field in kind.fields])
+        return pa.struct([inner(field) if with_ids else (field.name, inner(field)) for field in kind.fields])
     return column_types.parse(str(kind))
+
+
+def arrow_field(field: NestedField) -> pa.Field:
+    """Return the field as a data file has it, with Iceberg's ids at every depth."""
+    kind = arrow_type(field.field_type, with_ids=True)
+    return pa.field(field.name, kind, field.optional, {FIELD_ID: str(field.field_id)})

@@ -14,5 +14,5 @@ class Delta(NamedTuple):
     added: pa.Table
     """The new row of each key that was inserted or updated, in the same columns."""
     changes: pa.Table | None = None
-    """For a table with history: every change of the commit as a whole row of the raw log, with `_cdc_nth` for its
-    place among its key's. None unless each follows all that the table had before."""
+    """For a table with history: every change of the commit, with its op, its file, and what `versions.with_validity`
+    gives it. None unless each follows all that the table had before."""

@@ -1,40 +1,93 @@
-"""Every check: what it expects, how much a failure matters, and what it found."""
+"""Every check: what it is about, when it applies, how much a failure matters, and what it found."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
+from lakehouse.config import Config, Table
+
+Asset = Literal["raw_log", "quarantine", "table", "report", "consistent_cuts", "shares"]
+
 
 class Check(NamedTuple):
+    on: Asset
+    found_by: Literal["source", "state", "step"]
+    """What the source or the stored state tells needs no Spark, and can change with no run. The rest takes its step."""
     severity: Literal["blocking", "error", "warning"]
     """A blocking check fails the sync and stops the steps after it. An error makes the sync exit with 3."""
     expects: str
+    applies: Callable[[Config, Table], object] | None = None
+    """Whether a table has the check, unless all have."""
 
 
 CHECKS = {
-    "keys_unique": Check("blocking", "Every row has a key of its own, with no null in it."),
-    "row_count": Check(
-        "blocking", "The rows are those of the snapshot before, plus what the merge inserted, less what it deleted."
+    "no_held_files": Check("raw_log", "source", "error", "No landed file is held."),
+    "landing_not_emptied": Check(
+        "raw_log", "source", "warning", "The landing folder has not been emptied, as a truncate would leave it."
     ),
-    "snapshot_lineage": Check("blocking", "The last merge is in main's lineage, and its metadata can be read."),
-    "audit_passes": Check("blocking", "Each batch passes the rules of `audit`, or has been decided on."),
-    "matches_table": Check("blocking", "The report equals its query on the snapshot that it records."),
-    "no_held_files": Check("error", "No landed file is held."),
-    "source_not_reloaded": Check("error", "The source has not started afresh without the table following it."),
-    "columns_arrive": Check("error", "The newest changes have each of the table's columns."),
-    "values_known": Check("error", "Every value was read and stored under today's settings."),
-    "in_step": Check("error", "Nothing shows that the source has changed rows without logging it."),
-    "cut_advances": Check("error", "No transaction keeps a consistent database waiting for long."),
-    "key_known": Check("error", "The table's key is known, so that it can be published."),
-    "key_fits_load": Check("error", "No two rows of a full load have the same key."),
-    "changes_count": Check("error", "No file has lost all its changes to the wrong order."),
-    "purge_finished": Check("error", "No erase or scrub was interrupted."),
-    "no_drift": Check("error", "Lake Formation grants what `shares:` says, and no more."),
-    "landing_not_emptied": Check("warning", "The landing folder has not been emptied, as a truncate would leave it."),
-    "columns_declared": Check("warning", "No column that has left the settings is still in the table."),
-    "is_empty": Check("warning", "No row is in quarantine."),
-    "file_health": Check("warning", "Small files and delete files have not piled up."),
-    "athena_compatible": Check("warning", "The table stays within what Athena reads."),
+    "columns_arrive": Check("raw_log", "state", "error", "The newest changes have each of the table's columns."),
+    "purge_finished": Check("raw_log", "state", "error", "No erase or scrub was interrupted."),
+    "source_not_reloaded": Check(
+        "raw_log", "state", "error", "The source has not started afresh without the table following it."
+    ),
+    "columns_declared": Check(
+        "raw_log",
+        "state",
+        "warning",
+        "No column that has left the settings is still in the table.",
+        lambda _, table: table.declares_all_columns,
+    ),
+    "key_known": Check(
+        "raw_log",
+        "state",
+        "error",
+        "The table's key is known, so that it can be published.",
+        lambda _, table: not table.declares_all_columns,
+    ),
+    "is_empty": Check("quarantine", "step", "warning", "No row is in quarantine."),
+    "snapshot_lineage": Check(
+        "table", "step", "blocking", "The last merge is in main's lineage, and its metadata can be read."
+    ),
+    "keys_unique": Check("table", "step", "blocking", "Every row has a key of its own, with no null in it."),
+    "row_count": Check(
+        "table",
+        "step",
+        "blocking",
+        "The rows are those of the snapshot before, plus what the merge inserted, less what it deleted.",
+    ),
+    "audit_passes": Check(
+        "table",
+        "step",
+        "blocking",
+        "Each batch passes the rules of `audit`, or has been decided on.",
+        lambda _, table: table.audit,
+    ),
+    "key_fits_load": Check("table", "state", "error", "No two rows of a full load have the same key."),
+    "changes_count": Check("table", "state", "error", "No file has lost all its changes to the wrong order."),
+    "values_known": Check("table", "state", "error", "Every value was read and stored under today's settings."),
+    "in_step": Check("table", "state", "error", "Nothing shows that the source has changed rows without logging it."),
+    "file_health": Check("table", "step", "warning", "Small files and delete files have not piled up."),
+    "athena_compatible": Check(
+        "table",
+        "step",
+        "warning",
+        "The table stays within what Athena reads.",
+        lambda config, _: config.catalog.type == "glue",
+    ),
+    "matches_table": Check(
+        "report", "step", "blocking", "The report equals its query on the snapshot that it records."
+    ),
+    "cut_advances": Check(
+        "consistent_cuts", "step", "error", "No transaction keeps a consistent database waiting for long."
+    ),
+    "no_drift": Check("shares", "step", "error", "Lake Formation grants what `shares:` says, and no more."),
 }
+
+
+def checks_on(asset: Asset, config: Config, table: Table | None = None) -> list[str]:
+    """Return the checks that an asset has. `table` is the one that it belongs to, if any."""
+    found = {name: check.applies for name, check in CHECKS.items() if check.on == asset}
+    return [name for name, applies in found.items() if not applies or (table and applies(config, table))]
 
 
 @dataclass(frozen=True)

@@ -12,6 +12,7 @@ from lakehouse.errors import AuditError
 from lakehouse.iceberg.lake import Lake
 from lakehouse.iceberg.snapshots import StoredTable
 from lakehouse.model import Cutoff, Delta
+from lakehouse.model.finding import checks_on
 from lakehouse.pipeline.results import TableResult
 from lakehouse.replicate import logs
 from lakehouse.replicate.apply import audit
@@ -177,11 +178,12 @@ def check_table(run: Run, refusal: AuditError | None = None) -> None:
     """Add the table's checks to the run's result. `refusal` is why its audit has kept a batch out."""
     lake, table, result = run.lake, run.table, run.result
     result.snapshot_id = lake.table(table.name).current_id
+    due = checks_on("table", lake.config, table)
     result.checked[table.name] = [
         *integrity.check(lake, table, full=run.only_checks),
-        *([audit.check(lake.table(table.name), refusal)] if table.audit else []),
+        *([audit.check(lake.table(table.name), refusal)] if "audit_passes" in due else []),
         *advisories.check_merges(lake, table),
         advisories.check_files(lake, table),
-        *([advisories.check_athena(lake, table)] if lake.config.catalog.type == "glue" else []),
+        *([advisories.check_athena(lake, table)] if "athena_compatible" in due else []),
     ]
     run.note_versions(table.name)

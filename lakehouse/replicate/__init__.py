@@ -9,4 +9,5 @@
 - `schema/`: creating and altering the Iceberg tables.
 - `logs.py`: reading the raw log.
 - `state/`: what is remembered between syncs.
+- `expressions.py`: what both Spark and Arrow work out from a change.
 """

@@ -8,14 +8,13 @@ import sys
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, reduce
-from itertools import zip_longest
 from operator import or_
 from typing import TYPE_CHECKING
 
 import pyarrow as pa
 
 from lakehouse.columns import column_types
-from lakehouse.columns.log_columns import LOG_COLUMNS, TRANSACTION
+from lakehouse.columns.log_columns import LOG_COLUMNS
 from lakehouse.config import Table
 from lakehouse.errors import ConfigError, LakehouseError
 from lakehouse.formats.capabilities import FORMATS, Capabilities
@@ -26,7 +25,7 @@ from lakehouse.iceberg.scan import FileStatistics
 from lakehouse.iceberg.snapshots import StoredTable
 from lakehouse.model import Batches, Definition, Reason, Rules, fingerprint
 from lakehouse.model.definition import SET_ASIDE, LoggedColumn
-from lakehouse.model.progress import Part
+from lakehouse.replicate.expressions import InBatches
 from lakehouse.replicate.state import ledgers
 from lakehouse.replicate.state.store import Store
 
@@ -265,18 +264,7 @@ def load(lake: Lake, table: Table) -> Log:
 
 def in_batches(batches: Batches) -> str:
     """Return SQL that is true for the raw log's rows of these batches."""
-    ranges = sql.any_of(f"_cdc_batch >= {first} AND _cdc_batch <= {last}" for first, last in batches.root)
-    if not batches.parts:
-        return ranges
-    # The ranges stand by themselves, so that Iceberg can skip files by them.
-    return sql.all_of([ranges, *(f"_cdc_batch != {batch} OR {_in_part(part)}" for batch, part in batches.parts)])
-
-
-def _in_part(bounds: Part) -> str:
-    return sql.any_of(
-        f"{TRANSACTION} >= {sql.text(low)}" + ("" if high is None else f" AND {TRANSACTION} < {sql.text(high)}")
-        for low, high in zip_longest(bounds[::2], bounds[1::2])
-    )
+    return InBatches(batches.root, batches.parts).as_sql()
 
 
 def is_set_up(lake: Lake, table: Table) -> bool:

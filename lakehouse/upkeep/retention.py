@@ -39,7 +39,7 @@ def drop_superseded(lake: Lake, table: Table) -> None:
         # A rollback can return to any snapshot that is kept, such as a tagged one, and needs its winners then.
         states = _states(merged)
         always, ever = reduce(and_, states), reduce(or_, states)
-        is_whole = f"NOT {sql.any_of(versions.omissions(log).values())}"
+        is_whole = f"NOT {sql.any_of(one.as_sql() for one in versions.omissions(log))}"
         if log.rules.soft_delete:
             is_whole += f" AND NOT {ordering.IS_DELETE}"
         stands_alone = f"{in_batches(always)} AND {ordering.sequence(log)} <=> _cdc_sequence AND {is_whole}"

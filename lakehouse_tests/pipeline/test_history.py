@@ -2,7 +2,7 @@ import random
 from unittest import mock
 
 from lakehouse.derived import history
-from lakehouse_tests.support.project import LOAD, Project
+from lakehouse_tests.support.project import FIRST, LOAD, NOTES, Project
 
 COLUMNS = {"shop": "string", "id": "int", "units": "int", "serial": "int"}
 STOCK = {"key": ["shop", "id"], "columns": COLUMNS, "history": True, "source": {"timestamp_column": "at"}}
@@ -30,3 +30,18 @@ def test_a_history_that_deltas_extend_equals_one_that_is_built_from_the_log(jvm,
     project.sql("DROP TABLE products_history")
     project.sync()
     assert extended == project.rows("products_history")
+
+
+def test_a_slower_run_keeps_the_column_that_a_racing_one_has_added(make_project):
+    project = make_project(NOTES | {"history": True})
+    project.sync({LOAD: "op,id,note\nI,1,a\n"})
+    lake, table, seen = project.lake, project.table, {}
+    with lake.remembering(seen):
+        lake.table(table.name), lake.table(table.raw_log)
+    project.edit(columns=NOTES["columns"] | {"colour": "string"})
+    project.sync({FIRST: "op,id,note,colour\nU,1,b,red\n"})
+    commits = project.commits()
+    with lake.remembering(seen):
+        history.refresh(lake, table)
+    assert project.commits() == commits
+    assert project.sql("SELECT note, colour FROM products_history ORDER BY 1") == [("a", None), ("b", "red")]

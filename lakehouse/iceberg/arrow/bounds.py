@@ -60,12 +60,6 @@ def from_footer(raw: Any, kind: pa.DataType) -> Any:
     return raw
 
 
-def from_manifest(raw: bytes, kind: pa.DataType) -> Any:
-    """Return a bound that a manifest has, of any type but a floating one."""
-    is_number = pa.types.is_integer(kind) or pa.types.is_temporal(kind) or pa.types.is_boolean(kind)
-    return int.from_bytes(raw, "little", signed=True) if is_number else from_footer(raw, kind)
-
-
 def as_counts(values: pa.Array) -> pa.Array:
     """Return dates and times as Iceberg stores them, and other values as they are."""
     if pa.types.is_temporal(values.type):

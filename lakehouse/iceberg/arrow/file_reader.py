@@ -30,8 +30,8 @@ POSITION_DELETES = pa.schema(
 DICTIONARY_BYTES = 2.5
 
 
-class DataFile(NamedTuple):
-    """One of a table's data files, with the delete files that apply to it."""
+class PlannedFile(NamedTuple):
+    """What a task needs to read a data file, with the delete files that apply to it. It imports no PyIceberg."""
 
     url: str
     """Exactly as its manifest spells it, which is how delete files name it."""
@@ -50,7 +50,7 @@ def read(opener: Opener, url: str, schema: pa.Schema, positions: npt.ArrayLike |
         return file.read(schema) if positions is None else file.take(schema, np.asarray(positions, np.int64))
 
 
-def deleted_positions(opener: Opener, file: DataFile, deletes: Sequence[str]) -> Positions:
+def deleted_positions(opener: Opener, file: PlannedFile, deletes: Sequence[str]) -> Positions:
     """Return the sorted positions that these delete files remove from a data file."""
     found = [NO_POSITIONS]
     for url in deletes:

@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from lakehouse.iceberg.arrow.bounds import KeyRanges, as_counts
-from lakehouse.iceberg.arrow.file_reader import POSITION_DELETES, DataFile, Positions
+from lakehouse.iceberg.arrow.file_reader import POSITION_DELETES, PlannedFile, Positions
 from lakehouse.iceberg.arrow.file_store import FileStore
 
 # A row group is the least that a reader can skip to, so small ones make a few keys quick to find.
@@ -36,7 +36,7 @@ class WrittenFile(NamedTuple):
     size: int
     partition: Values
     footer: pq.FileMetaData
-    deletes_from: DataFile | None = None
+    deletes_from: PlannedFile | None = None
     """For a position-delete file, its data file. It takes the place of that file's `own_deletes`."""
 
 
@@ -112,7 +112,7 @@ def write_clustered(destination: Destination, tables: Iterable[pa.Table]) -> lis
     return writer.close()
 
 
-def write_deletes(destination: Destination, data: DataFile, positions: Positions) -> WrittenFile:
+def write_deletes(destination: Destination, data: PlannedFile, positions: Positions) -> WrittenFile:
     """Write a position-delete file for one data file. The positions must be sorted."""
     paths = pa.DictionaryArray.from_arrays(np.zeros(len(positions), np.int32), [data.url])
     schema = POSITION_DELETES.set(0, POSITION_DELETES.field(0).with_type(paths.type))

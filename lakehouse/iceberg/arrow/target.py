@@ -15,7 +15,7 @@ import pyarrow.compute as pc
 
 from lakehouse.errors import LakehouseError
 from lakehouse.iceberg.arrow.bounds import KeyRanges
-from lakehouse.iceberg.arrow.file_reader import NO_POSITIONS, DataFile, Positions, deleted_positions, opened
+from lakehouse.iceberg.arrow.file_reader import NO_POSITIONS, PlannedFile, Positions, deleted_positions, opened
 from lakehouse.iceberg.arrow.file_writer import Destination, Output, conformed, write_clustered, write_deletes
 
 DELETE = "_cdc_delete"
@@ -70,7 +70,7 @@ class Target:
 
     destination: Destination
     key: Sequence[str]
-    files: Sequence[DataFile]
+    files: Sequence[PlannedFile]
 
     def schema_of(self, columns: Iterable[str]) -> pa.Schema:
         fields = {field.name.lower(): field for field in self.destination.schema}
@@ -145,7 +145,7 @@ class Target:
         added, removed = pa.concat_tables([updated.filter(~is_same), new.filter(is_insert)]), found.filter(is_removed)
         return Upserted(self.write(added, removed), found, removed, added, int(is_insert.sum()))
 
-    def _search(self, index: KeyIndex, schema: pa.Schema, data: DataFile) -> _Hits | None:
+    def _search(self, index: KeyIndex, schema: pa.Schema, data: PlannedFile) -> _Hits | None:
         opener, found = self.destination.store.open, []
         with opened(opener, data.url) as file:
             groups = [group for group in file.groups if index.ranges.overlap(file.bounds(index.schema, group))]

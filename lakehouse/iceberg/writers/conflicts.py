@@ -10,7 +10,6 @@ from pyiceberg.manifest import DataFile, DataFileContent
 
 from lakehouse.errors import ConflictError
 from lakehouse.iceberg import scan
-from lakehouse.iceberg.arrow.bounds import field_id
 from lakehouse.iceberg.arrow.file_writer import Output
 from lakehouse.iceberg.snapshots import Snapshot, StoredTable
 
@@ -23,12 +22,13 @@ def validate(base: StoredTable, now: StoredTable, head: int | None, output: Outp
         # One of our own has moved the progress, or has erased or mended rows, whichever keys it wrote.
         if not output.keys or rival.commit.action or rival.commit.progress:
             raise ConflictError(f"{base.name} changed while its files were written")
-        key = scan.schema(base, (field.name for field in scan.schema(base) if field_id(field) in output.keys.columns))
+        key = {name: field for name, field in scan.fields_of(base).items() if field.field_id in output.keys.columns}
         for file in _added_by(now, rival):
             if file.content != DataFileContent.DATA:
                 is_in_the_way = scan.deletes_from(file) in (None, *touched)
             else:
-                is_in_the_way = not lets_inserts_through and output.keys.overlap(scan.bounds(file, key))
+                bounds = scan.FileStatistics(file, key).by_id(key)
+                is_in_the_way = not lets_inserts_through and output.keys.overlap(bounds)
             if is_in_the_way:
                 raise ConflictError(f"snapshot {rival.id} of {base.name} may have written the same keys")
 

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import pyarrow as pa
 
-from lakehouse.columns.column_types import spark_sql, stored
+from lakehouse.columns.column_types import TIMESTAMP, spark_sql, stored
 from lakehouse.columns.log_columns import LOG_COLUMNS
 from lakehouse.errors import LakehouseError
 from lakehouse.iceberg import scan, sql, tasks, writers
@@ -24,25 +24,26 @@ from lakehouse.iceberg.snapshots import Snapshot
 from lakehouse.iceberg.spark import package
 from lakehouse.iceberg.spark.connect import materialize
 from lakehouse.iceberg.spark.settings import CORES
-from lakehouse.model import Batches, Commit
+from lakehouse.model import Commit
 from lakehouse.replicate.apply import earlier_changes, upsert_tasks
 from lakehouse.replicate.apply.upsert_tasks import (
     CHANGE,
     IS_SOFT,
     KEY,
+    MOMENT,
     OLD_KEY,
     OTHER_KEY,
     RANK,
     TABLE,
+    VALIDITY,
     VALUES,
-    BatchFilter,
     Figures,
     Job,
-    Omission,
     WrittenUpsert,
     omits,
     value,
 )
+from lakehouse.replicate.expressions import InBatches
 from lakehouse.replicate.invariants import judging, keys_and_order
 from lakehouse.replicate.logs import Log, in_batches
 from lakehouse.replicate.order import log_order, ordering, versions
@@ -82,17 +83,15 @@ def part_of(plan: Plan, delta_columns: Sequence[str] = ()) -> Part | None:
     is_few = 0 < rows <= MAX_CHANGES and _size(list(new.values())) <= MAX_CHANGED_BYTES and size <= MAX_EARLIER_BYTES
     if not (is_few and all(map(writer.destination.store.reaches, files)) and _can_be_narrowed(log, plan)):
         return None
-    omissions = [
-        Omission(name, name in rules.keep_when_null, versions.placeholder_names(log, name))
-        for name in versions.omissions(log)
-    ]
+    omissions = versions.omissions(log)
+    has_versions = log.table.history and not (earlier.batches or omissions or rules.soft_delete or log.may_have_loads)
     job = Job(
         target=writer.target(log.key),
         log_schema=scan.schema(log.stored, [*log.columns, *LOG_COLUMNS]),
         files=list(files),
         new_files=len(new),
-        new=_filter(plan.new),
-        earlier=_filter(earlier.batches),
+        new=InBatches(plan.new.root, plan.new.parts),
+        earlier=InBatches(earlier.batches.root, earlier.batches.parts),
         earlier_have_loads=earlier.has_loads,
         columns=log.table_columns,
         previous_key=rules.previous_key,
@@ -101,8 +100,7 @@ def part_of(plan: Plan, delta_columns: Sequence[str] = ()) -> Part | None:
         soft_delete=rules.soft_delete,
         synced_at=rules.synced_at,
         delta_columns=delta_columns,
-        keeps_changes=log.table.history
-        and not (earlier.batches or omissions or rules.soft_delete or log.may_have_loads),
+        clock=versions.clock(log) if has_versions else None,
     )
     return Part(job, Order.of(log), rows, size)
 
@@ -145,7 +143,7 @@ def _ordered(lake: Lake, parts: dict[int, Part]) -> DataFrame:
     places = range(max(len(job.omissions) for job in jobs.values()))
     numbers, flags = [TABLE, KEY, OLD_KEY, RANK, CHANGE, VALUES, *map(value, places)], ["_cdc_new", *map(omits, places)]
     columns = {name: LOG_COLUMNS[name] for name in log_order.COLUMNS}
-    columns |= dict.fromkeys(numbers, pa.int64()) | dict.fromkeys(flags, pa.bool_())
+    columns |= dict.fromkeys(numbers, pa.int64()) | dict.fromkeys(flags, pa.bool_()) | {MOMENT: TIMESTAMP}
 
     grouped = tasks.grouped(list(jobs.items()), [part.size for part in parts.values()], MAX_CHANGED_BYTES)
     package.ship(spark := lake.spark)
@@ -159,10 +157,11 @@ def _ordered(lake: Lake, parts: dict[int, Part]) -> DataFrame:
     changes = versions.filled(order, changes, {value(place): omits(place) for place in places})
     soft_delete = IS_SOFT if any(job.soft_delete for job in jobs.values()) else None
     changes = _with_outcome(order, changes, [VALUES, *map(value, places)], soft_delete)
-    kept = ", ".join(["-1", *(str(number) for number, job in jobs.items() if job.keeps_changes)])
     pointers = [CHANGE, VALUES, *map(value, places), *map(upsert_tasks.unknown, places), *filter(None, [soft_delete])]
-    changes = changes.where(f"_cdc_wins OR {TABLE} IN ({kept})")
-    return changes.select(TABLE, "_cdc_op", "_cdc_nth", "_cdc_wins", *OUTCOME, *pointers)
+    shown = [TABLE, "_cdc_op", "_cdc_wins", *OUTCOME, *pointers]
+    if any(job.clock for job in jobs.values()):  # a history needs the changes that lost too
+        changes, shown = versions.with_validity(order, changes, MOMENT), [*shown, *VALIDITY]
+    return changes.where(f"_cdc_wins OR {MOMENT} IS NOT NULL").select(*shown)
 
 
 def _merge(plan: Plan, branch: str | None) -> Snapshot:
@@ -204,7 +203,6 @@ def _with_outcome(order: Order, changes: DataFrame, values: Sequence[str], soft_
         f"{is_old_key} AS _cdc_is_old_key",
         f"count_if(_cdc_new AND NOT {is_old_key}) {so_far} AS _cdc_changes",
         f"int({is_live}) - sum(IF(_cdc_new, {step}, 0)) {so_far} AS _cdc_expected",
-        f"row_number() OVER ({order.window()}) AS _cdc_nth",
     )
 
 
@@ -235,10 +233,6 @@ def _can_be_narrowed(log: Log, plan: Plan) -> bool:
         and scan.is_readable(log.stored)
         and not log.stored.total("delete-files")
     )
-
-
-def _filter(batches: Batches) -> BatchFilter:
-    return BatchFilter(batches.root, batches.parts)
 
 
 def _size(files: Sequence[FileStatistics]) -> int:

@@ -6,7 +6,6 @@ values. Spark orders those. `write` fetches the winners' values, and has the Arr
 
 from __future__ import annotations
 
-import json
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -18,13 +17,15 @@ import pyarrow.compute as pc
 from lakehouse.iceberg.arrow import file_reader
 from lakehouse.iceberg.arrow.file_reader import Positions
 from lakehouse.iceberg.arrow.file_writer import Output
-from lakehouse.iceberg.arrow.target import DELETE, KeyIndex, Mask, Target, Upserted
+from lakehouse.iceberg.arrow.target import DELETE, KeyIndex, Target, Upserted
+from lakehouse.replicate.expressions import TRANSACTION, Clock, InBatches, Omission, as_mask
 
 TABLE, KEY, OLD_KEY, RANK = "_cdc_target", "_cdc_key", "_cdc_old_key", "_cdc_rank"
 """Numbers that stand for the table, the key, the before-image's key and the sequence value."""
 CHANGE, VALUES = "_cdc_change", "_cdc_values"
 """Where the change lies in the log, and where its values do. A soft delete has those of an earlier change."""
-IS_SOFT = "_cdc_is_soft"
+IS_SOFT, MOMENT = "_cdc_is_soft", "_cdc_moment"
+VALIDITY = ("_cdc_valid_from", "_cdc_valid_to", "_cdc_is_first")
 POSITION_BITS = 40
 OTHER_KEY = -1
 MAX_DELTA_ROWS = 200_000
@@ -44,32 +45,6 @@ def unknown(place: int) -> str:
     return f"_cdc_unknown_{place}"
 
 
-class BatchFilter(NamedTuple):
-    """A `Batches`, in a form that needs no configuration."""
-
-    ranges: Sequence[tuple[int, int]]
-    parts: Sequence[tuple[int, Sequence[str]]]
-
-    def has(self, rows: pa.Table) -> Mask:
-        batch, is_in = rows["_cdc_batch"].to_numpy(), np.zeros(len(rows), bool)
-        for first, last in self.ranges:
-            is_in |= (first <= batch) & (batch <= last)
-        for number, bounds in self.parts:
-            transaction = pc.coalesce(rows["_cdc_transaction"], rows["_cdc_file"])
-            passed = sum(_mask(pc.greater_equal(transaction, bound)).astype(int) for bound in bounds)
-            is_in &= (batch != number) | (passed % 2 == 1)
-        return is_in
-
-
-class Omission(NamedTuple):
-    """How a change says that it leaves one column out."""
-
-    column: str
-    by_null: bool
-    listed_as: Sequence[str]
-    """Its names in `_cdc_unchanged`."""
-
-
 class Figures(NamedTuple):
     """What a table's winners add up to."""
 
@@ -86,14 +61,18 @@ class Figures(NamedTuple):
     @staticmethod
     def of(winners: pa.Table) -> Figures:
         """Sum up winners, each of which stands for `_cdc_rows` like it."""
-        rows, is_new, is_upsert = winners["_cdc_rows"].to_numpy(), _mask(winners["_cdc_new"]), ~_mask(winners[DELETE])
-        won = rows[is_new & ~_mask(winners["_cdc_is_old_key"])].sum()
+        rows, is_new, is_upsert = (
+            winners["_cdc_rows"].to_numpy(),
+            as_mask(winners["_cdc_new"]),
+            ~as_mask(winners[DELETE]),
+        )
+        won = rows[is_new & ~as_mask(winners["_cdc_is_old_key"])].sum()
         return Figures(
             upserts=int(rows[is_upsert].sum()),
             standing=int(rows[is_upsert & ~is_new].sum()),
             superseded=int(winners["_cdc_changes"].to_numpy().sum() - won),
             files=winners["_cdc_file"].filter(is_new).unique().to_pylist(),
-            fits=bool(_mask(winners["_cdc_fits"]).all()),
+            fits=bool(as_mask(winners["_cdc_fits"]).all()),
         )
 
 
@@ -119,8 +98,8 @@ class Job:
     """The raw log's files that hold the new changes, or the earlier ones to their keys."""
     new_files: int
     """How many of them, from the first, hold new ones."""
-    new: BatchFilter
-    earlier: BatchFilter
+    new: InBatches
+    earlier: InBatches
     earlier_have_loads: bool
     columns: Sequence[str]
     previous_key: Sequence[str]
@@ -129,17 +108,18 @@ class Job:
     soft_delete: str | None
     synced_at: str | None
     delta_columns: Sequence[str]
-    keeps_changes: bool
-    """Whether the delta is to have every change, and not only the winners."""
+    clock: Clock | None
+    """If set, the delta is to have every change with its `VALIDITY`, for a history."""
 
     def narrow(self, number: int, schema: pa.Schema) -> pa.Table:
         """Return a narrow row for each new change, and for each earlier one to its key."""
         key = list(self.target.key)
-        own = [*key, *self.previous_key, *filter(None, [self.sequence]), "_cdc_unchanged", "_cdc_transaction"]
+        own = [*key, *self.previous_key, *filter(None, [self.sequence]), "_cdc_unchanged", *TRANSACTION]
         own += [one.column for one in self.omissions if one.by_null]
+        own += self.clock.columns if self.clock else ()
         read = self._schema([*own, *(name for name in schema.names if name in self.log_schema.names)])
         rows = pa.concat_tables([self._file(place, read) for place in range(self.new_files)])
-        rows = rows.filter(self.new.has(rows))
+        rows = rows.filter(self.new.evaluate(rows))
         keys = KeyIndex(pa.concat_tables([rows.select(key), self._old_keys(rows)]))
         earlier = self._fetch(self._find_earlier(keys), read)
         is_new = np.arange(len(rows) + len(earlier)) < len(rows)
@@ -152,7 +132,9 @@ class Job:
             ranks = pc.rank(rows[self.sequence], tiebreaker="dense").cast(pa.int64())
             columns[RANK] = pc.if_else(rows[self.sequence].is_valid(), ranks, None)
         for place, omission in enumerate(self.omissions):
-            columns |= {value(place): rows[CHANGE], omits(place): _leaves_out(rows, omission)}
+            columns |= {value(place): rows[CHANGE], omits(place): omission.evaluate(rows)}
+        if self.clock:
+            columns[MOMENT] = self.clock.evaluate(rows)
         return pa.table([columns.get(one.name, pa.nulls(len(rows), one.type)) for one in schema], schema=schema)
 
     def write(self, ordered: pa.Table, delta_bytes: int) -> WrittenUpsert:
@@ -166,7 +148,7 @@ class Job:
         wanted = [name for name in self.delta_columns if name not in key] if len(rows) <= MAX_DELTA_ROWS else []
         done = self.target.upsert(rows, keep, "_cdc_stands", [*wanted, *filter(None, [self.soft_delete])])
 
-        found = done.found.filter(~_mask(done.found.rows[self.soft_delete])) if self.soft_delete else done.found
+        found = done.found.filter(~as_mask(done.found.rows[self.soft_delete])) if self.soft_delete else done.found
         fits = np.bincount(found.matches, minlength=len(rows)) == winners["_cdc_expected"].to_numpy()
         about = {"_cdc_fits": fits, "_cdc_file": rows["_cdc_file"], "_cdc_rows": np.ones(len(rows), int)}
         figures = Figures.of(pa.table(dict(zip(winners.column_names, winners.columns, strict=True)) | about))
@@ -184,10 +166,10 @@ class Job:
         as_stored = {name.lower(): name for name in done.added.column_names}
         new = [done.added[as_stored[name.lower()]] for name in schema.names]
         changes = None
-        if self.keeps_changes:
-            changes = self._rows(ordered, self.log_schema.names).select(self.log_schema.names)
-            changes = changes.set_column(changes.column_names.index("_cdc_op"), "_cdc_op", ordered["_cdc_op"])
-            changes = changes.append_column("_cdc_nth", ordered["_cdc_nth"])
+        if self.clock:
+            changes = self._rows(ordered, [*self.columns, "_cdc_file"])
+            for name in ("_cdc_op", *VALIDITY):
+                changes = changes.append_column(name, ordered[name])
         return pa.table(old, names=schema.names).cast(schema), pa.table(new, schema=schema), changes
 
     def _rows(self, narrow: pa.Table, names: Sequence[str]) -> pa.Table:
@@ -209,10 +191,10 @@ class Job:
     def _find_earlier(self, keys: KeyIndex) -> Positions:
         """Return where the earlier changes to these keys lie."""
         key, found = list(self.target.key), [file_reader.NO_POSITIONS]
-        schema = self._schema([*key, *self.previous_key, "_cdc_batch", "_cdc_load", "_cdc_transaction", "_cdc_file"])
+        schema = self._schema([*key, *self.previous_key, "_cdc_batch", "_cdc_load", *TRANSACTION])
         for place in range(len(self.files)) if self.earlier.ranges else ():
             rows = self._file(place, schema)
-            is_earlier = self.earlier.has(rows) & (self.earlier_have_loads | ~_mask(rows["_cdc_load"]))
+            is_earlier = self.earlier.evaluate(rows) & (self.earlier_have_loads | ~as_mask(rows["_cdc_load"]))
             numbers = np.maximum(_numbered(keys, rows.select(key)), _numbered(keys, self._old_keys(rows)))
             found.append(rows[CHANGE].to_numpy()[is_earlier & (numbers != OTHER_KEY)])
         return np.concatenate(found)
@@ -261,16 +243,3 @@ def _numbered(keys: KeyIndex, rows: pa.Table) -> Positions:
     offsets, found = keys.look_up(rows)
     numbers[offsets] = found
     return numbers
-
-
-def _leaves_out(rows: pa.Table, omission: Omission) -> Mask:
-    lists = rows["_cdc_unchanged"].drop_null().unique().to_pylist()
-    listing = pa.array([one for one in lists if set(json.loads(one)) & set(omission.listed_as)], pa.string())
-    is_left_out = _mask(pc.is_in(rows["_cdc_unchanged"], listing))
-    if omission.by_null:
-        is_left_out |= _mask(pc.and_(pc.equal(rows["_cdc_op"], "U"), rows[omission.column].is_null()))
-    return is_left_out
-
-
-def _mask(flags: pa.ChunkedArray) -> Mask:
-    return np.array(flags.fill_null(False).to_numpy(), bool)

@@ -11,6 +11,7 @@ from lakehouse.columns.column_types import spell
 from lakehouse.config import Table
 from lakehouse.iceberg.lake import Lake
 from lakehouse.model import Finding, Reason
+from lakehouse.model.finding import CHECKS, Asset, checks_on
 from lakehouse.replicate import logs
 from lakehouse.replicate.checks.file_health import file_health
 from lakehouse.replicate.ingest import quarantine
@@ -25,27 +26,39 @@ MISSING_COLUMN = "missing_column:"
 
 def check_log(lake: Lake, table: Table, of_source: Sequence[Finding]) -> list[Finding]:
     """Return the checks of the raw log, after those that its source has made."""
-    log = logs.load(lake, table)
-    # The command has the erased keys, and a check's result outlives an erase.
-    interrupted = (
-        "An erase or a scrub was interrupted, so values that should be gone are still stored. Run it again. "
-        f"The property `lakehouse.purging` of {table.raw_log} has the command."
-    )
-    return [
-        *of_source,
-        Finding.unless("columns_arrive", " ".join(missing_columns(log).values())),
-        Finding.unless("purge_finished", interrupted if log.stored.state.purging else _trouble(log, "purge_finished")),
-        Finding.unless("source_not_reloaded", _trouble(log, "source_not_reloaded")),
-        Finding.unless("columns_declared", " ".join(kept_columns(log).values()))
-        if table.declares_all_columns
-        else Finding.unless("key_known", _unknown_key(log)),
-    ]
+    return [*of_source, *_from_state(lake, table, "raw_log")]
 
 
 def check_merges(lake: Lake, table: Table) -> list[Finding]:
+    """Return the checks of the table that its stored state answers."""
+    return _from_state(lake, table, "table")
+
+
+def _from_state(lake: Lake, table: Table, asset: Asset) -> list[Finding]:
     log = logs.load(lake, table)
-    checks = "key_fits_load", "changes_count", "values_known"
-    return [*(Finding.unless(check, _trouble(log, check)) for check in checks), check_in_step(log, {})]
+    return [_judged(log, name) for name in checks_on(asset, lake.config, table) if CHECKS[name].found_by == "state"]
+
+
+def _judged(log: Log, check: str) -> Finding:
+    """Most checks fail by a stored reason, and then say what the earliest one does."""
+    match check:
+        case "in_step":
+            return check_in_step(log, {})
+        case "columns_arrive":
+            trouble = " ".join(missing_columns(log).values())
+        case "columns_declared":
+            trouble = " ".join(kept_columns(log).values())
+        case "key_known":
+            trouble = "" if log.table.knows_key else _unknown_key(log)
+        case "purge_finished" if log.stored.state.purging:
+            trouble = (  # the command has the erased keys, and a check's result outlives an erase
+                "An erase or a scrub was interrupted, so values that should be gone are still stored. Run it again. "
+                f"The property `lakehouse.purging` of {log.table.raw_log} has the command."
+            )
+        case _:
+            reasons = [reason for reason in log.reasons.values() if reason.check == check]
+            trouble = min(reasons, key=lambda reason: reason.since).text if reasons else ""
+    return Finding.unless(check, trouble)
 
 
 def check_in_step(log: Log, newer: Mapping[str, Reason | None]) -> Finding:
@@ -79,12 +92,6 @@ def check_files(lake: Lake, table: Table) -> Finding:
     return Finding(
         "file_health", passed, description + cure, {k: v for k, v in health._asdict().items() if k != "needs_rewrite"}
     )
-
-
-def _trouble(log: Log, check: str) -> str | None:
-    """Return what the earliest of the reasons that fail the check says."""
-    reasons = [reason for reason in log.reasons.values() if reason.check == check]
-    return min(reasons, key=lambda reason: reason.since).text if reasons else None
 
 
 def kept_columns(log: Log) -> dict[str, str]:
@@ -126,9 +133,7 @@ def missing_columns(log: Log) -> dict[str, str]:
     return troubles
 
 
-def _unknown_key(log: Log) -> str | None:
-    if log.table.knows_key:
-        return None
+def _unknown_key(log: Log) -> str:
     source_name, key = log.table.id.source_name, _likely_key(log)
     line = f"`tables: {{{source_name}: {{key: [{', '.join(key)}]}}}}`"
     likely = f"({', '.join(key)}) is unique in its first rows" if key else "None of its columns seems to be one"

@@ -5,9 +5,12 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING
 
+import pyarrow as pa
+
 from lakehouse.iceberg import sql
 from lakehouse.iceberg.spark.connect import materialize
 from lakehouse.model import Batches
+from lakehouse.replicate.expressions import Clock, Omission
 from lakehouse.replicate.logs import Log
 from lakehouse.replicate.order import multiset, ordering
 from lakehouse.replicate.order.log_order import FILE_ORDER
@@ -19,21 +22,23 @@ if TYPE_CHECKING:
 IS_OLD_HALF = "_cdc_move IS NOT NULL AND _cdc_op IN ('D', 'S')"
 
 
-def omissions(log: Log) -> dict[str, str]:
-    """Return, for each column that a change may leave out, SQL that says whether it does."""
-    found = {}
-    with_placeholders = {column for _, column in log.placeholders}
-    for column in log.table_columns:
-        ways = []
-        if column in log.rules.keep_when_null:
-            ways.append(f"_cdc_op = 'U' AND {sql.name(column)} IS NULL")
-        if column in with_placeholders and column not in log.key:
-            names = sql.texts(placeholder_names(log, column))
-            listed = f"arrays_overlap(from_json(_cdc_unchanged, 'array<string>'), array({names}))"
-            ways.append(f"_cdc_unchanged IS NOT NULL AND {listed}")
-        if ways:
-            found[column] = sql.any_of(ways)
-    return found
+def omissions(log: Log) -> list[Omission]:
+    """Return each column that a change may leave out, with how it does."""
+    listed, renamed = {column for _, column in log.placeholders} - set(log.key), log.definition.renamed
+
+    def names(column: str) -> list[str]:
+        return [column, *(old for old, new in renamed.items() if new == column)] if column in listed else []
+
+    found = (Omission(column, column in log.rules.keep_when_null, names(column)) for column in log.table_columns)
+    return [one for one in found if one.by_null or one.listed_as]
+
+
+def clock(log: Log) -> Clock:
+    """Return the columns that may say when a change was made, the best first."""
+    own = (log.table.source.timestamp_column or "", log.rules.sequence_by or "")
+    kinds = {name: log.columns[name] for name in own if name in log.columns}
+    timed = [name for name, kind in kinds.items() if pa.types.is_timestamp(kind) or pa.types.is_date(kind)]
+    return Clock(["_cdc_committed_at", *timed, "_cdc_written_at", "_cdc_ingested_at"])
 
 
 def looks_back(log: Log) -> bool:
@@ -43,17 +48,12 @@ def looks_back(log: Log) -> bool:
 
 def unknown_flags(log: Log) -> dict[str, str]:
     """Return, for each such column, the flag that is true where the log holds no value, as for an adopted row."""
-    return {column: f"_cdc_unknown_{index}" for index, column in enumerate(omissions(log))}
-
-
-def placeholder_names(log: Log, column: str) -> list[str]:
-    """Return the names under which `_cdc_unchanged` may list the column."""
-    return [column, *(old for old, new in log.definition.renamed.items() if new == column)]
+    return {one.column: f"_cdc_unknown_{index}" for index, one in enumerate(omissions(log))}
 
 
 def versions(log: Log, rows: DataFrame, keys: DataFrame | None = None) -> DataFrame:
     """Return the changes to `keys`, or to all keys, as whole rows, ready for `ordering.by_key`."""
-    omitted, order = omissions(log), Order.of(log)
+    omitted, order = {one.column: one.as_sql() for one in omissions(log)}, Order.of(log)
     if not (omitted and ordering.has_moves(log)):
         return filled(order, ordering.sequenced(log, rows, keys), omitted)
     sources = None if keys is None else follow_moves(log, rows, keys, forwards=False)
@@ -99,6 +99,20 @@ def softened(order: Order, changes: DataFrame, values: Sequence[str], flag: str 
         f"{ordering.IS_DELETE} AS {sql.name(flag)}",
         # A truncate on a snapshot's first line must still sort before that line's row.
         "IF(_cdc_op IN ('D', 'T') AND _cdc_last IS NOT NULL, 'S', _cdc_op) AS _cdc_op",
+    )
+
+
+def with_validity(order: Order, changes: DataFrame, moment: str) -> DataFrame:
+    """Return the changes with when each was its key's latest, and with `_cdc_is_first` among them.
+
+    `moment` is SQL for when it was made. No version starts after its successor, though a full load's time may say so.
+    """
+    later = order.window(backwards=True)
+    return changes.selectExpr(
+        "*",
+        f"min({moment}) OVER ({later} ROWS UNBOUNDED PRECEDING) AS _cdc_valid_from",
+        f"min({moment}) OVER ({later} ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING) AS _cdc_valid_to",
+        f"lead(true) OVER ({later}) IS NULL AS _cdc_is_first",
     )
 
 
