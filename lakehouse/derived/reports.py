@@ -10,7 +10,7 @@ from lakehouse.config import Config, Report
 from lakehouse.derived import report_inputs
 from lakehouse.derived.report_inputs import Inputs
 from lakehouse.errors import ConfigError, ConflictError, LakehouseError
-from lakehouse.iceberg import casts, ddl, sql, writers
+from lakehouse.iceberg import casts, ddl, sql, tasks, writers
 from lakehouse.iceberg.lake import Lake
 from lakehouse.iceberg.retry import retrying
 from lakehouse.iceberg.snapshots import Snapshot, StoredTable
@@ -21,10 +21,14 @@ from lakehouse.replicate.cuts import Snapshots, pinned
 from lakehouse.wording import counted
 
 if TYPE_CHECKING:
+    import pyarrow as pa
     from pyspark.sql import DataFrame
 
     from lakehouse.derived.incremental import Incremental
 
+SMALL_INPUT_ROWS = 100_000
+"""Up to this many, the query itself is run: it costs little more than working from changed rows, and needs no proof."""
+ASKED_FOR = "that was asked for"
 # Floating-point sums depend on the order in which Spark happens to add them.
 TOLERANCE = 1e-9
 # The time that a sensor and its run have to refresh a report which the clock has outdated.
@@ -74,8 +78,8 @@ def refresh(
         commit = Commit(action="report", inputs=dict(after), query=report.fingerprint)
         if report.query.clock:
             commit.as_of = datetime.now(UTC)
-        found = "that was asked for" if full else _from_changed_rows(lake, report, stored, after, at_hand)
-        return _write(lake, report, stored, after, found, commit)
+        start = ASKED_FOR if full else _starting_point(lake, report, stored, after)
+        return _write(lake, report, stored, after, start, at_hand, commit)
 
     return retrying(lake, report.name, attempt)[0]
 
@@ -93,12 +97,8 @@ def _with_fresh_upstream(lake: Lake, report: Report, deltas: Mapping[str, Delta]
     raise ConflictError(f"{behind[0].name}, which it reads, has fallen behind again")
 
 
-def _from_changed_rows(
-    lake: Lake, report: Report, stored: StoredTable | None, after: Snapshots, deltas: Mapping[str, Delta]
-) -> Incremental | str:
-    """Return the report's new rows, or why its whole query must be run."""
-    from lakehouse.derived import incremental  # an idle sync is spared its imports
-
+def _starting_point(lake: Lake, report: Report, stored: StoredTable | None, after: Snapshots) -> Snapshots | str:
+    """Return the snapshots from which changed rows could take the report on, or why there are none."""
     if stored is None:
         return "it is new"
     before = report_inputs.recorded(report, stored)
@@ -106,7 +106,7 @@ def _from_changed_rows(
         return "its query or its rows were changed"
     if report.query.clock:
         return "it reads the clock"
-    if any(reference.has_version for reference in report.query.references):
+    if _travels_in_time(report):
         return "its query travels in time"
     for name, snapshot_id in before.items():
         table = lake.table(name)
@@ -114,23 +114,59 @@ def _from_changed_rows(
             return f"the snapshot of {name} that it had read has gone"
         if len({table.snapshots[one].schema_id for one in (snapshot_id, after[name]) if one}) > 1:
             return f"the columns of {name} have changed"
-    plain = report.query.with_tables(lambda one: ".".join(map(sql.name, lake.config.plain_name(one.parts).split("."))))
-    return incremental.refreshed_rows(lake, plain, stored, before, after, deltas)
+    return before
+
+
+def _travels_in_time(report: Report) -> bool:
+    return any(reference.has_version for reference in report.query.references)
 
 
 def _write(
-    lake: Lake, report: Report, stored: StoredTable | None, after: Snapshots, found: Incremental | str, commit: Commit
+    lake: Lake,
+    report: Report,
+    stored: StoredTable | None,
+    after: Snapshots,
+    start: Snapshots | str,
+    deltas: Mapping[str, Delta],
+    commit: Commit,
 ) -> Refresh:
-    if not isinstance(found, str):
-        assert stored
-        return Refresh(writers.replace(lake, stored, found.rows, commit), not found.is_full, found.how)
-    rows = query(lake, report, after)
+    """Work the report's rows out in the cheapest way, and commit them."""
+    from lakehouse.derived import incremental  # an idle sync is spared its imports
+
+    input_rows = sum(lake.table(name).total("records") for name in after)
+    is_small = input_rows <= SMALL_INPUT_ROWS
+    found: Incremental | str = "its inputs are small"
+    if not (is_small or start == ASKED_FOR or report.query.clock or _travels_in_time(report)):
+        name = lake.config.plain_name
+        plain = report.query.with_tables(lambda one: ".".join(map(sql.name, name(one.parts).split("."))))
+        found = incremental.refreshed_rows(lake, plain, stored, start, after, deltas)
+    if isinstance(found, str):
+        rows = query(lake, report, after)
+        few = None
+        if is_small and stored and stored.total("records") <= tasks.FEW_ROWS and incremental.has_plain_types(rows):
+            with tasks.for_few_rows(lake, input_rows):
+                few = rows.limit(tasks.FEW_ROWS + 1).toArrow()
+        snapshot = _replace(
+            lake, report, stored, rows, few if few is not None and len(few) <= tasks.FEW_ROWS else None, commit
+        )
+        return Refresh(snapshot, False, f"in full, because {start if isinstance(start, str) else found}")
+    if stored and not isinstance(start, str):
+        snapshot = writers.replace(lake, stored, found.rows, commit)
+    else:
+        snapshot = _replace(lake, report, stored, query(lake, report, after), found.rows, commit)
+    found.save_totals(lake.table(report.name))
+    return Refresh(snapshot, not found.is_full, found.how)
+
+
+def _replace(
+    lake: Lake, report: Report, stored: StoredTable | None, rows: DataFrame, fetched: pa.Table | None, commit: Commit
+) -> Snapshot:
+    """Give the report the query's columns and rows. If those have been `fetched`, the query is not run."""
     state = TableState(report=rows.schema.simpleString())
     if stored and stored.state.report == state.report:
-        snapshot = writers.replace(lake, stored, rows, commit)
-    else:
-        snapshot = ddl.define(lake, report.name, "report", rows, commit, state, exists=bool(stored))
-    return Refresh(snapshot, False, f"in full, because {found}")
+        return writers.replace(lake, stored, rows if fetched is None else fetched, commit)
+    rows = rows if fetched is None else sql.frame(lake.spark, fetched)
+    return ddl.define(lake, report.name, "report", rows, commit, state, exists=bool(stored))
 
 
 def query(lake: Lake, report: Report, snapshots: Snapshots) -> DataFrame:

@@ -90,24 +90,20 @@ class Totals:
         values = [*self._named_keys, *(f"{total.of_rows} AS {total.name}" for total in self._totals)]
         return f"SELECT {', '.join(values)} {source} WHERE {sql.all_of([self.query.where, where])} {self._group_by}"
 
-    def adjusted(self, earlier: str, source: str) -> str:
-        """Return a query for the totals in `earlier`, with the signed rows of `source` added in."""
+    def adjusted(self, earlier: str, sources: Sequence[str], as_one_task: bool) -> str:
+        """Return a query for the totals in `earlier`, with the signed rows of `sources` added in."""
         changes = [*self.query.keys, *(total.of_change for total in self._totals)]
-        both = (
-            f"SELECT {', '.join(self.names)} FROM {earlier} "
-            f"UNION ALL SELECT {', '.join(changes)} {source} WHERE {self.query.where}"
-        )
+        both = f"SELECT {', '.join(self.names)} FROM {earlier}{self._union(changes, sources)}"
         combined = [*self.keys, *(f"{total.combined} AS {total.name}" for total in self._totals)]
         # In one partition, Spark needs no shuffle and so runs one job.
-        return f"SELECT {', '.join(combined)} FROM (SELECT /*+ COALESCE(1) */ * FROM ({both})) {self._group_by}"
+        rows = f"SELECT /*+ COALESCE(1) */ * FROM ({both})" if as_one_task else both
+        return f"SELECT {', '.join(combined)} FROM ({rows}) {self._group_by}"
 
-    def touched(self, earlier: str, source: str) -> str:
-        """Return a query for the keys, as text, of the groups that the rows of `source` are in, and their sizes."""
+    def touched(self, earlier: str, sources: Sequence[str]) -> str:
+        """Return a query for the keys, as text, of the groups that the rows of `sources` are in, and their sizes."""
         keys = ", ".join(self.keys)
-        both = (
-            f"SELECT {keys}, {ROWS}, false AS is_touched FROM {earlier} "
-            f"UNION ALL SELECT {', '.join(self.query.keys)}, 0, true {source} WHERE {self.query.where}"
-        )
+        changes = self._union([*self.query.keys, "0", "true"], sources)
+        both = f"SELECT {keys}, {ROWS}, false AS is_touched FROM {earlier}{changes}"
         return (
             f"SELECT {', '.join(f'string({name}) AS {name}' for name in self.keys)}, {ROWS} FROM ("
             f"SELECT {keys}, sum({ROWS}) AS {ROWS} FROM (SELECT /*+ COALESCE(1) */ * FROM ({both})) "
@@ -135,6 +131,9 @@ class Totals:
         kept = f"SELECT *, ({self.query.having}) IS TRUE AS {KEPT} FROM ({measured})"
         outputs = [f"IF({KEPT}, {value}, NULL) AS _cdc_output_{i}" for i, value in enumerate(self.query.outputs)]
         return f"SELECT {', '.join([*self.names, KEPT, f'{exact} AS {IS_EXACT}', *outputs])} FROM ({kept})"
+
+    def _union(self, values: Sequence[str], sources: Sequence[str]) -> str:
+        return "".join(f" UNION ALL SELECT {', '.join(values)} {one} WHERE {self.query.where}" for one in sources)
 
     @property
     def _named_keys(self) -> list[str]:

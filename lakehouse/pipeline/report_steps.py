@@ -17,8 +17,6 @@ from lakehouse.upkeep import routine
 
 logger = logging.getLogger(__name__)
 
-ALWAYS_COMPARED_ROWS = 100_000
-
 
 def refresh(lake: Lake, wanted: Sequence[Report], runs: Sequence[Run], only_checks: bool = False) -> list[TableResult]:
     """Refresh and check the reports, but for those that read something which has failed.
@@ -59,16 +57,13 @@ def refresh(lake: Lake, wanted: Sequence[Report], runs: Sequence[Run], only_chec
 def refresh_and_check(
     lake: Lake, report: Report, result: TableResult, deltas: Mapping[str, Delta], only_checks: bool = False
 ) -> None:
-    """Do one report's step. After a refresh from changed rows, a small report is compared with its query."""
-    recompute = only_checks
+    """Do one report's step. With `only_checks`, nothing is written, and the report is compared with its query."""
     if not only_checks:
         made = reports.refresh(lake, report, deltas)
         result.refreshed[report.name] = made.snapshot if made else None
         if made:
             result.refreshed_how[report.name] = made.how
-        if made and made.is_incremental:
-            recompute = sum(lake.table(n).total("records") for n in report.inputs) <= ALWAYS_COMPARED_ROWS
-    result.checked[report.name] = [reports.check(lake, report, recompute)]
+    result.checked[report.name] = [reports.check(lake, report, recompute=only_checks)]
 
 
 def keep_up(sources: Sources, results: Sequence[TableResult]) -> None:

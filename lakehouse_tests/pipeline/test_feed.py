@@ -70,7 +70,8 @@ def test_a_table_without_a_key_has_a_change_for_each_copy(make_project):
     assert feed(project, first) == [(1, "a", "delete"), (1, "a", "delete"), (2, "b", "insert")]
 
 
-def test_changes_between_cuts_and_a_report_that_a_sync_refreshes_from_them(jvm, tmp_path):
+def test_changes_between_cuts_and_a_report_that_a_sync_refreshes_from_them(jvm, tmp_path, monkeypatch):
+    monkeypatch.setattr("lakehouse.derived.reports.SMALL_INPUT_ROWS", 0)
     report = {"sql": "SELECT id % 2 AS odd, avg(id) AS mean FROM shop_public.orders GROUP BY 1"}
     logged = {"sql": "SELECT id FROM lakehouse_shop_public.orders_raw_cdc"}
     shop = Shop(tmp_path, {"reports": {"means": report, "logged": logged}})
@@ -100,6 +101,7 @@ def test_changes_between_cuts_and_a_report_that_a_sync_refreshes_from_them(jvm, 
 @pytest.mark.long
 def test_the_manual_s_asset_resumes_and_starts_over_after_an_erase(project, monkeypatch):
     monkeypatch.chdir(project.root)
+    monkeypatch.setattr("lakehouse.derived.reports.SMALL_INPUT_ROWS", 0)
     example = {}
     exec(re.search(r"(?s)```python\n(.*?)```", MANUAL.read_text())[1], example)
 

@@ -2,6 +2,7 @@ import random
 from collections import Counter
 from decimal import Decimal
 
+import pyarrow as pa
 import pytest
 
 from lakehouse.derived import feed, grouped_query, incremental, totals
@@ -53,6 +54,16 @@ def line(op, key, chance):
     return ",".join(map(str, [op, key, kind, at, *map(sometimes, numbers)])) + "\n"
 
 
+def without(rows, others):
+    """Spark's EXCEPT ALL, but that it tells -0.0 from 0.0."""
+    spare, places = Counter(map(repr, others.to_pylist())), []
+    for place, row in enumerate(map(repr, rows.to_pylist())):
+        spare[row] -= 1
+        if spare[row] < 0:
+            places.append(place)
+    return rows.take(pa.array(places, pa.int64()))
+
+
 class Reports:
     """Refreshes queries as a sync does, and compares each result with Spark's own."""
 
@@ -61,22 +72,22 @@ class Reports:
         for name, query in queries.items():
             lake.spark.sql(f"CREATE TABLE {name} USING iceberg AS SELECT * FROM ({query}) WHERE false")
 
-    def delta(self, before, after):
+    def delta(self, table, before, after):
         """What a writer would have had in hand, whoever made the change."""
         if (before, after) not in self.deltas:
-            earlier, later = (self.lake.read("products", one).where(str(bool(one))) for one in (before, after))
-            removed, added = earlier.exceptAll(later).toArrow(), later.exceptAll(earlier).toArrow()
-            self.deltas[before, after] = Delta(before, after, removed, added)
+            earlier, later = (self.lake.read(table, one).where(str(bool(one))).toArrow() for one in (before, after))
+            self.deltas[before, after] = Delta(before, after, without(earlier, later), without(later, earlier))
         return self.deltas[before, after]
 
     def refresh(self, name):
-        query = self.queries[name]
+        query, stored = self.queries[name], self.lake.table(name)
         after = {table: self.lake.table(table).current_id for table in ("products", "kinds") if table in query}
         before = self.before.get(name, after)
-        deltas = {"products": self.delta(before["products"], after["products"])}
-        found = incremental.refreshed_rows(self.lake, query, self.lake.table(name), before, after, deltas)
+        deltas = {one: self.delta(one, before[one], after[one]) for one in after if before[one] != after[one]}
+        found = incremental.refreshed_rows(self.lake, query, stored, before, after, deltas)
         self.before[name] = after
         assert not isinstance(found, str), (name, found)
+        found.save_totals(stored)
         full = self.lake.spark.sql(query).toArrow()
         assert found.rows.schema.types == full.schema.types
         assert sorted(found.rows.to_pylist(), key=repr) == sorted(full.to_pylist(), key=repr), (name, found.how)
@@ -161,6 +172,44 @@ def test_averages_round_as_sparks_do_and_totals_that_cannot_be_trusted_are_not_u
     assert "too large" in reports.refresh("means").how
     lake.spark.sql(f"DELETE FROM products WHERE whole = {2**53}")
     assert reports.refresh("means").how.startswith("by recomputing")
+
+
+@pytest.mark.system
+def test_joins_follow_changes_to_any_of_their_sides(project):
+    lake, run = project.lake, project.sql
+    run(f"CREATE NAMESPACE {lake.config.namespace}")
+    rows = "SELECT id, id % 5 AS kind, id % 7 AS units, double(id % 2) AS zero, array(id) AS tags FROM range({})"
+    run(f"CREATE TABLE products USING iceberg AS {rows.format(40)}")
+    run("CREATE TABLE kinds (name bigint, label string, rate int, note string) USING iceberg")
+    run("INSERT INTO kinds VALUES (0, 'x', 2, ''), (0, 'x', 2, ''), (1, 'y', 3, ''), (2, NULL, NULL, '')")
+    measures = "count(*) AS n, sum(units * rate) AS total, avg(rate) AS mean"
+    queries = {
+        "inner_join": f"SELECT label, {measures} FROM products JOIN kinds ON name = kind GROUP BY label",
+        "left_join": f"SELECT label, {measures} FROM products LEFT JOIN kinds ON name = kind GROUP BY label",
+        "thrice": """
+            SELECT label, sum(a.units * b.tags[0]) AS total
+            FROM products a JOIN kinds ON name = a.kind JOIN products b ON b.kind = a.units GROUP BY label""",
+        "signs": "SELECT string(zero) AS sign, count(*) AS n FROM products GROUP BY 1",
+        "most": "SELECT label, max(units) AS most FROM products JOIN kinds ON name = kind GROUP BY label",
+    }
+    reports = Reports(lake, queries)
+
+    def in_full(*statements):
+        for statement in statements:
+            run(statement)
+        return {name for name in queries if reports.refresh(name).is_full}
+
+    assert in_full() == set(queries)
+    assert not in_full("UPDATE kinds SET note = 'read by no query'")
+    assert in_full(
+        "UPDATE products SET kind = kind + 1, units = 3, zero = -zero WHERE id % 3 = 0",
+        f"INSERT INTO products {rows.format('40, 50')}",
+        "DELETE FROM products WHERE id IN (1, 5, 7)",
+        "UPDATE kinds SET label = 'z', rate = 5 WHERE name = 0",
+        "DELETE FROM kinds WHERE name = 1",
+        "INSERT INTO kinds VALUES (4, 'x', 7, ''), (5, 'new', 1, '')",
+    ) == {"left_join", "most"}
+    assert in_full("DELETE FROM products WHERE kind = 5") <= {"most"}
 
 
 @pytest.mark.parametrize(

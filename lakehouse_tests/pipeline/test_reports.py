@@ -153,14 +153,43 @@ def test_a_scrub_reaches_a_report_of_a_report(make_project):
     assert project.rows("longest") == [] and len(project.lake.table("longest").snapshots) == 1
 
 
-def test_a_refresh_says_whether_it_went_by_changed_rows(project):
+def test_a_small_report_is_its_query_and_a_large_one_goes_by_changed_rows(project, monkeypatch):
     project.sync(THREE_ROWS)
-    project.sync({FIRST: change("U", 1, 11, 1)})
-    assert "inventory_report: refreshed from " in project.sync({SECOND: change("U", 2, 5, 1, "Food")}).output
-    assert project.rows("inventory_report") == [("Food", 2, 35), ("Toys", 1, 11)]
+    assert "refreshed in full, because its inputs are small" in project.sync({FIRST: change("U", 1, 11, 1)}).output
+    assert project.rows("inventory_report") == [("Food", 1, 30), ("Toys", 2, 31)]
+    monkeypatch.setattr(reports, "SMALL_INPUT_ROWS", 0)
+    assert "because it had no totals" in project.sync({SECOND: change("U", 2, 5, 1, "Food")}).output
+    assert "inventory_report: refreshed from " in project.sync({THIRD: change("U", 2, 6, 2, "Food")}).output
+    assert project.rows("inventory_report") == [("Food", 2, 36), ("Toys", 1, 11)]
+
+    project.document["reports"] = {"inventory_report": REPORT | {"measures": {"few": "CAST(count(*) AS tinyint)"}}}
+    project.edit()
+    assert "because its query or its rows were changed" in project.sync().output
+    assert "inventory_report: refreshed from " in project.sync({FOURTH: change("D", 1, 0, 3)}).output
+    assert project.rows("inventory_report") == [("Food", 2)]
+    assert project.columns("inventory_report") == {"category": "string", "few": "int"}
 
 
-def test_a_joined_report_goes_by_the_delta_unless_it_has_missed_a_change(jvm, tmp_path):
+def test_a_report_on_small_inputs_may_have_any_types_and_any_number_of_rows(make_project):
+    plain = """
+        SELECT tinyint(product_id) AS id, last_update_time AS at, timestamp(last_update_time) AS zoned,
+            quantity_available / 3BD AS third, date(NULL) AS never FROM products"""
+    queries = {
+        "plain": plain,
+        "nested": "SELECT map(category, array(product_id)) AS ids FROM products",
+        "many": "SELECT id FROM products JOIN range(30000) ON id < quantity_available AND product_id = 1",
+        "emptied": "SELECT category FROM products WHERE quantity_available = 10",
+    }
+    project = make_project(reports={name: {"sql": query} for name, query in queries.items()})
+    project.sync(THREE_ROWS)
+    project.sync({FIRST: change("U", 1, 25_000, 1)})
+    for name, query in queries.items():
+        assert project.rows(name) == sorted(project.sql(query), key=repr), name
+    assert len(project.rows("many")) == 25_000
+
+
+def test_a_joined_report_goes_by_the_delta_unless_it_has_missed_a_change(jvm, tmp_path, monkeypatch):
+    monkeypatch.setattr(reports, "SMALL_INPUT_ROWS", 0)
     project = with_notes(tmp_path)
     query = "SELECT note, sum(quantity_available) AS units FROM products JOIN notes ON id = product_id GROUP BY note"
     project.document["reports"] = {"units": {"sql": query}}
@@ -168,15 +197,17 @@ def test_a_joined_report_goes_by_the_delta_unless_it_has_missed_a_change(jvm, tm
 
     def how(files):
         project.land(files)
-        return sync(project.config, "products").others["units"].refreshed_how["units"]
+        return sync(project.config).others["units"].refreshed_how["units"]
 
     project.sync(THREE_ROWS | notes(LOAD, "I,1,red\nI,2,red\n"))
-    assert "no totals" in how({FIRST: change("U", 1, 11, 1)})
+    both = {FIRST: change("U", 1, 11, 1)} | notes(FIRST, "U,2,blue\n")
+    assert how(both) == "from 2 added and 2 removed rows"
+    assert project.rows("units") == [("blue", 20), ("red", 11)]
     assert how({SECOND: change("U", 1, 12, 2) + change("D", 2, 0, 2)}) == "from 1 added and 2 removed rows"
     assert project.rows("units") == [("red", 12)]
     project.merge({THIRD: change("I", 2, 5, 3)})
     assert "were not at hand" in how({FOURTH: change("U", 1, 13, 4)})
-    assert project.rows("units") == [("red", 18)]
+    assert project.rows("units") == [("blue", 5), ("red", 13)]
 
 
 def test_a_report_that_is_wrong_or_reads_an_unsound_table_is_caught(jvm, tmp_path):

@@ -316,7 +316,8 @@ def test_a_consistent_database_carries_on_also_after_a_kill_at_each_commit(bank,
     its_other_half = customer(2, "bo@example.com", 2), customer(3, "ann@example.com", 3) | {"op": "c"}
     topic = "topics/bank.public.customers/partition=0/bank.public.customers+0+0000000002.json"
     land(bank.parent / "landing", {topic: "".join(f"{json.dumps(one)}\n" for one in its_other_half)})
-    result = sync(bank)
+    with mock.patch("lakehouse.derived.reports.SMALL_INPUT_ROWS", 0):  # so that it goes by the release's totals
+        result = sync(bank)
     assert result.succeeded and not result.needs_attention, result
     assert rows(bank, BANK_ROWS["accounts"], cut=last_cut + 1) == [(1, 20), (2, 80), (3, 55)]
     assert rows(bank, BANK_ROWS["customers"]) == [(1, hashed, None), (3, hashed, None)]  # 2 was erased
