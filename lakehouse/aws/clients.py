@@ -4,13 +4,20 @@ import os
 from collections.abc import Iterator
 from typing import Any
 
-from lakehouse.aws.sdk import Address, AwsError, aws_errors, session
+from cachetools.func import ttl_cache
+
+from lakehouse.aws.sdk import CLIENT_SECONDS, IDENTITY_VARIABLES, Address, AwsError, aws_errors, session
 from lakehouse.config import Config
 
 
 def region(config: Config) -> str:
-    named = config.aws.region or os.environ.get("AWS_REGION")
-    return str(named or session(config.aws.profile, None).region_name or "us-east-1")
+    named = config.aws.region or os.environ.get("AWS_REGION") or os.environ.get("AWS_DEFAULT_REGION")
+    return str(named or _profiles_region(config.aws.profile, *map(os.environ.get, IDENTITY_VARIABLES)) or "us-east-1")
+
+
+@ttl_cache(ttl=CLIENT_SECONDS)
+def _profiles_region(profile: str | None, *_environment: str | None) -> Any:
+    return session(profile, None).region_name
 
 
 def endpoint(config: Config, service: str) -> str | None:

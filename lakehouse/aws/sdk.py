@@ -2,14 +2,22 @@
 
 import io
 import os
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
+from cachetools import TTLCache
+
 from lakehouse.errors import LakehouseError
 
 MAX_ATTEMPTS = 10
+MAX_CONNECTIONS = 64
 TAIL_BYTES = 2**20
+CLIENT_SECONDS = 60
+IDENTITY_VARIABLES = ("AWS_ACCESS_KEY_ID", "AWS_PROFILE", "AWS_CONFIG_FILE", "AWS_SHARED_CREDENTIALS_FILE")
+_clients: TTLCache[object, Any] = TTLCache(32, CLIENT_SECONDS)
+_clients_lock = threading.Lock()
 
 
 class AwsError(LakehouseError):
@@ -42,14 +50,26 @@ class Address(NamedTuple):
     profile: str | None
 
     def client(self) -> Any:
-        return client(session(self.profile, self.region), self.service, self.endpoint)
+        """Return a shared client, as making one takes as long as 50 requests. Keys may be rotated, so none lasts."""
+        key = (self, os.getpid(), *map(os.environ.get, IDENTITY_VARIABLES))
+        with _clients_lock:
+            if not (found := _clients.get(key)):
+                found = _clients[key] = client(session(self.profile, self.region), self.service, self.endpoint)
+        return found
 
 
 def client(boto_session: Any, service: str, endpoint: str | None) -> Any:
     from botocore.config import Config
 
-    retries = Config(retries={"mode": "standard", "max_attempts": MAX_ATTEMPTS})
-    return boto_session.client(service, endpoint_url=endpoint, config=retries)
+    settings = Config(retries={"mode": "standard", "max_attempts": MAX_ATTEMPTS}, max_pool_connections=MAX_CONNECTIONS)
+    made = boto_session.client(service, endpoint_url=endpoint, config=settings)
+    made.meta.events.register("before-sign.s3.PutObject", _send_at_once)
+    return made
+
+
+def _send_at_once(request: Any, **_: object) -> None:
+    """boto3 would wait for leave to send the body, which doubles the time that a small file takes."""
+    del request.headers["Expect"]
 
 
 def session(profile: str | None, region: str | None) -> Any:
@@ -94,7 +114,7 @@ class S3Object(io.RawIOBase):
         if size is None:  # one request gives the size, a Parquet file's footer, and all of a small file
             self._tail, content_range = self._get(f"-{TAIL_BYTES}")
             size = int(content_range.rpartition("/")[2] or len(self._tail))
-        self._size = size
+        self.size = size
 
     def readable(self) -> bool:
         return True
@@ -103,32 +123,31 @@ class S3Object(io.RawIOBase):
         return True
 
     def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
-        self._position = offset + (0, self._position, self._size)[whence]
+        self._position = offset + (0, self._position, self.size)[whence]
         return self._position
 
     def readinto(self, buffer: Any) -> int:
-        start, end = self._position, min(self._position + len(buffer), self._size)
+        start, end = self._position, min(self._position + len(buffer), self.size)
         if end <= start:
             return 0
-        before_tail = self._size - len(self._tail)
+        before_tail = self.size - len(self._tail)
         is_held = start >= before_tail
         data = self._tail[start - before_tail : end - before_tail] if is_held else self._get(f"{start}-{end - 1}")[0]
         buffer[: len(data)] = data
         self._position += len(data)
         return len(data)
 
+    def readall(self) -> bytes:
+        return self.read(max(0, self.size - self._position)) or b""
+
     def _get(self, span: str) -> tuple[bytes, str]:
         version = {"IfMatch": f'"{self._etag}"'} if self._etag else {}
         with aws_errors(f"Reading {self._url}"):
-            answer = self._client.get_object(**_named(self._url), Range=f"bytes={span}", **version)
+            answer = self._client.get_object(**named(self._url), Range=f"bytes={span}", **version)
             return answer["Body"].read(), answer.get("ContentRange", "")
 
 
-def upload(client: Any, path: str, url: str) -> None:
-    with aws_errors(f"Writing {url}"), open(path, "rb") as content:
-        client.upload_fileobj(content, **_named(url))
-
-
-def _named(url: str) -> dict[str, str]:
+def named(url: str) -> dict[str, str]:
+    """Return an object's URL as boto3's arguments."""
     bucket, _, key = url.removeprefix("s3://").partition("/")
     return {"Bucket": bucket, "Key": key}

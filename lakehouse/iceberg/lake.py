@@ -7,24 +7,18 @@ import threading
 import uuid
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager, suppress
-from typing import TYPE_CHECKING, Self, TypeVar, cast
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Self, TypeVar
 
 import tenacity
 from pyiceberg.exceptions import CommitFailedException
 from pyiceberg.table import Table as IcebergTable
-from pyiceberg.table.update import (
-    AssertTableUUID,
-    SetPropertiesUpdate,
-    TableRequirement,
-    TableUpdate,
-    ValidatableTableRequirement,
-)
+from pyiceberg.table.update import SetPropertiesUpdate, TableUpdate, ValidatableTableRequirement
 
 from lakehouse.config import Config
 from lakehouse.errors import ConflictError, LakehouseError, OutdatedError
 from lakehouse.iceberg import sql
-from lakehouse.iceberg.catalogs import ownership
+from lakehouse.iceberg.catalogs import commits, ownership
 from lakehouse.iceberg.catalogs.features import features_of
 from lakehouse.iceberg.catalogs.metadata import Metadata
 from lakehouse.iceberg.catalogs.requirements import AssertProperties, AssertSuccession
@@ -136,8 +130,10 @@ class Lake:
                 remembered.pop(name, None)
 
     def reloaded(self, table: str) -> StoredTable:
-        self.forget(table)
-        return self.table(table)
+        """Return the table as the catalog has it now."""
+        remembered = getattr(self._local, "tables", None) or {}
+        self._remember(table, stored := self._stored(table, remembered.get(table)))
+        return stored or self.table(table)
 
     def id(self, table: str, *suffix: str) -> str:
         """Return the table's full name for SQL. A suffix names a branch or a metadata table."""
@@ -153,15 +149,10 @@ class Lake:
     def find(self, table: str, role: Role | None = None) -> StoredTable | None:
         """Return the table if it exists. With a `role`, a namesake that is something else does not count."""
         remembered = getattr(self._local, "tables", None)
-        if remembered is None:
-            stored = self._stored(table)
-        elif table in remembered:
+        if remembered and table in remembered:
             stored = remembered[table]
         else:
-            stored = remembered[table] = self._stored(table)
-            if stored and stored.role in ("table", "history"):  # it may stand for batches that an older look lacks
-                for name in [name for name, other in remembered.items() if other and other.role == "raw_log"]:
-                    del remembered[name]
+            self._remember(table, stored := self._stored(table))
         if stored and role and stored.is_outdated and not stored.role:  # what it is, is not known until the upgrade
             raise _outdated(stored)
         return stored if stored and role in (None, stored.role) else None
@@ -211,23 +202,22 @@ class Lake:
         spark.sql(f"ALTER TABLE {self.id(table)} SET TBLPROPERTIES ({sql.properties(properties)})")
         self.forget(table)
 
-    def update(self, stored: StoredTable, plan: Callable[[StoredTable], MetadataUpdate]) -> None:
-        """Commit what `plan` returns for the table, without Spark. If another commit comes first, it is asked again.
+    def update(self, stored: StoredTable, plan: Callable[[StoredTable], MetadataUpdate]) -> StoredTable:
+        """Commit what `plan` returns for the table as it is now, without Spark, and return the table after that.
 
-        PyIceberg's transactions retry only the snapshots that they made themselves, and so none of this.
+        If another commit comes first, `plan` is asked again.
         """
-        policy, versions = self.config.retry.commit, [stored]
+        policy = self.config.retry.commit
 
-        def attempt() -> None:
-            now = versions.pop() if versions else self.reloaded(stored.name)
+        def attempt() -> StoredTable:
+            now = self.reloaded(stored.name)
             if now.uuid != stored.uuid:
                 raise ConflictError(f"{stored.name} was dropped and made again")
             updates, requirements = plan(now)
-            if updates:
-                self._send(now, updates, requirements)
+            return self._send(now, updates, requirements) if updates else now
 
         try:
-            tenacity.Retrying(
+            return tenacity.Retrying(
                 retry=tenacity.retry_if_exception_type(CommitFailedException),
                 stop=tenacity.stop_after_attempt(policy.retries + 1),
                 wait=tenacity.wait_random_exponential(policy.min_wait_ms / 1000, policy.max_wait_ms / 1000),
@@ -236,24 +226,20 @@ class Lake:
         except CommitFailedException as error:
             raise ConflictError(str(error)) from error
 
-    def _send(self, stored: StoredTable, updates: Sequence[TableUpdate], requirements: Sequence[object]) -> None:
-        catalog, before = self.metadata.writer, stored.iceberg
-        assert catalog
-        table = IcebergTable(
-            self.config.locate(stored.name), before.metadata, before.metadata_location, before.io, catalog
-        )
-        same = AssertTableUUID(uuid=before.metadata.table_uuid)
-        required = cast(tuple[TableRequirement, ...], (same, *requirements, AssertSuccession.of(stored.name, updates)))
-        self.forget(stored.name)
-        committed = catalog.commit_table(table, required, tuple(updates))
-        if stored.role == "raw_log" and ownership.can_fall_behind(self.config):
-            ownership.note_commit(self.config, committed.metadata_location)
-        after = committed.metadata
-        if after.properties.get("write.metadata.delete-after-commit.enabled") == "true":
-            kept = {entry.metadata_file for entry in after.metadata_log}
-            for location in {entry.metadata_file for entry in before.metadata.metadata_log} - kept:
-                with suppress(OSError):
-                    before.io.delete(location)
+    def _send(
+        self, base: StoredTable, updates: Sequence[TableUpdate], requirements: Sequence[ValidatableTableRequirement]
+    ) -> StoredTable:
+        name, directory = base.name, self.metadata.writer
+        assert directory
+        for requirement in (*requirements, AssertSuccession.of(name, updates)):
+            requirement.validate(base.iceberg.metadata)
+        self.forget(name)
+        after = StoredTable(name, commits.commit(directory, *self.config.locate(name), base.iceberg, updates))
+        if base.role == "raw_log" and ownership.can_fall_behind(self.config):
+            ownership.note_commit(self.config, after.iceberg.metadata_location)
+        if (remembered := getattr(self._local, "tables", None)) is not None and not after.is_outdated:
+            remembered[name] = after
+        return after
 
     def commit(self, table: str, commit: Commit, write: Callable[[], object]) -> Snapshot:
         """Run a write of Spark's that makes one snapshot, with `commit` in its summary, and return that snapshot."""
@@ -264,18 +250,23 @@ class Lake:
 
         return self.commit_with(table, commit, write_with)
 
-    def commit_with(self, table: str, commit: Commit, write: Callable[[dict[str, str]], None]) -> Snapshot:
-        """Run a write that makes one snapshot with the summary that it is given, and return that snapshot."""
+    def commit_with(
+        self, table: str, commit: Commit, write: Callable[[dict[str, str]], StoredTable | None]
+    ) -> Snapshot:
+        """Run a write that makes one snapshot with the summary that it is given, and return that snapshot.
+
+        The write returns the table as it left it, if it knows that.
+        """
         token = uuid.uuid4().hex
-        failure = None
+        failure = written = None
         try:
-            write(commit.written() | Commit(commit=token).written())
+            written = write(commit.written() | Commit(commit=token).written())
         except Exception as error:
             is_conflict = isinstance(error, ConflictError) or failures.is_conflict(error)
             if not (is_conflict or failures.outcome_is_unknown(error)):
                 raise
             failure = error  # a commit can land and still report failure, so look before repeating it
-        for snapshot in reversed(self.reloaded(table).snapshots.values()):
+        for snapshot in reversed((written or self.reloaded(table)).snapshots.values()):
             if snapshot.commit.commit == token:
                 return snapshot
         raise ConflictError(failures.brief(failure) if failure else "the new snapshot expired at once") from failure
@@ -299,10 +290,23 @@ class Lake:
                 else:
                     conf.unset(key)
 
-    def _stored(self, table: str) -> StoredTable | None:
+    def _remember(self, table: str, stored: StoredTable | None) -> None:
+        remembered = getattr(self._local, "tables", None)
+        if remembered is None:
+            return
+        is_news, remembered[table] = remembered.get(table) is not stored, stored
+        if (
+            is_news and stored and stored.role in ("table", "history")
+        ):  # it may stand for batches that a log's look lacks
+            for name in [name for name, other in remembered.items() if other and other.role == "raw_log"]:
+                del remembered[name]
+
+    def _stored(self, table: str, known: StoredTable | None = None) -> StoredTable | None:
         iceberg = self._load(table)
         if iceberg is None:
             return None
+        if known and known.iceberg.metadata is iceberg.metadata and known.iceberg.io is iceberg.io:
+            return known
         written_in = TableState.format_of(iceberg.properties)
         if written_in > FORMAT:
             raise LakehouseError(f"{table} was written by a newer Lakehouse, in format {written_in}. Upgrade.")

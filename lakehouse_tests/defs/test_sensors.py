@@ -63,10 +63,10 @@ def test_a_listing_is_paged_and_a_failed_one_is_never_no_files(make_project, aws
     project = make_project(PRODUCTS | {"source": aws.source}, **aws.settings)
     aws.land({f"{number}.csv": "" for number in range(5)})
     landing = project.landing
-    landing.s3.meta.events.register(
-        "provide-client-params.s3.ListObjectsV2", lambda params, **_: params.update(MaxKeys=2)
-    )
+    in_pages = "provide-client-params.s3.ListObjectsV2", lambda params, **_: params.update(MaxKeys=2)
+    landing.s3.meta.events.register(*in_pages)
     assert len(landing.files) == 5
+    landing.s3.meta.events.unregister(*in_pages)  # the client is shared
     project.edit(source={"path": "s3://no-such-bucket/dms"})
     with pytest.raises(Exception, match="NoSuchBucket"):
         Daemon(project).tick()

@@ -6,29 +6,32 @@ import shutil
 import threading
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
+import pyarrow as pa
 import pytest
 from pyiceberg.exceptions import CommitFailedException
 from pyiceberg.schema import Schema
-from pyiceberg.table.update import AssertTableUUID, SetPropertiesUpdate
+from pyiceberg.table.update import AddSchemaUpdate, SetCurrentSchemaUpdate, SetPropertiesUpdate
 from pyiceberg.types import LongType, NestedField
 
 from lakehouse.errors import ConfigError
+from lakehouse.iceberg.catalogs import commits
 from lakehouse.iceberg.catalogs.features import features_of
 from lakehouse.iceberg.catalogs.metadata import Metadata
 from lakehouse.iceberg.catalogs.properties import catalog_properties
+from lakehouse_tests.support.catalogs import pyiceberg_catalog
 from lakehouse_tests.support.project import Project
 
 SCHEMA = Schema(NestedField(1, "id", LongType()))
 
 
 def create(config, name):
-    writer = Metadata(config).writer
+    writer = pyiceberg_catalog(config)
     writer.create_namespace_if_not_exists(name.split(".")[0])
     return writer.create_table(name, SCHEMA, location=f"{config.warehouse}/{name}")
 
 
 @pytest.mark.parametrize("kind", ["sqlite", "glue"])
-def test_a_commit_is_seen_and_one_that_was_overtaken_fails(tmp_path, aws, kind, monkeypatch):
+def test_a_commit_is_seen_and_one_that_was_overtaken_fails(tmp_path, aws, kind):
     config = Project(tmp_path / "a b?c%20d", catalog={"type": kind}, **aws.warehouse).config
     space, metadata = aws.bucket, Metadata(config)
     assert metadata.locations(space) == {} and metadata.load(space, "t") is None
@@ -38,17 +41,46 @@ def test_a_commit_is_seen_and_one_that_was_overtaken_fails(tmp_path, aws, kind, 
     assert metadata.locations(space) == {f"{space}_x.t": table.metadata_location}
     assert metadata.load(f"{space}_x", "t").metadata is Metadata(config).at(table.metadata_location).metadata
 
-    write = metadata.writer._write_metadata
+    def commit(base, value):
+        return commits.commit(metadata.writer, f"{space}_x", "t", base, [SetPropertiesUpdate(updates={"n": value})])
 
-    def after_a_rival(**arguments):
-        table.transaction().set_properties(n="2").commit_transaction()
-        write(**arguments)
+    base = metadata.load(f"{space}_x", "t")
+    table.transaction().set_properties(n="2").commit_transaction()
+    for _ in range(2):  # before it has seen the rival's commit, and after
+        with pytest.raises(CommitFailedException):
+            commit(base, "3")
+        assert metadata.load(f"{space}_x", "t").properties["n"] == "2"
+    committed = commit(metadata.load(f"{space}_x", "t"), "4")
+    assert table.refresh().properties["n"] == "4" and table.metadata == committed.metadata
 
-    monkeypatch.setattr(metadata.writer, "_write_metadata", after_a_rival)
-    with pytest.raises(CommitFailedException):
-        same = AssertTableUUID(uuid=table.metadata.table_uuid)
-        metadata.writer.commit_table(table, (same,), (SetPropertiesUpdate(updates={"n": "3"}),))
-    assert metadata.load(f"{space}_x", "t").properties["n"] == "2"
+
+def test_old_metadata_files_go_ten_at_a_time(tmp_path, aws):
+    config = Project(tmp_path, **aws.warehouse).config
+    metadata, counts = Metadata(config), []
+    create(config, "a.t")
+    kept = {"write.metadata.delete-after-commit.enabled": "true", "write.metadata.previous-versions-max": "45"}
+    for _ in range(48):
+        table = commits.commit(metadata.writer, "a", "t", metadata.load("a", "t"), [SetPropertiesUpdate(updates=kept)])
+        counts.append(len(table.metadata.metadata_log))
+    assert counts[-4:] == [45, 36, 37, 38]
+    stored = {f"s3://{aws.bucket}/{file['Key']}" for file in aws.s3.list_objects_v2(Bucket=aws.bucket)["Contents"]}
+    assert stored == {table.metadata_location, *(entry.metadata_file for entry in table.metadata.metadata_log)}
+
+
+def test_glue_is_told_the_columns_as_pyiceberg_tells_them(tmp_path, aws):
+    config = Project(tmp_path, catalog={"type": "glue"}, **aws.warehouse).config
+    kinds = [pa.bool_(), pa.int32(), pa.int64(), pa.float32(), pa.float64(), pa.date32(), pa.time64("us"), pa.uuid()]
+    kinds += [pa.timestamp("us"), pa.timestamp("us", "UTC"), pa.binary(), pa.binary(3), pa.decimal128(9, 2)]
+    kinds += [pa.list_(pa.struct({"a": pa.map_(pa.string(), pa.int64()), "b": pa.string()}))]
+    theirs, metadata = create(config, f"{aws.bucket}.theirs"), Metadata(config)
+    with theirs.update_schema() as update:
+        update.union_by_name(pa.schema({f"c{place}": kind for place, kind in enumerate(kinds)})).delete_column("id")
+    create(config, f"{aws.bucket}.ours")
+    updates = [AddSchemaUpdate(schema=theirs.schema()), SetCurrentSchemaUpdate(schema_id=-1)]
+    commits.commit(metadata.writer, aws.bucket, "ours", metadata.load(aws.bucket, "ours"), updates)
+    one, other = aws.client("glue").get_tables(DatabaseName=aws.bucket)["TableList"]
+    assert one["StorageDescriptor"]["Columns"] == other["StorageDescriptor"]["Columns"]
+    assert len(one["StorageDescriptor"]["Columns"]) == len(kinds) + 1
 
 
 def test_a_warehouse_that_is_made_again_is_noticed(tmp_path):

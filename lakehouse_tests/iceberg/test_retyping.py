@@ -6,6 +6,7 @@ import pyarrow as pa
 import pytest
 
 from lakehouse.iceberg.writers import MergeWriter, manifests
+from lakehouse_tests.support.catalogs import pyiceberg_catalog
 from lakehouse_tests.support.project import FIRST, Project
 from lakehouse_tests.support.races import before_first, race
 
@@ -87,7 +88,7 @@ def test_a_scrub_of_the_column_that_a_table_is_sorted_by_keeps_the_rest_of_the_o
 
 def test_a_commit_on_glue_keeps_descriptions(tmp_path, aws):
     project, glue = Project(tmp_path, catalog={"type": "glue"}, **aws.warehouse), aws.client("glue")
-    writer = project.lake.metadata.writer
+    writer = pyiceberg_catalog(project.config)
     writer.create_namespace(aws.bucket)
     writer.create_table((aws.bucket, "products"), pa.schema({"id": pa.int32()}), f"s3://{aws.bucket}/theirs")
     table = glue.get_table(DatabaseName=aws.bucket, Name="products")["Table"]

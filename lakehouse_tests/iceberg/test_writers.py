@@ -262,13 +262,13 @@ def test_a_commit_that_lands_and_reports_failure_is_found_by_its_token(make):
 def test_arrows_commit_is_one_also_when_the_catalog_repeats_the_request(project):
     table = Scratch(project, ArrowWriter, "id int")
     catalog, before = table.lake.metadata.writer, len(table.stored.iceberg.metadata.metadata_log)
-    commit_table = catalog.commit_table
+    swap = catalog.swap
 
     def repeated(*request):
-        commit_table(*request)
+        swap(*request)
         raise CommitFailedException("its version has moved")
 
-    with mock.patch.object(catalog, "commit_table", repeated):
+    with mock.patch.object(catalog, "swap", repeated):
         snapshot = table.writer.upsert(pa.table({"id": [1]}), ["id"], MERGE)
     stored = table.stored
     assert (len(stored.iceberg.metadata.metadata_log), table.rows()) == (before + 1, {(1,)})

@@ -11,6 +11,7 @@ from pyiceberg.types import NestedField, StringType, UUIDType
 
 from lakehouse import sync
 from lakehouse.iceberg.writers import ArrowWriter
+from lakehouse_tests.support.catalogs import pyiceberg_catalog
 from lakehouse_tests.support.debezium import PLACEHOLDER, TEN_MS, event
 from lakehouse_tests.support.project import FIRST, LOAD, NOTES, SECOND, THIRD, Project
 
@@ -139,7 +140,7 @@ def test_an_adopted_table_may_have_a_uuid_key(make_project):
     project = make_project({"key": ["id"], "columns": {"id": "uuid", "note": "string"}})
     project.sql(f"CREATE NAMESPACE {project.config.namespace}")
     schema = Schema(NestedField(1, "id", UUIDType()), NestedField(2, "note", StringType()))
-    project.lake.metadata.writer.create_table(project.lake.config.locate("products"), schema)
+    pyiceberg_catalog(project.config).create_table(project.lake.config.locate("products"), schema)
     one, two = (f"00000000-0000-0000-0000-00000000000{n}" for n in "12")
     project.merge({LOAD: f"I,{one},a\n"})
     project.merge({FIRST: f"U,{one},b\nI,{two},c\n"})

@@ -1,26 +1,28 @@
 """Reach a catalog's files and services from Python, as whoever Spark reaches them."""
 
-import re
 import threading
+from contextlib import suppress
 from functools import cached_property
 from typing import Any
 
-from cachetools import LRUCache, cached
+from cachetools import LRUCache
 from pyiceberg.catalog.noop import NoopCatalog
-from pyiceberg.io import ARROW_FILE_IO, FSSPEC_FILE_IO, PY_IO_IMPL, FileIO, load_file_io
-from pyiceberg.serializers import FromInputFile
+from pyiceberg.io import ARROW_FILE_IO, PY_IO_IMPL
+from pyiceberg.serializers import FromInputFile, ToOutputFile
 from pyiceberg.table import StaticTable
 from pyiceberg.table import Table as IcebergTable
 from pyiceberg.table.metadata import TableMetadata
 
 from lakehouse.aws import clients, sdk
 from lakehouse.config import Config
+from lakehouse.iceberg.arrow.file_store import UNIQUE_NAME, FileStore
+from lakehouse.iceberg.catalogs.file_io import StoreIO
 from lakehouse.iceberg.catalogs.properties import ROLE, access_properties
 
 KEPT_SNAPSHOTS = 50_000  # a parsed file's size goes by its snapshots, at a few kilobytes each
 SNAPSHOTS_PER_SCHEMA = 20  # what the rest of the file weighs
-# Iceberg never changes a file. But a Hadoop catalog's `v1.metadata.json` comes back when its table is made again.
-UNIQUE_NAME = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}[^/]*$")
+_parsed = LRUCache[str, TableMetadata](KEPT_SNAPSHOTS, lambda metadata: len(metadata.snapshots) + SNAPSHOTS_PER_SCHEMA)
+_parsed_lock = threading.Lock()
 
 
 class Access:
@@ -28,7 +30,7 @@ class Access:
 
     def __init__(self, config: Config) -> None:
         self._config = config
-        self._io: FileIO | None = None
+        self._io: StoreIO | None = None
 
     @cached_property
     def java(self) -> dict[str, str]:
@@ -69,29 +71,31 @@ class Access:
         # PyArrow takes a profile only from the environment, which is not ours to change, and no role's external id.
         if (config.aws.profile or self.assumes_role) and "s3.access-key-id" not in properties:
             properties = clients.credentials(self.session) | properties
-        # PyArrow's brings pandas along, which would double the time of a command that only reads local metadata.
-        file_io = ARROW_FILE_IO if config.uses_aws or config.catalog.type != "sqlite" else FSSPEC_FILE_IO
-        return properties | {PY_IO_IMPL: file_io}
+        return properties | {PY_IO_IMPL: ARROW_FILE_IO}
+
+    @property
+    def io(self) -> StoreIO:
+        """The access to files. If the catalog says how S3 is reached, PyArrow does that."""
+        config, properties, io = self._config, self.file_properties(), self._io
+        if io is None or io.properties != properties:
+            is_plain = not any(key.startswith(("s3.", "client.")) for key in config.catalog.properties)
+            store = FileStore(clients.address(config, "s3") if config.uses_aws and is_plain else None)
+            io = self._io = StoreIO(properties, store)
+        return io
 
     def table_at(self, location: str) -> IcebergTable:
         """Return the table that a metadata file describes."""
-        properties, io = self.file_properties(), self._io
-        if location.startswith("file:"):  # as Spark spells a LOCATION. fsspec says that no such file exists.
-            properties[PY_IO_IMPL] = ARROW_FILE_IO
-        if io is None or io.properties != properties:
-            io = self._io = load_file_io(properties)
-        metadata = (_read_once if UNIQUE_NAME.search(location) else _read)(io, location)
-        return StaticTable(("static-table", location), metadata, location, io, NoopCatalog("static-table"))
+        with _parsed_lock:
+            metadata = _parsed.get(location)
+        return self._table(location, metadata or FromInputFile.table_metadata(self.io.new_input(location)))
 
+    def write(self, location: str, metadata: TableMetadata) -> IcebergTable:
+        """Write a new metadata file, and return the table that it describes."""
+        ToOutputFile.table_metadata(metadata, self.io.new_output(location))
+        return self._table(location, metadata)
 
-def _read(io: FileIO, location: str) -> TableMetadata:
-    return FromInputFile.table_metadata(io.new_input(location))
-
-
-@cached(
-    LRUCache(KEPT_SNAPSHOTS, getsizeof=lambda metadata: len(metadata.snapshots) + SNAPSHOTS_PER_SCHEMA),
-    key=lambda io, location: location,
-    lock=threading.Lock(),
-)
-def _read_once(io: FileIO, location: str) -> TableMetadata:
-    return _read(io, location)
+    def _table(self, location: str, metadata: TableMetadata) -> IcebergTable:
+        if UNIQUE_NAME.search(location):
+            with _parsed_lock, suppress(ValueError):  # it is too large
+                _parsed[location] = metadata
+        return StaticTable(("static-table", location), metadata, location, self.io, NoopCatalog("static-table"))

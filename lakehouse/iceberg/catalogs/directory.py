@@ -1,14 +1,13 @@
 """What we ask of a catalog without Spark.
 
-Commits go through PyIceberg's catalogs, and so does all of REST. The other directories look a table's metadata file up
-themselves, for two things that PyIceberg lacks: all tables' files in one call, and a load that does not fetch and parse
-an unchanged file again (0.06 ms against 3 ms on a local disk, at 50 snapshots; on S3, a request).
+REST goes through PyIceberg's catalog. The other directories look a table's metadata file up themselves, for two things
+that PyIceberg lacks: all tables' files in one call, and a load that does not fetch and parse an unchanged file again
+(0.06 ms against 3 ms on a local disk, at 50 snapshots; on S3, a request).
 """
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 
-from pyiceberg.catalog import Catalog
 from pyiceberg.table import Table as IcebergTable
 
 from lakehouse.config import Config
@@ -41,9 +40,24 @@ class Directory(ABC):
         """Whether it exists, even without tables. None leaves the question to Spark."""
         return None
 
-    def writer(self) -> Catalog | None:
-        """Return a PyIceberg catalog whose commits exclude Spark's, if there is one."""
-        return None
+
+class WritableDirectory(Directory):
+    """One whose commits can exclude Spark's."""
+
+    def is_writable(self) -> bool:
+        """Whether they do, as it is configured."""
+        return True
+
+    @abstractmethod
+    def swap(self, namespace: str, name: str, replaced: str, table: IcebergTable) -> None:
+        """Point the name at the table's metadata file. `replaced` is the one that `load` has just found there.
+
+        Raises CommitFailedException if it no longer is.
+        """
+
+    @abstractmethod
+    def remove(self, namespace: str, name: str) -> None:
+        """Take a table out of the catalog, and leave its files."""
 
 
 def location_in(parameters: Mapping[str, str]) -> str | None:

@@ -5,22 +5,22 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any
 from urllib.parse import parse_qsl, urlsplit
 
-from pyiceberg.catalog import Catalog
+from pyiceberg.exceptions import CommitFailedException
 from pyiceberg.table import Table as IcebergTable
 
 from lakehouse.errors import LakehouseError
 from lakehouse.iceberg.catalogs import sqlite
-from lakehouse.iceberg.catalogs.directory import Directory
+from lakehouse.iceberg.catalogs.directory import WritableDirectory
 
 if TYPE_CHECKING:
-    from pyiceberg.catalog.sql import SqlCatalog
+    from sqlalchemy import Engine
 
 NO_CATALOG_YET = 'relation "iceberg_tables" does not exist'  # Spark creates it on first use
 ONE_TABLE = "table_namespace = :namespace AND table_name = :name"
 BY_PREFIX = "substr(table_namespace, 1, length(:prefix)) = :prefix"
 
 
-class Jdbc(Directory):
+class Jdbc(WritableDirectory):
     def load(self, namespace: str, name: str) -> IcebergTable | None:
         location = self._find(ONE_TABLE, namespace=namespace, name=name).get(f"{namespace}.{name}")
         return self.access.table_at(location) if location else None
@@ -35,6 +35,19 @@ class Jdbc(Directory):
         )
         return bool(self._rows(query, {"catalog": self.config.catalog.name, "namespace": namespace}))
 
+    def swap(self, namespace: str, name: str, replaced: str, table: IcebergTable) -> None:
+        statement = (
+            "UPDATE iceberg_tables SET metadata_location = :new, previous_metadata_location = :old "
+            f"WHERE catalog_name = :catalog AND {ONE_TABLE} AND metadata_location = :old"
+        )
+        values = {"catalog": self.config.catalog.name, "namespace": namespace, "name": name}
+        if not self._change(statement, values | {"old": replaced, "new": table.metadata_location}):
+            raise CommitFailedException(f"another commit to {namespace}.{name} came first")
+
+    def remove(self, namespace: str, name: str) -> None:
+        values = {"catalog": self.config.catalog.name, "namespace": namespace, "name": name}
+        self._change(f"DELETE FROM iceberg_tables WHERE catalog_name = :catalog AND {ONE_TABLE}", values)
+
     def _find(self, condition: str, **values: str) -> dict[str, str]:
         query = f"SELECT * FROM iceberg_tables WHERE catalog_name = :catalog AND {condition}"
         return {
@@ -46,22 +59,14 @@ class Jdbc(Directory):
     @abstractmethod
     def _rows(self, query: str, values: dict[str, str]) -> list[dict[str, Any]]: ...
 
-    def _open(self, uri: str, **options: str) -> "SqlCatalog":
-        from pyiceberg.catalog.sql import SqlCatalog
-
-        options |= {"uri": uri, "warehouse": self.config.warehouse, "init_catalog_tables": "false"}
-        return SqlCatalog(self.config.catalog.name, **self.access.file_properties(), **options)
+    @abstractmethod
+    def _change(self, statement: str, values: dict[str, str]) -> int:
+        """Commit a statement, and return how many rows it changed."""
 
 
 class Sqlite(Jdbc):
-    def writer(self) -> Catalog:
-        from sqlalchemy import NullPool, create_engine
-
-        # A URL cannot spell every path, and a pool would outlive a warehouse that is deleted.
-        catalog = self._open("sqlite://")
-        catalog.engine.dispose()
-        catalog.engine = create_engine("sqlite://", creator=lambda: sqlite.connect(self.config), poolclass=NullPool)
-        return catalog
+    def _change(self, statement: str, values: dict[str, str]) -> int:
+        return sqlite.change(self.config, statement, values)
 
     def _rows(self, query: str, values: dict[str, str]) -> list[dict[str, Any]]:
         return sqlite.rows(self.config, query, values)
@@ -71,14 +76,17 @@ class Postgres(Jdbc):
     def is_reachable(self) -> bool:
         return self.access.java["uri"].startswith("jdbc:postgresql:")
 
-    def writer(self) -> Catalog:
-        return self._catalog
+    def _change(self, statement: str, values: dict[str, str]) -> int:
+        from sqlalchemy import text
+
+        with self._engine.begin() as connection:
+            return connection.execute(text(statement), values).rowcount
 
     def _rows(self, query: str, values: dict[str, str]) -> list[dict[str, Any]]:
         from sqlalchemy import exc, text
 
         try:
-            with self._catalog.engine.connect() as connection:
+            with self._engine.connect() as connection:
                 return [dict(row) for row in connection.execute(text(query), values).mappings()]
         except exc.ProgrammingError as error:
             if NO_CATALOG_YET in str(error):
@@ -86,9 +94,11 @@ class Postgres(Jdbc):
             raise
 
     @cached_property
-    def _catalog(self) -> "SqlCatalog":
+    def _engine(self) -> "Engine":
+        from sqlalchemy import create_engine
+
         try:
-            return self._open(_postgres_uri(self.access.java), pool_pre_ping="true")
+            return create_engine(_postgres_uri(self.access.java), pool_pre_ping=True)
         except ImportError as error:
             raise LakehouseError(f"The catalog needs {error.name}. Install this package's `postgres` extra.") from None
 

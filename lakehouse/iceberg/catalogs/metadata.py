@@ -2,13 +2,12 @@
 
 from functools import cached_property
 
-from pyiceberg.catalog import Catalog
 from pyiceberg.table import Table as IcebergTable
 
 from lakehouse.config import Config
 from lakehouse.errors import LakehouseError
 from lakehouse.iceberg.catalogs.access import Access
-from lakehouse.iceberg.catalogs.directory import Directory
+from lakehouse.iceberg.catalogs.directory import Directory, WritableDirectory
 from lakehouse.iceberg.catalogs.glue import Glue
 from lakehouse.iceberg.catalogs.hive import Hive
 from lakehouse.iceberg.catalogs.jdbc import Postgres, Sqlite
@@ -62,15 +61,15 @@ class Metadata:
 
     def unregister(self, namespace: str, name: str) -> None:
         """Take a table out of the catalog, and leave its files. Unlike Spark, this need not read them."""
-        if not (catalog := self._directory.writer()):
+        if not (directory := self._writable):
             raise LakehouseError(f"Remove {namespace}.{name} from the catalog, but not its files, and try again.")
-        catalog.drop_table((namespace, name))
+        directory.remove(namespace, name)
 
     def storage(self) -> Storage:
         return Storage(self._access.file_properties())
 
     @cached_property
-    def writer(self) -> Catalog | None:
+    def writer(self) -> WritableDirectory | None:
         """A catalog for committing files that were written with plain AWS credentials, where that is as safe as Spark.
 
         A commit can land and still raise, as when boto3 repeats a request. Look for it before deleting its files.
@@ -78,7 +77,12 @@ class Metadata:
         config = self._config
         is_plain = all(key.startswith(HARMLESS_PROPERTIES) for key in config.catalog.properties)
         is_overridden = any(key.startswith(f"spark.sql.catalog.{config.catalog.name}") for key in config.spark)
-        return self._directory.writer() if self.is_readable and is_plain and not is_overridden else None
+        return self._writable if self.is_readable and is_plain and not is_overridden else None
+
+    @property
+    def _writable(self) -> WritableDirectory | None:
+        directory = self._directory
+        return directory if isinstance(directory, WritableDirectory) and directory.is_writable() else None
 
     @cached_property
     def _directory(self) -> Directory:

@@ -1,6 +1,6 @@
 """The embedded catalog: one SQLite file in the layout of Iceberg's JDBC catalog.
 
-It is read with sqlite3, since importing PyIceberg's SqlCatalog would add 0.2 s to each idle command.
+It is used through sqlite3, since importing SQLAlchemy would add 0.2 s to each command.
 """
 
 import os
@@ -49,22 +49,31 @@ def path(config: Config) -> Path:
     return folder / "catalog.db"
 
 
-def connect(config: Config) -> sqlite3.Connection:
-    return sqlite3.connect(catalog_file(config), timeout=BUSY_SECONDS, check_same_thread=False)
-
-
 def rows(config: Config, query: str, values: dict[str, str]) -> list[dict[str, Any]]:
-    """Run a query on the connection that this thread keeps, as a new one costs ten queries. It creates no catalog."""
+    """Return a query's rows. It creates no catalog."""
     try:
-        file = path(config).stat()
+        cursor = _connection(config).execute(query, values)
     except FileNotFoundError:
         return []
+    return [{column[0]: value for column, value in zip(cursor.description, row, strict=True)} for row in cursor]
+
+
+def change(config: Config, statement: str, values: dict[str, str]) -> int:
+    """Commit a statement, and return how many rows it changed."""
+    with _connection(config) as connection:
+        return connection.execute(statement, values).rowcount
+
+
+def _connection(config: Config) -> sqlite3.Connection:
+    """Return the connection that this thread keeps, as a new one costs ten queries."""
+    file = path(config).stat()
     # An open file's inode is not given out again, so a warehouse that was deleted and made again has another.
     identity = (os.getpid(), file.st_dev, file.st_ino)
     if getattr(_thread, "identity", None) != identity:
-        _thread.kept, _thread.identity = _Kept(connect(config)), identity
-    cursor = _thread.kept.connection.execute(query, values)
-    return [{column[0]: value for column, value in zip(cursor.description, row, strict=True)} for row in cursor]
+        connection = sqlite3.connect(catalog_file(config), timeout=BUSY_SECONDS, check_same_thread=False)
+        _thread.kept, _thread.identity = _Kept(connection), identity
+    kept: _Kept = _thread.kept
+    return kept.connection
 
 
 class _Kept:

@@ -1,4 +1,4 @@
-"""The first writer: Arrow writes data files and position deletes, here or in tasks, and PyIceberg commits them."""
+"""The first writer: Arrow writes data files and position deletes, here or in tasks, and the driver commits them."""
 
 from __future__ import annotations
 
@@ -12,13 +12,8 @@ from pyiceberg.table.snapshots import Operation, Summary
 from pyiceberg.table.snapshots import Snapshot as IcebergSnapshot
 from pyiceberg.table.update import (
     AddSnapshotUpdate,
-    AssertCurrentSchemaId,
-    AssertDefaultSpecId,
-    AssertLastAssignedFieldId,
-    AssertRefSnapshotId,
     SetPropertiesUpdate,
     SetSnapshotRefUpdate,
-    TableRequirement,
     TableUpdate,
 )
 
@@ -121,11 +116,9 @@ class ArrowWriter(Writer):
             if properties := (state.written() if state else {}) | ({} if self.branch else _progress(commit, snapshot)):
                 updates.append(SetPropertiesUpdate(updates=properties))
             sent.append(snapshot.snapshot_id)
-            return updates, _unchanged(now, branch)
+            return updates, []
 
-        return lake.commit_with(
-            base.name, commit, lambda summary: lake.update(lake.reloaded(base.name), partial(plan, summary))
-        )
+        return lake.commit_with(base.name, commit, lambda summary: lake.update(base, partial(plan, summary)))
 
     def _validated(
         self, now: StoredTable, output: Output, is_shared: bool, replaces: bool, retyped: Retyped | None
@@ -133,8 +126,6 @@ class ArrowWriter(Writer):
         """Return the snapshot to commit on, and the files to remove from it. Raises ConflictError."""
         base, parent = self.base, now.iceberg.snapshot_by_name(self.branch or "main")
         head = parent.snapshot_id if parent else None
-        if now.uuid != base.uuid:
-            raise ConflictError(f"{base.name} was replaced while its files were written")
         if (output.keys or is_shared or retyped) and _altered(now) != _altered(base):
             raise ConflictError(f"the columns or partitions of {base.name} changed while its files were written")
         if output.keys or not (is_shared or self.branch):
@@ -195,14 +186,3 @@ def _progress(commit: Commit, snapshot: IcebergSnapshot) -> dict[str, str]:
 def _altered(stored: StoredTable) -> tuple[int, int, int]:
     metadata = stored.iceberg.metadata
     return metadata.current_schema_id, metadata.last_column_id, metadata.default_spec_id
-
-
-def _unchanged(now: StoredTable, branch: str) -> list[TableRequirement]:
-    """Return what makes the commit fail if the table is no longer as it was validated."""
-    ref, (schema_id, last_column_id, spec_id) = now.iceberg.metadata.refs.get(branch), _altered(now)
-    return [
-        AssertRefSnapshotId.model_validate({"ref": branch, "snapshot-id": ref.snapshot_id if ref else None}),
-        AssertCurrentSchemaId.model_validate({"current-schema-id": schema_id}),
-        AssertLastAssignedFieldId.model_validate({"last-assigned-field-id": last_column_id}),
-        AssertDefaultSpecId.model_validate({"default-spec-id": spec_id}),
-    ]

@@ -38,7 +38,7 @@ from lakehouse.iceberg.snapshots import StoredTable, arrow_type
 METRICS = "write.metadata.metrics"
 # Iceberg keeps statistics for this many fields, and for any other that is named.
 INFERRED_STATISTICS = 100
-MAX_MERGED_ENTRIES = 1000
+ALWAYS_MERGED_ENTRIES, MAX_MERGED_ENTRIES = 8, 1000
 """A manifest with more is left as it is, since Python writes only a few thousand entries a second."""
 Measured = Mapping[str, tuple[NestedField, str]]
 """The columns that get statistics, each with Iceberg's metrics mode."""
@@ -78,7 +78,7 @@ def write_snapshot(
 
     totals, manifests, schema = SnapshotSummaryCollector(), list[ManifestFile](), table.iceberg.schema()
     for number, group in enumerate(dict.fromkeys([*new, *old])):
-        (is_data, spec_id), rewritten = group, _to_rewrite(now, old[group], removed, bool(new[group]))
+        (is_data, spec_id), rewritten = group, _to_rewrite(now, old[group], removed, len(new[group]))
         if new[group] or rewritten:
             spec = now.iceberg.specs()[spec_id]
             output = io.new_output(locations.new_metadata_location(f"{name}-m{number}.avro"))
@@ -114,17 +114,27 @@ def write_snapshot(
 
 
 def _to_rewrite(
-    now: StoredTable, manifests: Sequence[ManifestFile], removed: Collection[str], grows: bool
+    now: StoredTable, manifests: Sequence[ManifestFile], removed: Collection[str], added: int
 ) -> list[ManifestFile]:
-    """Return the manifests that lose a file, and the small ones too once there are as many as the table allows."""
-    small = [m for m in manifests if (m.added_files_count or 0) + (m.existing_files_count or 0) < MAX_MERGED_ENTRIES]
-    may_merge = grows and now.properties.get("commit.manifest-merge.enabled", "true").lower() == "true"
-    merges = may_merge and len(small) + 1 >= int(now.properties.get("commit.manifest.min-count-to-merge", 100))
+    """Return the manifests that lose a file, and those that the new one takes in.
+
+    It takes in each that is no larger than itself. So a reader opens few, and an entry is written only a few times.
+    """
+
+    def size(manifest: ManifestFile) -> int:
+        return (manifest.added_files_count or 0) + (manifest.existing_files_count or 0)
 
     def loses_a_file(manifest: ManifestFile) -> bool:
         return any(entry.data_file.file_path in removed for entry in scan.entries_of(now.iceberg.io, manifest))
 
-    return [one for one in manifests if (merges and one in small) or (removed and loses_a_file(one))]
+    merges = added and now.properties.get("commit.manifest-merge.enabled", "true").lower() == "true"
+    rewritten, entries = [], added
+    for one in sorted(manifests, key=size):
+        is_small = size(one) <= min(max(entries, ALWAYS_MERGED_ENTRIES), MAX_MERGED_ENTRIES)
+        if (merges and is_small) or (removed and loses_a_file(one)):
+            rewritten.append(one)
+            entries += size(one)
+    return rewritten
 
 
 def _measured(stored: StoredTable) -> Measured:

@@ -9,6 +9,7 @@ from itertools import takewhile
 
 from lakehouse.config import Table
 from lakehouse.iceberg import scan, sql
+from lakehouse.iceberg.arrow.file_store import forget_files
 from lakehouse.iceberg.lake import Lake
 from lakehouse.iceberg.retry import remember
 from lakehouse.iceberg.snapshots import Snapshot, StoredTable
@@ -22,10 +23,13 @@ ALWAYS_COUNTED_ROWS, ALWAYS_COUNTED_FILES = 100_000, 100
 STAMPS = ("evolve", "rollback", "discard", "purge")
 
 
-def check(lake: Lake, table: Table, full: bool = False) -> list[Finding]:
-    """Check the table's lineage, keys and row count. With `full`, it is scanned even where the counts prove it."""
+def check(lake: Lake, table: Table, full: bool = False, written: Snapshot | None = None) -> list[Finding]:
+    """Check the table's lineage, keys and row count. With `full`, it is scanned even where the counts prove it.
+
+    `written` is the snapshot that this run has just made, whose own manifests need no looking for.
+    """
     stored = lake.table(table.name)
-    lineage = _lineage(stored, full)
+    lineage = _lineage(stored, full, written.id if written else None)
     if not lineage.passed:
         return [
             lineage,
@@ -163,7 +167,7 @@ def _merge_adds_up(stored: StoredTable, merge: Snapshot) -> bool:
     )
 
 
-def _lineage(stored: StoredTable, full: bool) -> Finding:
+def _lineage(stored: StoredTable, full: bool, written: int | None) -> Finding:
     merged = stored.snapshots.get(stored.state.progress_snapshot or 0)
     if merged and _was_abandoned(stored, merged):
         cure = f"Run `lakehouse sync {stored.name}` to merge it again, or use `lakehouse rollback` to undo it for good."
@@ -172,12 +176,14 @@ def _lineage(stored: StoredTable, full: bool) -> Finding:
         )
     try:
         io, current = stored.iceberg.io, stored.iceberg.current_snapshot()
-        if current and not io.new_input(current.manifest_list).exists():
+        if full:
+            forget_files()
+        if current and current.snapshot_id != written and not io.new_input(current.manifest_list).exists():
             raise FileNotFoundError(current.manifest_list)
         for manifest in (current.manifests(io) if full else scan.manifests_of(io, current)) if current else []:
             if full:
                 manifest.fetch_manifest_entry(io)
-            elif not io.new_input(manifest.manifest_path).exists():
+            elif manifest.added_snapshot_id != written and not io.new_input(manifest.manifest_path).exists():
                 raise FileNotFoundError(manifest.manifest_path)
     except Exception as error:
         cure = "Restore the file, or roll back to an earlier snapshot."
