@@ -130,6 +130,8 @@ class S3Object(io.RawIOBase):
         start, end = self._position, min(self._position + len(buffer), self.size)
         if end <= start:
             return 0
+        if self.size <= TAIL_BYTES and not self._tail:
+            self._tail = self._get(f"0-{self.size - 1}")[0]
         before_tail = self.size - len(self._tail)
         is_held = start >= before_tail
         data = self._tail[start - before_tail : end - before_tail] if is_held else self._get(f"{start}-{end - 1}")[0]

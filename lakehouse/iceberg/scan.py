@@ -30,7 +30,7 @@ NAME_MAPPING = "schema.name-mapping.default"
 """Iceberg sets this on a table that has taken in files without field ids."""
 
 KEPT_ENTRIES = 20_000
-KEPT_MANIFEST_LISTS = 64
+KEPT_MANIFEST_LISTS = 1024
 
 
 def store(config: Config) -> FileStore:

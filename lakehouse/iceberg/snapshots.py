@@ -4,10 +4,13 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from functools import cached_property
+from threading import Lock
 
 import pyarrow as pa
+from cachetools import LRUCache, cached
 from pyiceberg.schema import Schema
 from pyiceberg.table import Table as IcebergTable
+from pyiceberg.table.snapshots import Snapshot as IcebergSnapshot
 from pyiceberg.table.sorting import SortDirection
 from pyiceberg.types import IcebergType, ListType, MapType, NestedField, StructType
 
@@ -15,6 +18,8 @@ from lakehouse.columns import column_types
 from lakehouse.config.table import Partition
 from lakehouse.iceberg.arrow.bounds import FIELD_ID
 from lakehouse.model import FORMAT, Commit, Role, TableState
+
+KEPT_SNAPSHOTS = 30_000
 
 
 @dataclass(frozen=True)
@@ -40,6 +45,20 @@ class Snapshot:
         return self.operation == "replace"
 
 
+# Each version of a table shares most snapshots with the one before, and reading a summary takes long.
+@cached(LRUCache(KEPT_SNAPSHOTS), key=lambda one: (one.manifest_list, one.parent_snapshot_id), lock=Lock())
+def _snapshot(one: IcebergSnapshot) -> Snapshot:
+    return Snapshot(
+        one.snapshot_id,
+        one.parent_snapshot_id,
+        one.sequence_number or 0,
+        datetime.fromtimestamp(one.timestamp_ms / 1000, UTC),
+        one.summary.operation.value if one.summary else "",
+        one.schema_id,
+        one.summary.additional_properties if one.summary else {},
+    )
+
+
 @dataclass(frozen=True)
 class StoredTable:
     """An Iceberg table as it was when it was loaded. It never changes."""
@@ -50,18 +69,8 @@ class StoredTable:
     @cached_property
     def snapshots(self) -> dict[int, Snapshot]:
         """All that have not expired, oldest first."""
-        return {
-            s.snapshot_id: Snapshot(
-                s.snapshot_id,
-                s.parent_snapshot_id,
-                s.sequence_number or 0,
-                datetime.fromtimestamp(s.timestamp_ms / 1000, UTC),
-                s.summary.operation.value if s.summary else "",
-                s.schema_id,
-                s.summary.additional_properties if s.summary else {},
-            )
-            for s in sorted(self.iceberg.metadata.snapshots, key=lambda s: s.sequence_number or 0)
-        }
+        ordered = sorted(self.iceberg.metadata.snapshots, key=lambda one: one.sequence_number or 0)
+        return {one.snapshot_id: _snapshot(one) for one in ordered}
 
     @property
     def uuid(self) -> str:
