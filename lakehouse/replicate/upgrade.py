@@ -31,6 +31,7 @@ from lakehouse.iceberg.lake import Lake
 from lakehouse.iceberg.retry import remember, retrying
 from lakehouse.iceberg.snapshots import StoredTable
 from lakehouse.iceberg.spark import failures
+from lakehouse.iceberg.writers import statements
 from lakehouse.model import FORMAT, RELOADED, SNAPSHOT_DUE, Commit, Entry, Reason, Role, Rules, StoreState, TableState
 from lakehouse.replicate import logs
 from lakehouse.replicate.checks.advisories import MISSING_COLUMN
@@ -176,9 +177,7 @@ def _number_quarantined_rows(old: Outdated) -> None:
     for table in old.tables:
         for bad in old.stored([table.quarantine]):
             if bad.total("records") and not lake.read(bad.name).where("batch IS NULL").isEmpty():
-                batch = logs.load(lake, table).last_batch
-                statement = f"UPDATE {lake.id(bad.name)} SET batch = {batch} WHERE batch IS NULL"
-                retrying(lake, bad.name, partial(lake.spark.sql, statement))
+                statements.update(lake, bad.name, {"batch": str(logs.load(lake, table).last_batch)}, "batch IS NULL")
 
 
 def _record_report_inputs(old: Outdated) -> None:
@@ -318,7 +317,7 @@ def _drop(lake: Lake, stored: StoredTable) -> None:
         if not lake.find(stored.name):  # a racing run has dropped it
             return
         logger.warning("%s is no longer used, and cannot be dropped. Drop it: %s", stored.name, failures.brief(error))
-        retrying(lake, stored.name, lambda: lake.spark.sql(f"DELETE FROM {lake.id(stored.name)}"))
+        statements.delete(lake, stored.name)
         if stored.allows_expiry and not lake.can.does_upkeep:
             purge.purge(lake, stored.name, lambda _: True)
         remember(lake, stored.name, TableState(role=None))

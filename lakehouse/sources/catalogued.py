@@ -1,6 +1,8 @@
 """What the catalog alone tells of a database's tables, with no listing of their files and no visit to the source.
 
-That is enough to define their assets and to watch them. A table that is to be synced comes from `Sources.table`.
+A table that is to be synced comes from `Sources.table`, which does both. A sensor has no time for that, and gives the
+same `table_settings.table_at` what the last sync found. Dagster's definitions must load whatever is wrong with a table,
+and without reading each one's metadata, so they get an `outline`.
 """
 
 from lakehouse.config import Config, Database, Source, Table, TableId
@@ -51,7 +53,7 @@ def place_of(lake: Lake, table: TableId) -> Place | None:
 
 
 def as_last_synced(lake: Lake, database: Database, name: str) -> Table | None:
-    """Return a table with its settings and the key that it has so far, but without the source's schema."""
+    """Return a table to watch: with its settings and the key that it has so far, but without the source's schema."""
     if database.declared_table:
         return lake.config.tables[name]
     place = place_of(lake, table) if (table := database.identify(name)) else None
@@ -59,7 +61,7 @@ def as_last_synced(lake: Lake, database: Database, name: str) -> Table | None:
 
 
 def outline(config: Config, database: Database, name: str) -> Table:
-    """Return as much of a table as its name and the configuration tell: enough to name its steps."""
+    """Return as much of a table as its name and the configuration tell: enough to name its steps, not to run one."""
     if database.declared_table:
         return config.tables[name]
     table = database.identify(name) or TableId(database, name, name)

@@ -1,7 +1,7 @@
 import pytest
 
 from lakehouse.sources.files.discovery.places import Place, locate, locate_all
-from lakehouse.sources.files.discovery.survey import files_by_table
+from lakehouse.sources.files.discovery.survey import guess_files
 from lakehouse.sources.files.listing import Landing
 from lakehouse_tests.support.shop import Shop
 
@@ -75,4 +75,4 @@ def test_events_name_their_table_in_the_database_s_encoding(tmp_path):
     shop.land(f"2024/06/12/10/{name}", content="")
     next(tmp_path.rglob(name)).write_text(event, "latin-1")
     landing = Landing.of_database(shop.config, shop.config.databases["shop"])
-    assert list(files_by_table(landing, {})) == ["sales.notes"]
+    assert list(guess_files(landing, {})) == ["sales.notes"]

@@ -9,6 +9,7 @@ from lakehouse.config import Table
 from lakehouse.iceberg import sql, writers
 from lakehouse.iceberg.lake import Lake
 from lakehouse.iceberg.retry import retrying
+from lakehouse.iceberg.writers import statements
 from lakehouse.model import Commit
 from lakehouse.replicate.logs import Log
 from lakehouse.replicate.state import ledgers
@@ -48,10 +49,9 @@ def put(log: Log, bad: DataFrame, batch: int) -> None:
 
 def remove_text(lake: Lake, table: Table, where: str, keeps_key: bool = True) -> None:
     """Remove what these rows said. They stay, and can still be replayed from their files."""
-    removed = f"raw = NULL, layout = NULL, reason = {sql.text(REASON_REMOVED)}{'' if keeps_key else ', key = NULL'}"
-    statement = f"UPDATE {lake.id(table.quarantine)} SET {removed} WHERE {where}"
+    removed = dict.fromkeys(["raw", "layout"] if keeps_key else ["raw", "layout", "key"], "NULL")
     if count(lake, table):
-        retrying(lake, table.quarantine, lambda: lake.spark.sql(statement))
+        statements.update(lake, table.quarantine, removed | {"reason": sql.text(REASON_REMOVED)}, where)
 
 
 def is_ahead(lake: Lake, table: Table, last_batch: int) -> bool:

@@ -7,7 +7,6 @@ killed half-way is finished by the next. A definition only ever replaces the ver
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from datetime import UTC, datetime
-from functools import partial
 
 from lakehouse.columns.column_names import simplified
 from lakehouse.columns.column_types import stored, widens
@@ -21,6 +20,7 @@ from lakehouse.iceberg import casts, ddl, sql, writers
 from lakehouse.iceberg.lake import Lake
 from lakehouse.iceberg.retry import retrying
 from lakehouse.iceberg.snapshots import StoredTable
+from lakehouse.iceberg.writers import statements
 from lakehouse.iceberg.writers.manifests import INFERRED_STATISTICS
 from lakehouse.model import Commit, Definition, Reason, TableState
 from lakehouse.model.evidence import Evidence, Files
@@ -264,8 +264,7 @@ def _mark_full_loads(before: Log, definition: Definition) -> None:
     files = lake.read(name).select("_cdc_file", "_cdc_load").distinct().collect()
     for is_load in (True, False):
         if wrong := [path for path, was in files if was != is_load and is_full_load(path, patterns) == is_load]:
-            statement = f"UPDATE {lake.id(name)} SET _cdc_load = {is_load} WHERE _cdc_file IN ({sql.texts(wrong)})"
-            retrying(lake, name, partial(lake.spark.sql, statement))
+            statements.update(lake, name, {"_cdc_load": str(is_load)}, f"_cdc_file IN ({sql.texts(wrong)})")
 
 
 def _forget_quarantined_keys(before: Log, definition: Definition) -> None:
@@ -274,7 +273,7 @@ def _forget_quarantined_keys(before: Log, definition: Definition) -> None:
     is_same = [before.columns.get(column) for column in before.key] == [types.get(column) for column in definition.key]
     bad = None if is_same and before.key == definition.key else lake.find(name, "quarantine")
     if bad and bad.total("records"):
-        retrying(lake, name, lambda: lake.spark.sql(f"UPDATE {lake.id(name)} SET key = NULL"))
+        statements.update(lake, name, {"key": "NULL"})
 
 
 def _join_renamed(lake: Lake, merged: StoredTable, renamed: Mapping[str, str]) -> None:
@@ -282,11 +281,9 @@ def _join_renamed(lake: Lake, merged: StoredTable, renamed: Mapping[str, str]) -
     for old, new in renamed.items():
         if {old, new} <= set(merged.columns) and merged.total("records"):
             value = casts.converted(sql.name(old), merged.columns[old], merged.columns[new])
-            statement = (
-                f"UPDATE {lake.id(merged.name)} SET {sql.name(new)} = {value} "
-                f"WHERE {sql.name(new)} IS NULL AND {sql.name(old)} IS NOT NULL"
+            statements.update(
+                lake, merged.name, {new: value}, f"{sql.name(new)} IS NULL AND {sql.name(old)} IS NOT NULL"
             )
-            retrying(lake, merged.name, partial(lake.spark.sql, statement))
 
 
 def _notice_private_rows(log: Log, adopted: StoredTable) -> None:

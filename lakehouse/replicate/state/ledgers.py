@@ -26,6 +26,7 @@ from lakehouse.iceberg.lake import Lake
 from lakehouse.iceberg.retry import remember
 from lakehouse.iceberg.snapshots import Snapshot, StoredTable
 from lakehouse.model import Batches, Entry, TableState
+from lakehouse.replicate.expressions import InBatches
 from lakehouse.replicate.state.store import LEDGER_SCHEMA, LOST, Store
 
 MAX_ENTRIES_IN_SUMMARY = 50
@@ -246,10 +247,8 @@ class Entries:
         return self.where(pc.invert(pc.starts_with(self["file"], prefix)))
 
     def in_batches(self, batches: Batches) -> Entries:
-        is_in = pa.repeat(False, len(self))
-        for first, last in batches.root:
-            is_in = pc.or_(is_in, pc.and_(pc.greater_equal(self["batch"], first), pc.less_equal(self["batch"], last)))
-        return self.where(is_in)
+        """Return the entries of each batch that is among these, whole or in part."""
+        return self.where(pa.array(InBatches(batches.root).evaluate(pa.table({"_cdc_batch": self["batch"]}))))
 
     def greatest(self, field: str) -> float:
         """Return the greatest value of a numeric field, or 0."""

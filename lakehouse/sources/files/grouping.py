@@ -86,7 +86,7 @@ class Grouping:
         if not place.folder or (described.full_name in names if described else names):
             return None
         listed = list(self._landing.tree.files(f"{place.folder}/"))
-        located = self._locate(listed)
+        located = places.locate_all((file.path for file in listed), self._is_known)
         if set(located.values()) != {place}:  # its files have gone or moved, or another table's lie among them
             return None
         table = TableFiles(place, [file for file in listed if file.path in located])
@@ -103,18 +103,15 @@ class Grouping:
             self._topics[folder] = [file for file in files if not SIDECAR.fullmatch(file.path)]
         return self._topics[folder]
 
-    def _locate(self, files: Sequence[LandedFile]) -> dict[str, Place]:
-        return places.locate_all((file.path for file in files), lambda name: bool(self._schema.table(name)))
+    def _is_known(self, source_name: str) -> bool:
+        return bool(self._schema.table(source_name))
 
     def _by_path(self) -> list[TableFiles]:
         """Return the tables that have files. A partition is still one of its own."""
-        located, by_path = self._locate(self._landing.listed), dict[Place, TableFiles]()
-        for file in self._landing.listed:
-            if place := located.get(file.path) or places.unnamed(file.path):
-                by_path.setdefault(place, TableFiles(place)).files.append(file)
+        by_path = places.by_place(self._landing.listed, self._is_known)
         beside = {folder for place in by_path for folder in places.schema_topics(place)}
         of_tables = [place for place in sorted(by_path) if place.source_name or place.folder not in beside]
-        tables = [table for place in of_tables for table in self._by_events(by_path[place])]
+        tables = [table for place in of_tables for table in self._by_events(TableFiles(place, by_path[place]))]
         self._tell_databases_apart(tables)
         return tables
 

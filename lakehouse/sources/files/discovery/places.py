@@ -81,6 +81,15 @@ def locate_all(paths: Iterable[str], is_known: Callable[[str], bool]) -> dict[st
     return {path: final for path, place in places.items() if (final := corrected.get(place, place))}
 
 
+def by_place(files: Sequence[LandedFile], is_known: Callable[[str], bool]) -> dict[Place, list[LandedFile]]:
+    """Return the files of each table, and of each `unnamed` place, as far as their paths tell."""
+    located, found = locate_all((file.path for file in files), is_known), dict[Place, list[LandedFile]]()
+    for file in files:
+        if place := located.get(file.path) or unnamed(file.path):
+            found.setdefault(place, []).append(file)
+    return found
+
+
 def topic_folder(path: str) -> str | None:
     """Return the folder of the Kafka topic that a file is from, if its path looks like a sink's."""
     *folders, name = path.split("/")

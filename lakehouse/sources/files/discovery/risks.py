@@ -50,7 +50,7 @@ PARTITIONS = "No log has the rows of a partition that is dropped, detached or at
 def risks(landing: Landing, database: Database, schema: Mapping[str, SourceTable]) -> list[str]:
     """Return a line for each risk, with its cure and the tables or columns that it concerns. It reads few files."""
     found: dict[str, list[str]] = {}
-    for name, (file_format, files) in survey.files_by_table(landing, schema).items():
+    for name, (file_format, files) in survey.guess_files(landing, schema).items():
         if not database.is_wanted(name):
             continue
         settings, table = database.settings_of(name), find_table(schema, name)

@@ -90,7 +90,7 @@ def survey(landing: Landing, schema: Mapping[str, SourceTable]) -> list[Surveyed
     """Return the tables that have files, or rows in the oldest and newest of the files that all tables share."""
     files = sorted((file for file in landing.files if file.size), key=lambda file: file_order(file.path))
     with_rows = set(files)
-    own = {name: [f for f in its if f in with_rows] for name, (_, its) in files_by_table(landing, schema).items()}
+    own = {name: [f for f in its if f in with_rows] for name, (_, its) in guess_files(landing, schema).items()}
     own = {name: its for name, its in own.items() if its}
     shared = _shared_samples(landing, [file for file in files if TRANSACTIONS.search(file.path)])
 
@@ -103,14 +103,13 @@ def survey(landing: Landing, schema: Mapping[str, SourceTable]) -> list[Surveyed
     return tables
 
 
-def files_by_table(landing: Landing, schema: Mapping[str, SourceTable]) -> dict[str, tuple[str, list[LandedFile]]]:
-    """Return each table's format and files, as far as their paths and first events tell."""
+def guess_files(landing: Landing, schema: Mapping[str, SourceTable]) -> dict[str, tuple[str, list[LandedFile]]]:
+    """Return each table's format and files, as far as their paths and first events tell.
+
+    That is enough to pick samples. A sync's `Grouping` must miss no row, so it reads on, and needs a warehouse.
+    """
     files = sorted((file for file in landing.listed if file.size), key=lambda file: file_order(file.path))
-    located = places.locate_all([file.path for file in files], lambda name: find_table(schema, name) is not None)
-    by_place: dict[places.Place, list[LandedFile]] = {}
-    for file in files:
-        if place := located.get(file.path) or places.unnamed(file.path):
-            by_place.setdefault(place, []).append(file)
+    by_place = places.by_place(files, lambda name: find_table(schema, name) is not None)
     tables: dict[str, tuple[str, list[LandedFile]]] = {}
     for place, own in sorted(by_place.items()):
         name = place.source_name
