@@ -6,7 +6,7 @@ from datetime import UTC, datetime, timedelta
 from functools import partial
 from typing import Any
 
-from lakehouse.iceberg import ddl, maintenance, refs, writers
+from lakehouse.iceberg import ddl, maintenance, refs, scan, writers
 from lakehouse.iceberg.lake import Lake
 from lakehouse.iceberg.retry import retrying
 from lakehouse.iceberg.snapshots import StoredTable
@@ -16,12 +16,16 @@ MANIFEST_BYTES = 8 * 2**20
 """Iceberg's default."""
 
 
-def purge(lake: Lake, table: str, holds_values: Callable[[Any], bool]) -> None:
+def purge(lake: Lake, table: str, holds_values: Callable[[Any], bool], last: Commit | None = None) -> None:
     """Leave one snapshot, whose files hold live rows alone, and no metadata file from before it.
 
     A data file that no snapshot refers to may belong to a write in flight, so it goes only if `holds_values`, given
-    its rows as an Arrow batch, says so.
+    its rows as an Arrow batch, says so. `last` is what the snapshot is to record.
     """
+
+    def stamp() -> None:
+        retrying(lake, table, lambda: writers.stamp(lake, lake.table(table), last or Commit(action="purge")))
+
     started = datetime.now(UTC)
     stored = lake.table(table)
     for kind in ("tag", "branch"):
@@ -31,16 +35,39 @@ def purge(lake: Lake, table: str, holds_values: Callable[[Any], bool]) -> None:
         _merge_manifests(lake, table, False)  # a merged manifest would keep the entries of the files just deleted
         try:
             if stored.total("delete-files"):
-                maintenance.rewrite_files(lake, table, maintenance.EVERY_FILE_WITH_DELETES)
-                maintenance.rewrite_deletes(lake, table)
-            maintenance.rewrite_manifests(lake, table)  # entries of deleted files keep each column's bounds
-            _rewrite_lone_manifests(lake, lake.table(table))
-            retrying(lake, table, lambda: writers.stamp(lake, lake.table(table), Commit(action="purge")))
+                _apply_deletes(lake, table)
+            stamp()
+            if specs := _specs_with_deleted_entries(lake.table(table)):  # the Arrow writer's stamp leaves none
+                maintenance.rewrite_manifests(lake, table, specs)
+                _rewrite_lone_manifests(lake, lake.table(table))
+                stamp()
         finally:
             _merge_manifests(lake, table, True)
-    maintenance.expire_snapshots(lake, table, datetime.now(UTC) + timedelta(seconds=1), retain_last=1)
+    stored = lake.table(table)
+    if stored.snapshots.keys() - {stored.current_id}:
+        maintenance.expire_snapshots(lake, table, datetime.now(UTC) + timedelta(seconds=1), retain_last=1)
     _forget_metadata_files(lake, lake.table(table))
     _remove_strays(lake.table(table), started, holds_values)
+
+
+def _apply_deletes(lake: Lake, table: str) -> None:
+    """Write again each data file that has deleted rows, and drop the delete files."""
+
+    def attempt() -> None:
+        if isinstance(writer := writers.choose(lake, lake.table(table), may_copy=True), writers.ArrowWriter):
+            writer.apply_deletes(Commit(action="purge"))
+
+    retrying(lake, table, attempt)
+    if lake.table(table).total("delete-files"):
+        maintenance.rewrite_files(lake, table, maintenance.EVERY_FILE_WITH_DELETES)
+        maintenance.rewrite_deletes(lake, table)
+
+
+def _specs_with_deleted_entries(stored: StoredTable) -> list[int]:
+    """The entry of a deleted file keeps each column's bounds."""
+    current = stored.iceberg.current_snapshot()
+    manifests = scan.manifests_of(stored.iceberg.io, current) if current else []
+    return sorted({manifest.partition_spec_id for manifest in manifests if manifest.deleted_files_count != 0})
 
 
 def _merge_manifests(lake: Lake, table: str, enabled: bool) -> None:

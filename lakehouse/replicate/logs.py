@@ -132,9 +132,12 @@ class Log:
         rows = self.lake.read(self.stored.name) if self.stored.total("records") else None
         return int(rows.selectExpr("max(_cdc_generation)").collect()[0][0]) if rows else 0
 
-    def rows(self, batches: Batches | None = None) -> DataFrame:
-        """Return the log's rows, or those of some batches, with each column in its present name and type."""
-        rows = self.lake.read(self.stored.name)
+    def rows(self, batches: Batches | None = None, stored_rows: pa.Table | None = None) -> DataFrame:
+        """Return the log's rows, or those of some batches, with each column in its present name and type.
+
+        With `stored_rows`, which were read from its files, the log is taken to have no others.
+        """
+        rows = self.lake.read(self.stored.name) if stored_rows is None else sql.frame(self.lake.spark, stored_rows)
         for chosen in {batches, self.scope}:
             rows = rows if chosen is None else rows.where(in_batches(chosen))
         # Always by name: another run may add a column meanwhile, even between the two sides of one union.

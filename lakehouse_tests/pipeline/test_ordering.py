@@ -3,8 +3,7 @@ import random
 import pytest
 
 from lakehouse.derived import reports
-from lakehouse.iceberg import writers
-from lakehouse.iceberg.writers import merge_writer
+from lakehouse.iceberg import key_bounds, writers
 from lakehouse.model import Batches
 from lakehouse.replicate.state.table_progress import Counts
 from lakehouse_tests.support.project import FIRST, FOURTH, LOAD, PRODUCTS, SECOND, THIRD, THREE_ROWS, change
@@ -15,7 +14,7 @@ BY_MERGE = {writers.WRITER: "merge"}
 
 @pytest.mark.parametrize("seed", [0, 1, *(pytest.param(seed, marks=pytest.mark.long) for seed in range(2, 6))])
 def test_any_arrival_order_and_batching_ends_with_the_source_rows(make_project, seed, monkeypatch):
-    monkeypatch.setattr(merge_writer, "MAX_LISTED", 200 * (seed % 4 == 3))
+    monkeypatch.setattr(key_bounds, "MAX_LISTED", 200 * (seed % 4 == 3))
     table = PRODUCTS | {"partition_by": ["category"], "write_mode": "copy-on-write" if seed == 5 else "merge-on-read"}
     table |= {"properties": BY_MERGE if seed % 2 else {}}
     project, source = make_project(table | ({"sequence_by": None} if seed % 3 == 2 else {})), Source(seed)

@@ -2,7 +2,7 @@
 
 import os
 import uuid
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
@@ -46,6 +46,8 @@ class Output(NamedTuple):
     files: Sequence[WrittenFile] = ()
     keys: KeyRanges | None = None
     """The keys that they were written for. With None, any other write to the table is in conflict with them."""
+    removed: Collection[str] = ()
+    """The table's files that they take the place of."""
 
 
 @dataclass(frozen=True)

@@ -15,7 +15,7 @@ from lakehouse.iceberg import scan, sql
 from lakehouse.iceberg.lake import Lake
 from lakehouse.iceberg.snapshots import Snapshot, StoredTable
 from lakehouse.iceberg.writers import retyping
-from lakehouse.iceberg.writers.arrow_writer import ArrowWriter, destination
+from lakehouse.iceberg.writers.arrow_writer import ArrowWriter, destination, takes_deletes
 from lakehouse.iceberg.writers.interface import Rows, Writer
 from lakehouse.iceberg.writers.merge_writer import MergeWriter
 from lakehouse.iceberg.writers.retyping import Retyped
@@ -41,8 +41,12 @@ def choose(
     key: Sequence[str] = (),
     branch: str | None = None,
     retyped: Retyped | None = None,
+    may_copy: bool = False,
 ) -> Writer:
-    """Return the writer for these rows, or for rows that tasks will hold. Give a `key` if rows are deleted by it."""
+    """Return the writer for these rows, or for rows that tasks will hold. Give a `key` if rows are deleted by it.
+
+    With `may_copy`, the write can remove rows by copying their files, and so needs no position deletes.
+    """
     if retyped:  # Spark would overwrite whatever is committed meanwhile, which is worse than any setting ignored
         is_arrows = _can_write(lake, retyped.table)
     else:
@@ -51,7 +55,8 @@ def choose(
             and _can_write(lake, base)
             and _has_plain_settings(base)
             and _can_rewrite_manifests(base)
-            and (not key or _can_search(lake, base, key))
+            and (not (key or may_copy) or _can_search(lake, base, key))
+            and (may_copy or not key or takes_deletes(base))
         )
     return (ArrowWriter if is_arrows else MergeWriter)(lake, base, branch)
 
@@ -103,7 +108,7 @@ def replace(
     if keys is None:
         return choose(lake, base, rows, (), branch, retyped).replace(rows, commit, retyped=retyped)
     in_spark = next((part for part in (rows, keys) if not isinstance(part, pa.Table)), None)
-    return choose(lake, base, in_spark, keys.schema.names, branch).replace(rows, commit, keys)
+    return choose(lake, base, in_spark, keys.schema.names, branch, may_copy=True).replace(rows, commit, keys)
 
 
 def _can_write(lake: Lake, stored: StoredTable) -> bool:
@@ -138,11 +143,10 @@ def _can_rewrite_manifests(stored: StoredTable) -> bool:
 
 
 def _can_search(lake: Lake, stored: StoredTable, key: Sequence[str]) -> bool:
-    """Whether one task can find the key's rows, and may delete them by position. Arrow tells 0.0 from -0.0."""
+    """Whether one task can find the key's rows. Arrow tells 0.0 from -0.0."""
     types, store = {name.lower(): kind for name, kind in stored.columns.items()}, scan.store(lake.config)
     return (
-        stored.properties.get("write.merge.mode") == "merge-on-read"
-        and not any(pa.types.is_floating(types[name.lower()]) or types[name.lower()].num_fields for name in key)
+        not any(pa.types.is_floating(types[name.lower()]) or types[name.lower()].num_fields for name in key)
         and stored.total("records") <= MAX_SEARCHED_ROWS
         and stored.total("data-files") <= MAX_SEARCHED_FILES
         and scan.is_readable(stored)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
+from itertools import chain
 from typing import TYPE_CHECKING
 
 import pyarrow as pa
@@ -20,6 +21,8 @@ from pyiceberg.table.update import (
 from lakehouse.config.table import Partition
 from lakehouse.errors import ConflictError
 from lakehouse.iceberg import scan, sql, tasks
+from lakehouse.iceberg.arrow.copying import copy_without
+from lakehouse.iceberg.arrow.file_reader import NO_POSITIONS, PlannedFile, Positions
 from lakehouse.iceberg.arrow.file_store import plain
 from lakehouse.iceberg.arrow.file_writer import Destination, Output, PartitionField, WrittenFile, write_clustered
 from lakehouse.iceberg.arrow.target import Target
@@ -58,9 +61,21 @@ class ArrowWriter(Writer):
     def replace(self, rows: Rows, commit: Commit, keys: Rows | None = None, retyped: Retyped | None = None) -> Snapshot:
         if keys is not None:
             target = self.target((keys := _as_table(keys)).column_names)
-            return self.commit(target.write(_as_table(rows), target.find(keys)), commit)
+            rows, found = _as_table(rows), target.find(keys)
+            commit = commit.model_copy(update={"inserted": len(rows), "deleted": len(found.matches)})
+            if takes_deletes(self.base):
+                return self.commit(target.write(rows, found), commit)
+            gone = [(target.files[number], found.positions[found.files == number]) for number in found.deleted]
+            return self._copy(gone, rows, commit, {url for file, _ in gone for url in file.own_deletes})
         output = Output(self._write(retyped.table if retyped else self.base, rows))
         return self._commit(output, commit, replaces=True, retyped=retyped)
+
+    def apply_deletes(self, commit: Commit) -> Snapshot:
+        """Write again each data file that has deleted rows, and drop all delete files."""
+        planned = scan.plan_files(self.base, ())
+        deletes = {entry.data_file.file_path for entry in scan.entries(self.base)} - {file.url for file in planned}
+        files = [(file, NO_POSITIONS) for file in planned if file.own_deletes or file.shared_deletes]
+        return self._copy(files, pa.table({}), commit, deletes)
 
     @property
     def destination(self) -> Destination:
@@ -80,6 +95,16 @@ class ArrowWriter(Writer):
         for file in files:
             with suppress(OSError):
                 self.base.iceberg.io.delete(file.url)
+
+    def _copy(
+        self, files: Sequence[tuple[PlannedFile, Positions]], rows: Rows, commit: Commit, deletes: set[str]
+    ) -> Snapshot:
+        """Put copies without those positions in place of the files, add the rows, and drop these delete files."""
+        sizes = {entry.data_file.file_path: entry.data_file.file_size_in_bytes for entry in scan.entries(self.base)}
+        urls = [file.url for file, _ in files]
+        copies = tasks.run(self.lake, partial(copy_without, self.destination), files, [sizes[url] for url in urls])
+        output = Output([*chain.from_iterable(copies), *self._write(self.base, rows)], removed={*urls, *deletes})
+        return self._commit(output, commit)
 
     def _write(self, table: StoredTable, rows: Rows) -> list[WrittenFile]:
         write = partial(write_clustered, destination(self.lake, table))
@@ -146,6 +171,11 @@ def destination(lake: Lake, stored: StoredTable) -> Destination:
         [PartitionField(*part) for part in stored.partitions],
         [name.removeprefix(PLAIN_ENCODED) for name in stored.properties if name.startswith(PLAIN_ENCODED)],
     )
+
+
+def takes_deletes(stored: StoredTable) -> bool:
+    """Whether rows are to be removed by position deletes, and not by copying their files."""
+    return stored.properties.get("write.merge.mode") == "merge-on-read"
 
 
 def _as_table(rows: Rows) -> pa.Table:

@@ -34,17 +34,19 @@ def validate(base: StoredTable, now: StoredTable, head: int | None, output: Outp
 
 
 def replaced_deletes(base: StoredTable, now: StoredTable, head: int | None, output: Output) -> set[str]:
-    """Return the delete files that a valid output has folded into its own. Its data files must still be there."""
+    """Return the files that a valid output has folded into its own. Its data files must still be there."""
     touched = [file.deletes_from for file in output.files if file.deletes_from]
     live, own_deletes = set(), defaultdict(set)
-    for entry in scan.entries(now, head) if touched else ():
+    for entry in scan.entries(now, head) if touched or output.removed else ():
         live.add(entry.data_file.file_path)
         own_deletes[scan.deletes_from(entry.data_file)].add(entry.data_file.file_path)
     for data in touched:
         # A compaction of delete files says the same in other files. But the shared ones were not folded in.
         if data.url not in live or (data.shared_deletes and own_deletes[data.url] != set(data.own_deletes)):
             raise ConflictError(f"a file of {base.name} was rewritten while rows were deleted from it")
-    return {url for data in touched for url in own_deletes[data.url]}
+    if not live.issuperset(output.removed):
+        raise ConflictError(f"a file of {base.name} was rewritten while it was copied")
+    return {url for data in touched for url in own_deletes[data.url]}.union(output.removed)
 
 
 def _rivals(base: StoredTable, now: StoredTable, head: int | None) -> Iterator[Snapshot]:

@@ -79,6 +79,8 @@ def write_snapshot(
     totals, manifests, schema = SnapshotSummaryCollector(), list[ManifestFile](), table.iceberg.schema()
     for number, group in enumerate(dict.fromkeys([*new, *old])):
         (is_data, spec_id), rewritten = group, _to_rewrite(now, old[group], removed, len(new[group]))
+        if not (added or removed):  # so that a purge need only stamp: a deleted file's entry keeps its bounds
+            rewritten = [manifest for manifest in old[group] if manifest.deleted_files_count]
         if new[group] or rewritten:
             spec = now.iceberg.specs()[spec_id]
             output = io.new_output(locations.new_metadata_location(f"{name}-m{number}.avro"))

@@ -2,17 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING
 
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from lakehouse.columns.column_types import spark_sql
 from lakehouse.errors import LakehouseError
 from lakehouse.iceberg import casts, refs, sql
 from lakehouse.iceberg.arrow.target import DELETE
 from lakehouse.iceberg.catalogs import ownership
+from lakehouse.iceberg.key_bounds import key_bounds
 from lakehouse.iceberg.snapshots import Snapshot, StoredTable
 from lakehouse.iceberg.spark.connect import materialize
 from lakehouse.iceberg.writers.interface import Rows, Writer
@@ -21,9 +21,6 @@ from lakehouse.model import Commit
 
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame
-
-MAX_LISTED = 200  # Iceberg does not compare a longer list with statistics
-RANGED_TYPES = (pa.types.is_integer, pa.types.is_decimal, pa.types.is_date, pa.types.is_string)
 
 
 class MergeWriter(Writer):
@@ -34,10 +31,7 @@ class MergeWriter(Writer):
             return self._overwrite(frame, commit, claim)
         if self.branch or not commit.progress:
             return lake.commit(name, commit, frame.writeTo(self._id).append)
-        with refs.scratch_branch(lake, name, self.base.current_id) as scratch:
-            snapshot = MergeWriter(lake, self.base, scratch).append(frame, commit)
-            refs.publish(lake, name, scratch)
-        return snapshot
+        return self._by_way_of_a_branch(lambda writer: writer.append(frame, commit))
 
     def upsert(
         self,
@@ -74,12 +68,21 @@ class MergeWriter(Writer):
             return self._replace_table(self._as_frame(rows), commit, retyped)
         if keys is None:
             return self._overwrite(self._as_stored(rows), commit, "true")
+        if commit.progress and not self.branch:  # Iceberg would not see a rival's rows outside the keys
+            return self._by_way_of_a_branch(lambda writer: writer.replace(rows, commit, keys))
         stale, new = self._as_frame(keys), self._as_stored(rows)
         source = stale.distinct().selectExpr("*", f"true AS {DELETE}")
         source = source.unionByName(new.selectExpr("*", f"false AS {DELETE}"), allowMissingColumns=True)
         values = {name: f"s.{sql.name(name)}" for name in new.columns}
         clauses = ["WHEN MATCHED THEN DELETE", f"WHEN NOT MATCHED AND NOT s.{DELETE} THEN {_insert(values)}"]
         return self._merge(source, stale.columns, clauses, commit, f"s.{DELETE}")
+
+    def _by_way_of_a_branch(self, write: Callable[[MergeWriter], Snapshot]) -> Snapshot:
+        """Make a write that any other is in conflict with."""
+        with refs.scratch_branch(self.lake, self.base.name, self.base.current_id) as scratch:
+            snapshot = write(MergeWriter(self.lake, self.base, scratch))
+            refs.publish(self.lake, self.base.name, scratch)
+        return snapshot
 
     @property
     def _id(self) -> str:
@@ -116,27 +119,15 @@ class MergeWriter(Writer):
     ) -> Snapshot:
         """MERGE `source`, as `s`, into the table, as `t`."""
         source = materialize(source)  # it is read more than once, and must give the same rows
-        on = [*(f"t.{sql.name(name)} <=> s.{sql.name(name)}" for name in key), *self._key_bounds(source, key), also]
+        # Without the bounds, any other write is a conflict.
+        bounds = key_bounds(source, {name: self._types[name.lower()] for name in key}, "t.")
+        on = [*(f"t.{sql.name(name)} <=> s.{sql.name(name)}" for name in key), bounds, also]
         with sql.as_view(source) as view:
             statement = (
                 f"MERGE INTO {self._id} t USING (SELECT * FROM {view} WHERE {self._unmoved()}) s "
                 f"ON {sql.all_of(on)} {' '.join(clauses)}"
             )
             return self.lake.commit(self.base.name, commit, lambda: self.lake.spark.sql(statement))
-
-    def _key_bounds(self, source: DataFrame, key: Sequence[str]) -> list[str]:
-        """Return conditions on the target that every key meets. Without them, any other write is a conflict."""
-        ranged = [name for name in key if any(is_type(self._types[name.lower()]) for is_type in RANGED_TYPES)]
-        if not ranged:
-            return []
-        keys = source.selectExpr(*(f"try_cast({sql.name(n)} AS {spark_sql(self._types[n.lower()])})" for n in ranged))
-        keys = keys.toDF(*(f"key_{place}" for place in range(len(ranged))))
-        found = keys.limit(MAX_LISTED + 1).toArrow()
-        if not (is_listed := len(found) <= MAX_LISTED):
-            ends = (f"array(min({n}), max({n}), IF(bool_or({n} IS NULL), NULL, min({n})))" for n in keys.columns)
-            found = [pc.list_flatten(column) for column in keys.selectExpr(*ends).toArrow().columns]
-        columns = found.columns if is_listed else found
-        return [_among(f"t.{sql.name(n)}", values, is_listed) for n, values in zip(ranged, columns, strict=True)]
 
     def _unmoved(self) -> str:
         """Return a condition that fails the statement if main no longer has the rows of the base.
@@ -196,18 +187,3 @@ class MergeWriter(Writer):
 
 def _insert(values: Mapping[str, str]) -> str:
     return f"INSERT ({sql.names(values)}) VALUES ({', '.join(values.values())})"
-
-
-def _among(column: str, values: pa.ChunkedArray, is_listed: bool) -> str:
-    """Return SQL that is true for these values, or unless they are listed, for all between them."""
-    distinct, kind = values.drop_null().unique().sort(), values.type
-    if pa.types.is_date(kind):  # Python has only the years 1 to 9999
-        literals = [f"date_from_unix_date({days})" for days in distinct.cast(pa.int32()).to_pylist()]
-    else:
-        literals = [f"CAST({sql.text(value)} AS {spark_sql(kind)})" for value in distinct.to_pylist()]
-    conditions = [f"{column} IS NULL"] if values.null_count or not literals else []
-    if literals and is_listed:
-        conditions.append(f"{column} IN ({', '.join(literals)})")
-    elif literals:
-        conditions.append(f"{column} >= {literals[0]} AND {column} <= {literals[-1]}")
-    return sql.any_of(conditions)

@@ -11,11 +11,13 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from lakehouse.columns.log_columns import FILE_AND_LINE
+from lakehouse.columns.log_columns import FILE_AND_LINE, LOG_COLUMNS
 from lakehouse.derived import history
-from lakehouse.iceberg import sql, writers
+from lakehouse.iceberg import ddl, sql, tasks, writers
+from lakehouse.iceberg.key_bounds import key_bounds
 from lakehouse.iceberg.retry import remember, retrying
 from lakehouse.iceberg.spark.connect import materialize
+from lakehouse.iceberg.writers import statements
 from lakehouse.model import Commit, TableState
 from lakehouse.operations.operation import Done, Operation
 from lakehouse.operations.privacy import purging, search
@@ -31,6 +33,7 @@ from lakehouse.sources.lookup import Sources
 from lakehouse.wording import counted
 
 if TYPE_CHECKING:
+    import pyarrow as pa
     from pyspark.sql import DataFrame
 
 MAX_KEYS_RECORDED = 20
@@ -223,11 +226,14 @@ def _erase_rows(target: Target) -> None:
     _update(log, target.changes, blanking.value_columns, as_erased)
 
     log = logs.load(lake, table)
-    last = ordering.last_of_each_key(log, ordering.sequenced(log, log.rows(), every_key))
+    # A truncate has no key, and a key change may be logged under another.
+    near = "true" if log.rules.previous_key else key_bounds(every_key, {name: log.columns[name] for name in log.key})
+    changes = log.rows().where(f"{near} OR _cdc_op = 'T'")
+    last = ordering.last_of_each_key(log, ordering.sequenced(log, changes, every_key))
     gone = materialize(last.where("_cdc_delete").selectExpr(*map(sql.name, log.key)))  # no other row has these
-    is_theirs = target.is_quarantined(gone) + (f" OR {target.is_mentioned}" if target.is_named else "")
-    statement = f"DELETE FROM {lake.id(table.quarantine)} WHERE {is_theirs}"
-    retrying(lake, table.quarantine, lambda: lake.spark.sql(statement))
+    if quarantine.count(lake, table):
+        is_theirs = target.is_quarantined(gone) + (f" OR {target.is_mentioned}" if target.is_named else "")
+        statements.delete(lake, table.quarantine, is_theirs)
     if not target.is_named:
         quarantine.remove_text(lake, table, target.is_mentioned)
     _delete_from_table(log, gone)
@@ -274,8 +280,15 @@ def _delete_without_key(target: Target) -> None:
 
 def _delete_from_table(log: Log, matching: DataFrame) -> None:
     lake, name, commit = log.lake, log.table.name, Commit(action="erase")
-    if lake.find(name, "table"):
-        retrying(lake, name, lambda: writers.replace(lake, lake.table(name), None, commit, keys=matching))
+    if stored := lake.find(name, "table"):
+        keys = matching if ddl.mistyped(stored, log.columns) else _collected(matching)  # only Spark compares two types
+        retrying(lake, name, lambda: writers.replace(lake, lake.table(name), None, commit, keys=keys))
+
+
+def _collected(rows: DataFrame) -> DataFrame | pa.Table:
+    """Return a few rows in Arrow, for the quicker writer."""
+    found = rows.limit(tasks.FEW_ROWS + 1).toArrow()
+    return found if len(found) <= tasks.FEW_ROWS else rows
 
 
 def _update(log: Log, changes: DataFrame, nulled: Callable[[Log], Sequence[str]], values: Mapping[str, str]) -> None:
@@ -287,9 +300,11 @@ def _update(log: Log, changes: DataFrame, nulled: Callable[[Log], Sequence[str]]
 
     def attempt() -> None:
         stored = log.lake.table(log.stored.name)
-        old = log.lake.read(stored.name).join(places, PLACE, "semi")
-        rows = old.selectExpr(*(f"{assigned.get(n, sql.name(n))} AS {sql.name(n)}" for n in stored.columns))
-        writers.replace(log.lake, stored, rows, Commit(action="erase"), keys=old.select(*PLACE))
+        near = key_bounds(places, {name: LOG_COLUMNS[name] for name in PLACE})
+        old = materialize(log.lake.read(stored.name).where(near).join(places, PLACE, "semi"))
+        kept = (name for name in stored.columns if assigned.get(name) != "NULL")
+        rows = old.selectExpr(*(f"{assigned.get(name, sql.name(name))} AS {sql.name(name)}" for name in kept))
+        writers.replace(log.lake, stored, _collected(rows), Commit(action="erase"), _collected(old.select(*PLACE)))
 
     if not places.isEmpty():
         retrying(log.lake, log.stored.name, attempt)

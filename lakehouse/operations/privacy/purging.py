@@ -3,7 +3,6 @@
 import logging
 import time
 from collections.abc import Callable, Sequence
-from datetime import UTC, datetime, timedelta
 from functools import partial
 from typing import Any
 
@@ -14,11 +13,12 @@ from lakehouse.aws.sdk import AwsError
 from lakehouse.config import Config, Database, Table
 from lakehouse.derived import report_inputs
 from lakehouse.errors import ForeignTableError, LakehouseError, OutdatedError
-from lakehouse.iceberg import maintenance, purge, registry, sql, writers
+from lakehouse.iceberg import purge, registry, sql
 from lakehouse.iceberg.lake import Lake
-from lakehouse.iceberg.retry import remember, retrying
+from lakehouse.iceberg.retry import remember
 from lakehouse.iceberg.snapshots import StoredTable
 from lakehouse.iceberg.spark import log_file
+from lakehouse.iceberg.writers import statements
 from lakehouse.model import Commit, TableState
 from lakehouse.operations import alerts
 from lakehouse.pipeline import after_commands, report_steps
@@ -118,16 +118,13 @@ def stores(lake: Lake, tables: Sequence[Table]) -> list[StoredTable]:
 def _purge_store(lake: Lake, store: str, tables: Sequence[str]) -> None:
     """Remove why these tables' files are held, since a reason may quote a value."""
     harmless = [reloads.CHANGED, REASON_REMOVED]
-    statement = (
-        f"UPDATE {lake.id(store)} SET held_because = {sql.text(REASON_REMOVED)} "
-        f"WHERE table_name IN ({sql.texts(tables)}) AND held_because NOT IN ({sql.texts(harmless)})"
-    )
+    where = f"table_name IN ({sql.texts(tables)}) AND held_because NOT IN ({sql.texts(harmless)})"
 
     def has_reasons(rows: Any) -> bool:  # any other file may be of a table that is being synced
         pairs = zip(rows["table_name"].to_pylist(), rows["held_because"].to_pylist(), strict=True)
         return any(name in tables and reason not in (None, *harmless) for name, reason in pairs)
 
-    retrying(lake, store, lambda: lake.spark.sql(statement))
+    statements.update(lake, store, {"held_because": sql.text(REASON_REMOVED)}, where)
     purge.purge(lake, store, has_reasons)
 
 
@@ -140,13 +137,11 @@ def _purge_report(lake: Lake, name: str, results: Sequence[TableResult], holds_v
         result.failed |= again.failed
         result.checked |= again.checked
     if not again.done:
-        retrying(lake, name, lambda: lake.spark.sql(f"DELETE FROM {lake.id(name)}"))
-    written = report_inputs.last_write(lake.table(name))
-    purge.purge(lake, name, holds_values)
-    if again.done and written:  # the purge's own snapshot does not say what the rows were computed from
-        kept = Commit(action="report", **written.model_dump(include={"inputs", "query", "as_of"}))
-        retrying(lake, name, lambda: writers.stamp(lake, lake.table(name), kept))
-        maintenance.expire_snapshots(lake, name, datetime.now(UTC) + timedelta(seconds=1), retain_last=1)
+        statements.delete(lake, name)
+    written = report_inputs.last_write(lake.table(name)) if again.done else None
+    # The snapshot that is left must say what the rows were computed from.
+    kept = written and Commit(action="report", **written.model_dump(include={"inputs", "query", "as_of"}))
+    purge.purge(lake, name, holds_values, kept)
 
 
 def _reports(lake: Lake, tables: Sequence[Table]) -> list[StoredTable]:

@@ -16,7 +16,6 @@ from pyarrow import parquet
 from lakehouse.errors import LakehouseError
 from lakehouse.iceberg import purge, sql
 from lakehouse.iceberg.snapshots import StoredTable
-from lakehouse.iceberg.spark.connect import materialize
 from lakehouse.operations.privacy.targets import PLACE, Target
 from lakehouse.replicate.ingest import blanking
 from lakehouse.wording import counted
@@ -40,13 +39,18 @@ def telling_values(targets: Sequence[Target]) -> dict[str, str]:
         cells = f"explode(map({', '.join(f'{sql.text(name)}, string({sql.name(name)})' for name in columns)}))"
         changes, rows = target.every_change, target.rows
         own = changes.selectExpr(cells).union(rows.selectExpr(cells)).where(f"length(value) >= {MIN_LENGTH}")
-        others = log.rows().join(changes, PLACE, "anti")
+        texts = own.distinct().limit(MAX_VALUES).selectExpr("*", "xxhash64(value) AS hash").collect()
+        if not texts:
+            continue
+        # By their hashes, so that no statement quotes the texts.
+        hashes = ", ".join(f"{row.hash}L" for row in texts)
+        has_one = sql.any_of(f"xxhash64(string({sql.name(name)})) IN ({hashes})" for name in columns)
+        others = log.rows().where(has_one).join(changes.hint("broadcast"), PLACE, "anti")
         if log.key:  # so that the search tells whether those were earlier keys
             others = others.join(target.unpaired_deletes, log.key, "anti")
-        others = others.selectExpr(cells).union(target.other_rows.selectExpr(cells))
-        own = materialize(own.distinct().limit(MAX_VALUES))
-        shared = others.join(own.select("value").hint("broadcast"), "value", "semi").select("value").distinct()
-        values |= {row.value: f"{log.table.name}.{row.key}" for row in own.join(shared, "value", "anti").collect()}
+        others = others.selectExpr(cells).union(target.other_rows.where(has_one).selectExpr(cells))
+        shared = {row[0] for row in others.where(f"xxhash64(value) IN ({hashes})").select("value").distinct().collect()}
+        values |= {row.value: f"{log.table.name}.{row.key}" for row in texts if row.value not in shared}
     return {value: column for value, column in values.items() if value not in keys}  # keys stay in the raw log
 
 

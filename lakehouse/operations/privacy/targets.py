@@ -14,7 +14,8 @@ from typing import TYPE_CHECKING
 
 from lakehouse.config import Table
 from lakehouse.errors import ConfigError
-from lakehouse.iceberg import sql
+from lakehouse.iceberg import ddl, sql
+from lakehouse.iceberg.key_bounds import key_bounds
 from lakehouse.iceberg.spark.connect import materialize
 from lakehouse.replicate.ingest import quarantine
 from lakehouse.replicate.logs import Log
@@ -102,10 +103,17 @@ class Target:
     def keys(self) -> DataFrame:
         return materialize(union(self.selectors).distinct())
 
+    @cached_property
+    def _bounds(self) -> str:
+        """SQL by which Iceberg skips the files that cannot hold the keys. A column that is being retyped has none."""
+        log, table = self.log, self.log.lake.find(self.log.table.name, "table")
+        retyped = ddl.mistyped(table, log.columns) if table else ()
+        return key_bounds(self.keys, {name: log.columns[name] for name in log.key if name not in retyped})
+
     def among(self, rows: DataFrame) -> DataFrame:
         """Return those of the table's or the log's rows that are the person's."""
         if self.log.key:
-            return rows.join(self.keys, self.log.key, "semi")
+            return rows.where(self._bounds).join(self.keys, self.log.key, "semi")
         found = []
         for values in self.selectors:
             found.append(rows.join(values, values.columns, "semi").selectExpr(*map(sql.name, rows.columns)))
@@ -163,9 +171,10 @@ class Target:
         deletes = halves.where("_cdc_op = 'D' AND _cdc_blanked IS NULL").join(self.keys, self.log.key, "anti")
         return deletes.join(inserts, "_cdc_position", "semi").join(self.earlier_changes, PLACE, "anti")
 
-    @property
+    @cached_property
     def every_key(self) -> DataFrame:
-        return self.keys.unionByName(self.earlier_changes.selectExpr(*map(sql.name, self.log.key))).distinct()
+        earlier = self.earlier_changes.selectExpr(*map(sql.name, self.log.key))
+        return materialize(self.keys.unionByName(earlier).distinct())
 
     @property
     def every_change(self) -> DataFrame:

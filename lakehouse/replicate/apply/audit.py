@@ -76,7 +76,7 @@ def violations(planned: Plan, snapshot: Snapshot) -> list[str]:
     if limit is not None and planned.base.total("records") and Counts.of(snapshot).deleted:
         before = lake.read(table.name, planned.base.current_id)
         total = integrity.row_count(planned.base) or before.count()
-        if snapshot.commit.action == "merge":
+        if snapshot.commit.action == "merge" and log.key:
             deleted = Counts.of(snapshot).deleted
         else:
             deleted = before.join(after, log.key, "anti").count() if log.key else total - after.count()
@@ -137,7 +137,7 @@ def _merged_rows(planned: Plan, stored: StoredTable, snapshot: Snapshot) -> Data
     added = lake.spark.sql(
         f"SELECT * FROM {lake.id(stored.name)} VERSION AS OF {snapshot.id} WHERE _file IN ({written})"
     )
-    if not snapshot.count("deleted-data-files"):
+    if not (snapshot.count("deleted-data-files") and log.key):
         return added
     return added.join(versions.keys_changed_by(log, planned.new), log.key, "semi")  # copy-on-write also copies others
 

@@ -1,4 +1,4 @@
-"""A plain load: inserts with distinct keys. No winner has to be decided, so its rows are copied from the log."""
+"""A plain load: inserts with distinct keys, or none. No winner has to be decided, so it is copied from the log."""
 
 from __future__ import annotations
 
@@ -29,11 +29,12 @@ def append(plan: Plan, branch: str | None) -> Snapshot | None:
     writer, rows = writers.choose(log.lake, plan.base, branch=branch), sum(file.rows for file in files)
     if not (isinstance(writer, writers.ArrowWriter) and is_load(plan) and _needs_no_conversion(plan)):
         return None
-    if log.count_from_statistics(plan.new) != rows:
+    # Without a key, only the order of the source's log tells a row that came twice from an equal one.
+    if log.count_from_statistics(plan.new) != rows or (log.can.has_log_positions and not log.key):
         return None
     copied = _copied(log, writer.destination, files)
     written = [file for part in copied for file in part.files]
-    if not (all(part.is_whole for part in copied) and _are_distinct(plan, files, copied)):
+    if not (all(part.is_whole for part in copied) and (not log.key or _are_distinct(plan, files, copied))):
         writer.discard(written)
         return None
     return writer.commit(Output(written), plan.commit("extend" if plan.done.live else "load", upserts=rows))
@@ -81,7 +82,7 @@ def _copied(log: Log, place: Destination, files: Sequence[FileStatistics]) -> li
     if log.rules.synced_at:
         schema = schema.append(scan.schema(log.stored, ["_cdc_ingested_at"]).field(0).with_name(log.rules.synced_at))
     key = log.key[0] if len(log.key) == 1 and log.columns[log.key[0]] in (pa.int32(), pa.int64(), pa.string()) else None
-    if all(file.bounds(log.key[0]) for file in files):
+    if log.key and all(file.bounds(log.key[0]) for file in files):
         files = sorted(files, key=lambda file: file.bounds(log.key[0]) or ())
     urls, sizes = [file.file.file_path for file in files], [file.file.file_size_in_bytes for file in files]
     return tasks.run(log.lake, Copier(place, schema, key).copy, urls, sizes)

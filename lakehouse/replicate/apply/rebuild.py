@@ -34,7 +34,7 @@ def rebuild(plan: Plan, branch: str | None = None) -> Snapshot:
     if log.key and change_count == key_count and not log.rules.soft_delete and unplain.isEmpty():
         rows = versions.with_sync_time(log, changes)
     else:
-        rows = versions.table_rows(log, changes)
+        rows = versions.table_rows(log if log.key else log.limited_to(plan.goal.live), changes)
 
     retyped = [*ddl.mistyped(base, log.table_types), *(name for name in log.former if name in log.table_types)]
     new_types = {name.lower(): stored(log.table_types[name]) for name in retyped}

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING, NamedTuple
 
 import pyarrow as pa
@@ -17,7 +18,7 @@ from lakehouse.iceberg.spark.connect import materialize
 from lakehouse.model import Commit
 from lakehouse.replicate import logs
 from lakehouse.replicate.logs import Log
-from lakehouse.replicate.order import multiset, versions
+from lakehouse.replicate.order import multiset, ordering, versions
 from lakehouse.replicate.plan import is_redefined
 from lakehouse.replicate.state import table_progress
 
@@ -57,6 +58,8 @@ def verify(lake: Lake, table: Table, against: Against | None = None, keys: DataF
         found = differences_between(expected, actual, log.key, types, excused=excused, as_documents=bool(against))
     else:
         found = differences_between(_numbered(log, expected), _numbered(log, actual), ["_cdc_copy"], types)
+    if not against and keys is None and _hashes_agree(log.limited_to(done.live), actual):
+        return Comparison(log, stored, expected, found.limit(0))
     return Comparison(log, stored, expected, materialize(found))
 
 
@@ -84,6 +87,30 @@ def repair(lake: Lake, table: Table, against: Against | None = None, keys: DataF
         writers.replace(lake, stored, rows, Commit(action="repair"), keys=wrong)
 
     retrying(lake, table.name, attempt)
+
+
+def _hashes_agree(log: Log, actual: DataFrame) -> bool:
+    """Whether the rows have the sum of hashes that the log's have. That spares sorting and joining their values."""
+    if log.key and (versions.looks_back(whole := replace(log, scope=None)) or ordering.has_moves(whole)):
+        expected = _with_hash(log, versions.table_rows(whole, log.rows()))
+    else:  # each row is one change as it stands
+        hashed = _with_hash(log, versions.with_sync_time(log, log.rows())).drop(*filter(None, [log.rules.synced_at]))
+        expected = versions.table_rows(log, hashed)
+    sides = ((expected, 1), (_with_hash(log, actual), -1))
+    ours, theirs = (rows.selectExpr("_cdc_hash", f"{sign} AS sign") for rows, sign in sides)
+    terms = ("1", "shiftright(_cdc_hash, 32)", "_cdc_hash & 4294967295")  # in halves, so that no sum overflows
+    return all(ours.union(theirs).selectExpr(*(f"try_sum(sign * ({term})) <=> 0" for term in terms)).collect()[0])
+
+
+def _with_hash(log: Log, rows: DataFrame) -> DataFrame:
+    """Add `_cdc_hash`. Spark's function alone passes over nulls, the shape of a nested value, and a zero's sign."""
+    parts = []
+    for name, kind in log.table_types.items():
+        value = sql.name(name)
+        parts.append(f"{value} IS NULL")
+        parts.append(casts.as_text(casts.comparable(value, kind), kind) if pa.types.is_nested(kind) else value)
+        parts += [f"{value} <=> 0 AND string({value}) = '0.0'"] if pa.types.is_floating(kind) else []
+    return rows.selectExpr("*", f"xxhash64({', '.join(parts)}) AS _cdc_hash")
 
 
 def _numbered(log: Log, rows: DataFrame) -> DataFrame:

@@ -7,7 +7,8 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from lakehouse.iceberg import casts, sql
+from lakehouse.iceberg import casts, sql, tasks
+from lakehouse.model import Batches
 from lakehouse.replicate.logs import Log
 from lakehouse.replicate.order import log_order, ordering
 from lakehouse.replicate.order.log_order import (
@@ -21,6 +22,10 @@ from lakehouse.replicate.order.log_order import (
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame
 
+PLACE = f"struct({', '.join(f'{term} AS t{index}' for index, term in enumerate(OFFSET_ORDER))})"
+"""Orders the changes of one stream."""
+RECORD = "_cdc_offset + _cdc_line"
+
 
 def identity(log: Log) -> str:
     """Return SQL for a text that is the same for equal rows, and for no others."""
@@ -29,25 +34,67 @@ def identity(log: Log) -> str:
 
 
 def rows_left(log: Log, rows: DataFrame) -> DataFrame:
-    return _counted(log, rows).where("_cdc_op != 'D' AND _cdc_copy > _cdc_deletes")
+    return judged(log, rows).where("_cdc_is_left")
 
 
 def unmatched_deletes(log: Log, rows: DataFrame) -> DataFrame:
     """Return the deletes of each row that was deleted more often than it was inserted."""
-    inserts = "max(_cdc_copy) OVER (PARTITION BY _cdc_identity) AS _cdc_inserts"
-    return _counted(log, rows).selectExpr("*", inserts).where("_cdc_op = 'D' AND _cdc_deletes > _cdc_inserts")
+    return judged(log, rows).where("_cdc_is_unmatched")
 
 
-def _counted(log: Log, rows: DataFrame) -> DataFrame:
+def judged(log: Log, rows: DataFrame) -> DataFrame:
+    """Return the changes that count, with `_cdc_is_left` and `_cdc_is_unmatched`."""
     changes = rows.where("_cdc_op != 'B'").selectExpr("*", f"{identity(log)} AS _cdc_identity")
     if log.can.has_log_positions:
         changes = _since_truncate(log, _delivered_once(log_order.with_offset_order(changes)))
+    changes = changes.where("_cdc_op != 'T'")
+    if not may_have_deletes(log):
+        return changes.selectExpr("*", "true AS _cdc_is_left", "false AS _cdc_is_unmatched")
     alike, in_order = "PARTITION BY _cdc_identity", f"ORDER BY {', '.join(FILE_ORDER)}"
-    return changes.where("_cdc_op != 'T'").selectExpr(
+    deletes, inserts = "count_if(_cdc_op = 'D')", "count_if(_cdc_op != 'D')"
+    copy = f"{inserts} OVER ({alike} {in_order} ROWS UNBOUNDED PRECEDING)"
+    return changes.selectExpr(
         "*",
-        f"count_if(_cdc_op = 'D') OVER ({alike}) AS _cdc_deletes",
-        f"count_if(_cdc_op != 'D') OVER ({alike} {in_order} ROWS UNBOUNDED PRECEDING) AS _cdc_copy",
+        f"_cdc_op != 'D' AND {copy} > {deletes} OVER ({alike}) AS _cdc_is_left",
+        f"_cdc_op = 'D' AND {deletes} OVER ({alike}) > {inserts} OVER ({alike}) AS _cdc_is_unmatched",
     )
+
+
+def may_have_deletes(log: Log) -> bool:
+    """Whether the statistics allow one. They tell only of a limited log."""
+    return log.scope is None or any((file.bounds("_cdc_op") or "D")[0] <= "D" for file in log.files_of(log.scope))
+
+
+def has_repeats(log: Log, rows: DataFrame) -> bool:
+    """Whether two inserts have one row, position and time. Only then do other rows' changes bear on which count."""
+    inserts = rows.where("_cdc_op = 'I' AND _cdc_position IS NOT NULL")
+    alike = inserts.groupBy(sql.column(rows, identity(log)), "_cdc_position", "_cdc_committed_at").count()
+    with tasks.for_few_rows(log.lake, 0):
+        return not alike.where("count > 1").isEmpty()
+
+
+def are_apart(log: Log, earlier: Batches, new: Batches) -> bool:
+    """Whether each side's changes count as they would without the other's, but for deletes and truncates.
+
+    They do not if a new change has the position of an earlier one, or was delivered before it.
+    """
+    files = log.files_of(new)
+    if not (log.can.has_log_positions and files):
+        return True
+    before, after = (log_order.with_offset_order(log.rows(batches)) for batches in (earlier, new))
+    least = min((file.bounds("_cdc_position") or ("",))[0] for file in files)
+    ends = (file.bounds("_cdc_position") for file in log.files_of(earlier) if file.may_have_values("_cdc_position"))
+    if any(not bounds or bounds[1] >= least for bounds in ends):
+        near = before.where(f"_cdc_position >= {sql.text(least)}")
+        if not near.join(after.select("_cdc_position"), "_cdc_position", "semi").isEmpty():
+            return False
+    if not (log_order.is_late(log, earlier, new) or any(file.may_have_nulls("_cdc_position") for file in files)):
+        return True
+    firsts = after.groupBy(sql.column(after, "_cdc_stream AS _cdc_own")).agg(
+        sql.column(after, f"min({PLACE}) AS _cdc_first"), sql.column(after, f"min({RECORD}) AS _cdc_record")
+    )
+    follows = f"_cdc_stream <=> _cdc_own AND ({PLACE} >= _cdc_first OR {RECORD} >= _cdc_record)"
+    return before.join(firsts.hint("broadcast"), sql.column(before, follows), "semi").isEmpty()
 
 
 def _delivered_once(changes: DataFrame) -> DataFrame:
@@ -55,7 +102,7 @@ def _delivered_once(changes: DataFrame) -> DataFrame:
 
     A snapshot, or PostgreSQL's COPY, writes many rows at one position. They stand side by side, in a run.
     """
-    record = "coalesce(string(_cdc_offset + _cdc_line), _cdc_file || _cdc_line)"
+    record = f"coalesce(string({RECORD}), _cdc_file || _cdc_line)"
     # Two statements of a transaction can share a binlog's position.
     change = f"_cdc_identity, _cdc_op, _cdc_position, _cdc_committed_at, IF({IS_BINLOG}, _cdc_transaction_order, NULL)"
     in_order = f"ORDER BY {', '.join(OFFSET_ORDER)}"
@@ -85,14 +132,13 @@ def _delivered_once(changes: DataFrame) -> DataFrame:
 
 def _since_truncate(log: Log, changes: DataFrame) -> DataFrame:
     """Keep what follows every truncate. Where position and commit time disagree, as in `log_order`, offsets decide."""
-    place = f"struct({', '.join(f'{term} AS t{index}' for index, term in enumerate(OFFSET_ORDER))})"
     truncate = (
-        f"struct(_cdc_stream AS stream, {place} AS place, _cdc_position AS position, _cdc_file AS file, "
+        f"struct(_cdc_stream AS stream, {PLACE} AS place, _cdc_position AS position, _cdc_file AS file, "
         f"_cdc_committed_at AS time, {IS_SNAPSHOT} AS starts_snapshot, _cdc_table AS name, _cdc_epoch AS epoch)"
     )
     truncates = changes.where("_cdc_op = 'T'").selectExpr(f"{truncate} AS _cdc_t")
     by_position, by_time = "_cdc_position < _cdc_t.position", "_cdc_committed_at < _cdc_t.time"
-    by_place = f"{place} < _cdc_t.place"
+    by_place = f"{PLACE} < _cdc_t.place"
     is_of_an_old_topic = f"_cdc_epoch != _cdc_t.epoch AND _cdc_file < _cdc_t.file AND {by_time}"
     disagree = f"_cdc_committed_at != _cdc_t.time AND ({by_position}) != ({by_time})"
     is_far = f"abs(timestampdiff(SECOND, _cdc_committed_at, _cdc_t.time)) > {FAILOVER_SECONDS}"
