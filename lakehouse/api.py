@@ -16,7 +16,6 @@ from lakehouse.operations import streaming, time_travel
 from lakehouse.operations.alerts import Alerter
 from lakehouse.pipeline import sync as steps
 from lakehouse.pipeline.results import SyncResult
-from lakehouse.replicate import cuts
 from lakehouse.sources.lookup import Sources
 
 if TYPE_CHECKING:
@@ -58,7 +57,7 @@ def changes(
     default. `spark` is a session to work beside. Raises ConfigError for a reference that is unknown or has expired.
     """
     sources = Sources(Lake(_loaded(config), spark).opening_older_formats())
-    return feed.changes(sources.lake, *time_travel.span(sources, table, since, until))
+    return feed.changes(sources.lake, sources.table, *time_travel.span(sources, table, since, until))
 
 
 def spark_session(config: str | Path | Config | None = None, *, kafka: bool = False) -> SparkSession:
@@ -77,8 +76,9 @@ def sql(query: str, cut: str | int | None = None, config: str | Path | Config | 
 
     `cut` is "latest", a cut's number or a time. Raises ConfigError if there is no such cut.
     """
-    loaded = _loaded(config)
-    return spark_session(loaded).sql(query if cut is None else cuts.at_cut(Lake(loaded), query, cut)[0])
+    if cut is None:
+        return spark_session(config).sql(query)
+    return time_travel.query_at_cut(Sources(Lake(_loaded(config))), query, cut)[0]
 
 
 def stream_changes(

@@ -11,6 +11,7 @@ import click
 from lakehouse.cli import health, inspection, operating, projects, running, share
 from lakehouse.errors import BAD_USAGE, FAILED, ConfigError, LakehouseError
 from lakehouse.iceberg.spark import failures
+from lakehouse.upkeep import background
 
 
 class Commands(click.Group):
@@ -53,4 +54,7 @@ def main() -> None:
     progress.addHandler(logging.StreamHandler(sys.stderr))
     progress.setLevel(logging.INFO)
     progress.propagate = False
-    lakehouse(prog_name="lakehouse")
+    try:
+        lakehouse(prog_name="lakehouse")
+    finally:
+        background.finish()

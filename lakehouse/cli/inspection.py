@@ -50,16 +50,16 @@ def sql(query: str, style: str, engine: str, workgroup: str | None, verbatim: bo
 
         _print_answer(athena.run(load(), query, workgroup), style, verbatim)
     else:
-        from lakehouse.iceberg.lake import Lake
-        from lakehouse.replicate import cuts
+        from lakehouse.operations import time_travel
 
-        config = load()
-        query = _with_namespace(config, query)
-        if cut:
-            query, others = cuts.at_cut(Lake(config), query, cut)
-            if others:
-                click.echo(output.printable(f"In no cut, so read as they are now: {', '.join(others)}"), err=True)
-        output.print_frame(Lake(config).session_for_users().sql(query), style, verbatim)
+        sources = open_sources()
+        query = _with_namespace(sources.lake.config, query)
+        rows, others = (
+            time_travel.query_at_cut(sources, query, cut) if cut else (sources.lake.session_for_users().sql(query), [])
+        )
+        if others:
+            click.echo(output.printable(f"In no cut, so read as they are now: {', '.join(others)}"), err=True)
+        output.print_frame(rows, style, verbatim)
 
 
 @click.command()
@@ -136,7 +136,7 @@ def changes(table: str, since: str, until: str | None, style: str, verbatim: boo
 
     sources = Sources(Lake(load()).opening_older_formats())
     span = time_travel.span(sources, table, since, until)
-    output.print_frame(feed.in_order(feed.changes(sources.lake, *span), span.key), style, verbatim)
+    output.print_frame(feed.in_order(feed.changes(sources.lake, sources.table, *span), span.key), style, verbatim)
     click.echo(f"To go on from here: --since {span.after or time_travel.EMPTY}", err=True)
 
 

@@ -43,11 +43,11 @@ def tag(table: str, name: str, reference: str | None, drop: bool) -> None:
     """
     from lakehouse.iceberg import refs
     from lakehouse.operations import time_travel
-    from lakehouse.replicate.state import table_progress
+    from lakehouse.replicate.state import table_progress, thinned
 
     sources = open_sources()
     lake = sources.lake
-    stored = lake.table(sources.table(table).name)
+    stored = thinned.load(lake, lake.table(sources.table(table).name))
     if (name in stored.refs("tag")) != drop or name == "main":
         raise ConfigError(
             f"{table} has no tag `{name}`." if drop else f"`{name}` is in use. Drop it first, or choose another name."
@@ -55,8 +55,13 @@ def tag(table: str, name: str, reference: str | None, drop: bool) -> None:
     if drop:
         return refs.drop_ref(lake, table, "tag", name)
     snapshot = time_travel.resolve(stored, reference or str(stored.current_id))
+    if (kept := stored.nearest_kept(snapshot.id)) != snapshot:
+        raise ConfigError(
+            f"Snapshot {snapshot.id} of {table} was thinned out, so it cannot be tagged. The last one before it that "
+            f"is kept is {kept.id}, of {kept.committed_at:%F %T} UTC."
+        )
     refs.set_ref(lake, table, "tag", name, snapshot.id)
-    table_progress.remember_tagged(lake, lake.table(table))
+    table_progress.remember_tagged(lake, thinned.load(lake, lake.table(table)))
     click.echo(f"{table}: snapshot {snapshot.id} is tagged {name}")
 
 
@@ -182,7 +187,7 @@ def compact(tables: tuple[str, ...], day: datetime | None) -> None:
 
     Example: lakehouse compact products
     """
-    from lakehouse.pipeline import report_steps
+    from lakehouse.pipeline import upkeep_steps
     from lakehouse.upkeep import routine
 
     sources = open_sources()
@@ -191,6 +196,7 @@ def compact(tables: tuple[str, ...], day: datetime | None) -> None:
         if day:
             done = routine.compact_days(lake, table, day.date(), day.date())
         else:
+            routine.leave_to_others(lake, table)
             done = routine.keep_up(lake, table, force=True)
         click.echo(f"{table.name}: {counted(sum(done.values()), 'file')} rewritten")
     if day:
@@ -198,7 +204,8 @@ def compact(tables: tuple[str, ...], day: datetime | None) -> None:
     for database in {table.database.id: table.database for table in chosen}.values():
         routine.keep_up(lake, database, force=True)
     for follower in lake.config.reports_from(name for table in chosen for name in table.iceberg_tables):
-        report_steps.keep_up_one(sources, follower, force=True)
+        if settings := upkeep_steps.settings_of(sources, follower):
+            routine.keep_up(lake, follower, force=True, settings=settings)
 
 
 @click.command()

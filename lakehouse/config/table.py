@@ -144,9 +144,11 @@ class Upkeep(Section):
     max_deleted_share: float = Field(default=0.1, gt=0, le=1)
     """The share of deleted rows at which files are rewritten."""
     budget_seconds: float = Field(default=10, ge=0)
-    """How long a sync may go on starting upkeep. The rest waits for the next."""
+    """How long a sync waits for upkeep, and may go on starting it. The rest waits for the next."""
     snapshot_days: float = Field(default=7, ge=0)
     """How far back time travel reaches."""
+    max_snapshots: int = Field(default=300, ge=10)
+    """How many snapshots may be kept, tags aside. Beyond that the older ones are thinned out."""
     orphan_days: float = Field(default=3, gt=1)
     """The age at which a file that no snapshot refers to is removed."""
     raw_log_days: int | None = Field(default=None, ge=1)

@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING
 
+import pyarrow as pa
 from pyiceberg.types import NestedField
 
 from lakehouse.columns import column_types
+from lakehouse.derived import past
 from lakehouse.errors import ConfigError
 from lakehouse.iceberg import casts, sql
 from lakehouse.iceberg.lake import Lake
 from lakehouse.iceberg.snapshots import StoredTable, arrow_type
+from lakehouse.replicate.state.thinned import UnthinnedTable
 
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame
@@ -20,7 +23,14 @@ CHANGE_TYPE = "_change_type"
 SIGN, COPIES = "_cdc_sign", "_cdc_copies"
 
 
-def changes(lake: Lake, stored: StoredTable, key: Sequence[str], before: int | None, after: int | None) -> DataFrame:
+def changes(
+    lake: Lake,
+    tables: past.TableNamed,
+    stored: UnthinnedTable,
+    key: Sequence[str],
+    before: int | None,
+    after: int | None,
+) -> DataFrame:
     """Return what turns the rows of `before` into those of `after`, in the columns of `after` and CHANGE_TYPE.
 
     A key that lost one row and gained one was updated. All else is deleted or inserted, once for each copy.
@@ -34,8 +44,9 @@ def changes(lake: Lake, stored: StoredTable, key: Sequence[str], before: int | N
         is_update = f"sum(abs({COPIES})) {per_key} = 2 AND sum({COPIES}) {per_key} = 0"
     image = f"IF({COPIES} < 0, 'update_preimage', 'update_postimage')"
     kind = f"IF({is_update}, {image}, IF({COPIES} < 0, 'delete', 'insert'))"
+    views = {one: past.view(lake, tables, stored, one) for one in (before, after) if one and not stored.is_kept(one)}
     return (
-        _net_changes(lake, stored, before, after)
+        _net_changes(lake.spark.sql(_signed_rows(lake, stored, before, after, views)), stored.types_at(after))
         .selectExpr("*", f"{kind} AS {CHANGE_TYPE}")
         .selectExpr("*", f"explode(sequence(1, abs({COPIES}))) AS _cdc_copy")
         .drop(COPIES, "_cdc_copy")
@@ -48,9 +59,8 @@ def in_order(rows: DataFrame, key: Sequence[str]) -> DataFrame:
     return rows.orderBy(*(sql.column(rows, one) for one in [*map(sql.name, key), comes]))
 
 
-def _net_changes(lake: Lake, stored: StoredTable, before: int | None, after: int | None) -> DataFrame:
+def _net_changes(signed: DataFrame, columns: Mapping[str, pa.DataType]) -> DataFrame:
     """Return each row of which the snapshots have different numbers. COPIES says how many more the later one has."""
-    signed, columns = lake.spark.sql(_signed_rows(lake, stored, before, after)), stored.types_at(after)
     keys, values = [], []
     for index, (name, kind) in enumerate(columns.items()):
         column = sql.name(name)
@@ -63,18 +73,20 @@ def _net_changes(lake: Lake, stored: StoredTable, before: int | None, after: int
     return counted.where(f"{COPIES} != 0").selectExpr(*map(sql.name, columns), COPIES)
 
 
-def _signed_rows(lake: Lake, stored: StoredTable, before: int | None, after: int | None) -> str:
+def _signed_rows(
+    lake: Lake, stored: StoredTable, before: int | None, after: int | None, views: Mapping[int, str]
+) -> str:
     """Return a query for rows whose signs add up to the later snapshot less the earlier, in the later one's columns.
 
     A data file that both snapshots have differs only in its deleted rows. So it gives those, with the opposite sign,
-    and Spark never shuffles its live ones.
+    and Spark never shuffles its live ones. A thinned snapshot has no files, but one of the `views`.
     """
     table, later = lake.id(stored.name), sql.names(stored.types_at(after))
     earlier = ", ".join(_converted(was, now) for was, now in _matched_fields(stored, before, after))
-    compares_files = before and after and _files_read_alike(stored, before, after)
+    compares_files = before and after and not views and _files_read_alike(stored, before, after)
 
     def side(values: str, snapshot: int | None, other: int | None, sign: int) -> str:
-        rows = f"{table} VERSION AS OF {snapshot}" if snapshot else f"{table} WHERE false"
+        rows = views.get(snapshot, f"{table} VERSION AS OF {snapshot}") if snapshot else f"{table} WHERE false"
         if not compares_files:
             return f"SELECT {values}, {sign} AS {SIGN} FROM {rows}"
         listed = f"{lake.id(stored.name, 'data_files')} VERSION AS OF {other}"

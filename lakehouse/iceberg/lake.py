@@ -75,6 +75,10 @@ class Lake:
         self._local = threading.local()
         self._pool = ThreadPoolExecutor(self.config.threads, thread_name_prefix="lakehouse")
 
+    def another(self) -> Lake:
+        """Return the same warehouse on the same Spark, with sessions of its own, for work that may outlast ours."""
+        return Lake(self.config, self._parent)
+
     def opening_older_formats(self) -> Lake:
         """Return the same warehouse and sessions, for the upgrade, and for what reads no ledger and no logged row."""
         lake = copy.copy(self)

@@ -1,11 +1,11 @@
 """Iceberg's maintenance procedures, each under the maintenance retry policy."""
 
 import logging
-from collections.abc import Mapping, Sequence
-from datetime import datetime
+from collections.abc import Collection, Mapping, Sequence
+from datetime import UTC, datetime
 from typing import Any
 
-from lakehouse.iceberg import registry, sql
+from lakehouse.iceberg import registry, sql, tasks
 from lakehouse.iceberg.lake import Lake
 from lakehouse.iceberg.retry import retrying
 
@@ -34,9 +34,16 @@ def rewrite_manifests(lake: Lake, table: str, specs: Sequence[int] = ()) -> None
         _call(lake, "rewrite_manifests", table, spec_id=spec)
 
 
-def expire_snapshots(lake: Lake, table: str, before: datetime, **options: object) -> None:
-    """Remove the snapshots that were made before that moment, and the files that only they refer to."""
-    _call(lake, "expire_snapshots", table, older_than=_moment(before), stream_results="true", **options)
+def expire_snapshots(
+    lake: Lake, table: str, before: datetime | None = None, ids: Collection[int] = (), **options: object
+) -> None:
+    """Remove the snapshots that were made before that moment or have these ids, and the files that only they need."""
+    options["older_than"] = _moment(before or datetime.fromtimestamp(0, UTC))
+    if ids:
+        options["snapshot_ids"] = f"array({', '.join(f'{one}L' for one in ids)})"
+    stored = lake.table(table)
+    with tasks.for_few_rows(lake, stored.total("data-files") + stored.total("delete-files")):
+        _call(lake, "expire_snapshots", table, stream_results="true", **options)
 
 
 def remove_orphans(lake: Lake, table: str, before: datetime) -> None:

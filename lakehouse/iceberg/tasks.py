@@ -11,7 +11,9 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import pyarrow as pa
 
-from lakehouse.iceberg.arrow.worker import for_groups, pickled
+from lakehouse.columns.column_types import spark_sql
+from lakehouse.iceberg import sql
+from lakehouse.iceberg.arrow.worker import for_groups, pickled, rows_for_groups
 from lakehouse.iceberg.lake import Lake
 from lakehouse.iceberg.spark import package
 from lakehouse.iceberg.spark.settings import CORES
@@ -55,6 +57,14 @@ def run(lake: Lake, work: Callable[[list[T]], R], items: Sequence[T], sizes: Seq
     groups = grouped(items, sizes, BYTES_PER_TASK)
     numbers = lake.spark.range(0, len(groups), 1, len(groups))
     return [result for results in for_partitions(numbers, partial(for_groups, work, groups)) for result in results]
+
+
+def rows_from(lake: Lake, work: Callable[[T], pa.Table], groups: Sequence[Sequence[T]], schema: pa.Schema) -> DataFrame:
+    """Return the rows that `work` gives for each item. Each group is a task."""
+    package.ship(spark := lake.spark)
+    columns = ", ".join(f"{sql.name(field.name)} {spark_sql(field.type)}" for field in schema)
+    task: Any = partial(rows_for_groups, work, groups)
+    return spark.range(0, len(groups), 1, len(groups)).mapInArrow(task, columns)
 
 
 def for_partitions(rows: DataFrame, work: Callable[[Iterator[pa.Table]], R]) -> list[R]:

@@ -35,6 +35,7 @@ from lakehouse.operations.alerts import Alerter
 from lakehouse.pipeline import sync
 from lakehouse.pipeline.results import TableResult
 from lakehouse.sources.lookup import Sources
+from lakehouse.upkeep import background
 from lakehouse.wording import counted
 
 if TYPE_CHECKING:
@@ -52,7 +53,9 @@ def main() -> None:
     log.addHandler(logging.StreamHandler(sys.stdout))  # Spark's own log fills stderr
     log.setLevel(logging.INFO)
     log.propagate = False
-    if status := run(sys.argv[1:]):  # Glue takes any SystemExit for a failure
+    status = run(sys.argv[1:])
+    background.finish()
+    if status:  # Glue takes any SystemExit for a failure
         sys.exit(status)
 
 

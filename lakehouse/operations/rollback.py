@@ -6,8 +6,9 @@ from datetime import UTC, datetime
 
 from lakehouse.columns.column_types import widens
 from lakehouse.config import Database, Table
+from lakehouse.derived import past
 from lakehouse.errors import ConfigError
-from lakehouse.iceberg import refs, writers
+from lakehouse.iceberg import refs, sql, writers
 from lakehouse.iceberg.lake import Lake
 from lakehouse.iceberg.retry import retrying
 from lakehouse.iceberg.snapshots import Snapshot
@@ -16,15 +17,16 @@ from lakehouse.operations import time_travel
 from lakehouse.operations.operation import Done, Operation, as_one
 from lakehouse.pipeline import after_commands
 from lakehouse.pipeline.results import TableResult
-from lakehouse.replicate import cuts
+from lakehouse.replicate import cuts, logs
 from lakehouse.replicate.apply import audit
 from lakehouse.replicate.apply.apply import apply
 from lakehouse.replicate.cuts import Cut
 from lakehouse.replicate.plan import Plan, is_redefined
 from lakehouse.replicate.plan import plan as plan_merge
-from lakehouse.replicate.state import ledgers, table_progress
+from lakehouse.replicate.state import ledgers, table_progress, thinned
 from lakehouse.replicate.state.store import Store
 from lakehouse.replicate.state.table_progress import Counts
+from lakehouse.replicate.state.thinned import UnthinnedTable
 from lakehouse.sources.lookup import Sources
 from lakehouse.wording import counted, some_of
 
@@ -40,6 +42,8 @@ def plan(sources: Sources, name: str, reference: str) -> Operation:
         tables = [table for table in every if table.name in cut.snapshots]
         newer = [table.name for table in every if table.name not in cut.snapshots and lake.find(table.name, "table")]
         targets = _targets(lake, tables, cut, _last_cutoff(lake, database))
+        for table, target in targets:
+            _require_known(lake, table, target)
         undone = [f"{table.name}: {_undone_by(lake, table, target)}" for table, target in targets]
         lines = [f"This restores {counted(len(undone), 'table')} to cut {cut.number} of {cut.recorded_at:%F %T} UTC."]
         lines += [f"It undoes, in {line}" for line in undone]
@@ -49,13 +53,14 @@ def plan(sources: Sources, name: str, reference: str) -> Operation:
                 lines.append("They keep their part of each transaction that is undone.")
         said = [f"{name}: rolled back to cut {cut.number}", *(f"Undone in {line}" for line in undone)]
     else:
-        table, stored = sources.table(name), lake.table(name)
+        table, stored = sources.table(name), thinned.load(lake, lake.table(name))
         if reference not in stored.refs("tag"):
             _refuse_the_future(reference)
         snapshot = time_travel.resolve(stored, reference)
         restored = f"snapshot {snapshot.id} of {snapshot.committed_at:%F %T} UTC"
         if stored.has_rows_of(snapshot.id):
             return Operation([f"{name} has the rows of {restored} already, so there is nothing to undo."], None)
+        _require_known(lake, table, snapshot)
         tables, to, commits = [table], snapshot.id, _undone_by(lake, table, snapshot)
         lines = [f"This restores {name} to {restored}, and undoes {commits}."]
         if table.database.consistent:
@@ -101,7 +106,7 @@ def _targets(
     """
     targets: list[tuple[Table, Snapshot | None]] = []
     for table in tables:
-        stored = lake.table(table.name, "table")
+        stored = thinned.load(lake, lake.table(table.name, "table"))
         if not isinstance(to, Cut):
             targets.append((table, time_travel.resolve(stored, str(to))))
             continue
@@ -117,7 +122,7 @@ def restore(lake: Lake, table: Table, target: Snapshot | None, with_unmerged: bo
     """Return the table alone to a snapshot's rows, and mark the batches since as undone.
 
     None stands for the time before its first snapshot. `with_unmerged` also undoes the changes that a merge would take
-    now. No data file is written, unless the table's definition has been corrected since.
+    now. No data file is written, unless the snapshot was thinned out, or the definition has been corrected since.
     """
 
     def attempt() -> Snapshot:
@@ -128,10 +133,16 @@ def restore(lake: Lake, table: Table, target: Snapshot | None, with_unmerged: bo
             if planned.done.live:
                 return apply(nothing)
             return writers.replace(lake, planned.base, None, nothing.commit("load"))
-        then = table_progress.at(planned.base, target) or _estimated(lake, table, target)
+        stored = thinned.load(lake, planned.base)
+        if target.id not in stored.snapshots:
+            raise ConfigError(f"Snapshot {target.id} of {table.name} has just expired or been erased.")
+        past.require_known(planned.log, stored, target, as_defined_then=False)
+        then = table_progress.at(stored, target) or _estimated(lake, table, target)
         goal = then.passing_over(undone).but(rules=planned.log.fingerprint)
         if planned.is_redefined or not _is_usable(planned, target, then):
-            return apply(replace(planned, goal=goal, restores=target))
+            return apply(replace(planned, goal=goal, restores=stored.nearest_kept(target.id)))
+        if not stored.is_kept(target.id):
+            return _write_again(replace(planned, goal=goal), stored, target)
         commit = Commit(action="rollback", progress=goal, previous=planned.done)
         # The rows and the record of what was undone reach main together, in the one commit that moves it.
         with refs.scratch_branch(lake, table.name, target.id) as branch:
@@ -141,6 +152,21 @@ def restore(lake: Lake, table: Table, target: Snapshot | None, with_unmerged: bo
 
     retrying(lake, table.name, attempt)
     table_progress.remember(lake, lake.table(table.name))
+
+
+def _require_known(lake: Lake, table: Table, target: Snapshot | None) -> None:
+    """Refuse a thinned snapshot whose rows are unknown now, before a database's rollback is half done."""
+    if target and target.id not in (stored := lake.table(table.name)).snapshots:
+        past.require_known(logs.load(lake, table), thinned.load(lake, stored), target, as_defined_then=False)
+
+
+def _write_again(planned: Plan, stored: UnthinnedTable, target: Snapshot) -> Snapshot:
+    """Replace the table's rows with those of a thinned snapshot."""
+    lake, columns = planned.log.lake, stored.columns_at(target)
+    rows = past.table_rows(planned.log, stored, target)
+    rows = rows.selectExpr(*(f"{sql.name(then)} AS {sql.name(now)}" for now, (then, _) in columns.items()))
+    replaced = lake.read(stored.name, stored.current_id).count()
+    return writers.replace(lake, planned.base, rows, planned.commit("load", replaced=replaced))
 
 
 def _is_usable(planned: Plan, target: Snapshot, then: Progress) -> bool:
@@ -159,7 +185,7 @@ def _estimated(lake: Lake, table: Table, target: Snapshot) -> Progress:
 
 def _undone_by(lake: Lake, table: Table, target: Snapshot | None) -> str:
     """Return in words what a rollback to the snapshot would undo."""
-    stored = lake.table(table.name)
+    stored = thinned.load(lake, lake.table(table.name))
     kept = {snapshot.id for snapshot in stored.lineage(target.id)} if target else set()
     commits = [snapshot for snapshot in stored.lineage() if not snapshot.keeps_rows and snapshot.id not in kept]
     counts = Counts(*map(sum, zip(Counts(), *map(Counts.of, commits), strict=True)))

@@ -128,7 +128,14 @@ def _lag(lake: Lake, table: Table, landing: Landing, waiting: Backlog) -> Lag:
         return Lag(waited)
     done = table_progress.of(stored)
     unmerged = Batches.between(done.through + 1, ledgers.load(lake, table).last_batch) | done.waiting
-    logged_at = (s.committed_at.timestamp() for s in log.stored.lineage() if (s.commit.batch or 0) in unmerged)
+    logged_at = [s.committed_at.timestamp() for s in log.stored.lineage() if (s.commit.batch or 0) in unmerged]
+    for file in log.files_of(unmerged):  # the snapshots of a long wait have been thinned out
+        if (
+            (numbers := file.bounds("_cdc_batch"))
+            and numbers[0] in unmerged
+            and (times := file.bounds("_cdc_ingested_at"))
+        ):
+            logged_at.append(times[0] / MICROSECONDS)
     waited = round(max(waited, now - min(logged_at, default=now)), 1)
     if not (merged := _commit_times(log, done.live)):
         return Lag(waited)

@@ -6,13 +6,15 @@ from datetime import UTC, datetime
 from typing import TYPE_CHECKING, NamedTuple
 
 from lakehouse.config import Config, Database, Table
+from lakehouse.derived import past
 from lakehouse.errors import ConfigError, LakehouseError
 from lakehouse.iceberg.lake import Lake
 from lakehouse.iceberg.snapshots import Snapshot, StoredTable
 from lakehouse.model import Batches, Progress
 from lakehouse.replicate import cuts
-from lakehouse.replicate.state import ledgers
+from lakehouse.replicate.state import ledgers, thinned
 from lakehouse.replicate.state.table_progress import Counts
+from lakehouse.replicate.state.thinned import UnthinnedTable
 from lakehouse.sources import catalogued
 from lakehouse.sources.lookup import Sources
 
@@ -24,10 +26,10 @@ CUT = "cut:"
 
 
 def snapshots(lake: Lake, table: Table) -> list[dict[str, object]]:
-    """Return a record of each snapshot, with its counts, its tags and the files that it took."""
+    """Return a record of each snapshot that is kept, with its counts, its tags and the files that it took."""
     stored = lake.table(table.name)
     entries = ledgers.load(lake, table).entries
-    on_main = {snapshot.id for snapshot in stored.lineage()}
+    on_main = {snapshot.id for snapshot in thinned.load(lake, stored).lineage()}
     refs = stored.refs("tag") | stored.refs("branch")
 
     def describe(snapshot: Snapshot) -> dict[str, object]:
@@ -98,8 +100,16 @@ def _is_number(reference: str) -> bool:
     return reference.isdigit() and len(reference) != len("20240612")
 
 
+def query_at_cut(sources: Sources, text: str, reference: str | int) -> tuple[DataFrame, list[str]]:
+    """Return a SELECT's rows with each database's tables at a cut, and the other tables that it reads."""
+    lake = sources.lake
+    query, snapshots, others = cuts.at_cut(lake, text, reference)
+    lake.adopt(lake.session_for_users())
+    return lake.spark.sql(past.pinned(lake, sources.table, query, snapshots)), others
+
+
 class Span(NamedTuple):
-    stored: StoredTable
+    stored: UnthinnedTable
     key: list[str]
     """As the later snapshot names it."""
     before: int | None
@@ -117,7 +127,7 @@ def span(sources: Sources, name: str, since: str | int, until: str | int | None)
                 f"The changes of {name} could show values that are being removed. "
                 f"Let `{log.state.purging[0]}` finish, or run it again."
             )
-    stored = lake.table(name)
+    stored = thinned.load(lake, lake.table(name))
     after = stored.current_id if until is None else _snapshot(lake, stored, table, str(until))
     try:
         before = _snapshot(lake, stored, table, str(since))

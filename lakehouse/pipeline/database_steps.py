@@ -16,7 +16,6 @@ from lakehouse.replicate import cuts
 from lakehouse.replicate.state.store import Store
 from lakehouse.sources import catalogued
 from lakehouse.sources.lookup import Sources
-from lakehouse.upkeep import routine
 from lakehouse.wording import some_of
 
 logger = logging.getLogger(__name__)
@@ -37,12 +36,14 @@ class DatabaseRun:
     ) -> None:
         """No cut is wanted of a sync that is limited to steps which merge none of the database's tables."""
         self._records_cut = is_cut_wanted and bool(database.cuts_table)
-        self._sources, self._lake, self._database = sources, sources.lake, database
+        self._sources, self._lake, self.database = sources, sources.lake, database
         self._runs, self._unreadable, self._only_checks = runs, unreadable, only_checks
         self._store = Store(self._lake, database)
         self.idle = IdleTables(self._lake, database, () if only_checks else runs)
         self._cutoff: Cutoff | None = None
         self._result = cuts_result(database)
+        self.result_for_upkeep: TableResult | None = None
+        """Where the upkeep of the database's own tables is reported, once the sync may have written to them."""
 
     @property
     def results(self) -> list[TableResult]:
@@ -51,7 +52,7 @@ class DatabaseRun:
 
     def find_cutoff(self) -> None:
         """Let a consistent database's tables be merged up to the last whole transaction. If any log failed, none is."""
-        if self._only_checks or not (self._records_cut and self._database.consistent):
+        if self._only_checks or not (self._records_cut and self.database.consistent):
             return
         if not self._unreadable and all(run.result.succeeded for run in self._runs):
             try:
@@ -73,7 +74,7 @@ class DatabaseRun:
 
         A table that failed stays as it was in the last one, or holds a consistent database's back.
         """
-        database, result = self._database, self._result
+        database, result = self.database, self._result
 
         def check() -> None:
             result.checked[result.name] = [check_cut(self._sources, database)]
@@ -93,30 +94,23 @@ class DatabaseRun:
             record(self._lake, database, result, checked, self._cutoff, self.idle.records)
 
     def finish(self) -> None:
-        """Save where the tables stand, in one commit of the store, and look after the database's own tables."""
+        """Save where the tables stand, in one commit of the store, and acknowledge that to the source."""
         logged = [run for run in self._runs if run.table.raw_log in run.result.done]
         if self._only_checks or not (logged or self._result.cut):
             return
         opened = [run for run in logged if run.table.name not in self.idle.records]
         try:
             self.idle.save(opened)
-            self._sources.source_of(self._database).acknowledge([run.table for run in logged])
+            self._sources.source_of(self.database).acknowledge([run.table for run in logged])
         except Exception as error:  # it costs a look, and the source keeps its log for longer
             logger.warning(
-                "%s: the next sync saves and acknowledges its position: %s", self._database.name, failures.brief(error)
+                "%s: the next sync saves and acknowledges its position: %s", self.database.name, failures.brief(error)
             )
-        result = self._result if self._records_cut else logged[0].result
-
-        def keep_up() -> None:
-            result.files_rewritten += sum(routine.keep_up(self._lake, self._database).values())
-
-        step = f"{result.name}_upkeep"
-        if self._result.cut or any(run.table.upkeep_step in run.result.done for run in opened):
-            result.done = [one for one in result.done if one != step]
-            result.attempt(step, keep_up)
+        if self._result.cut or any(run.wants(run.table.upkeep_step) for run in opened):
+            self.result_for_upkeep = self._result if self._records_cut else logged[0].result
 
     def _moved_cutoff(self) -> Cutoff:
-        store, source = self._store, self._sources.source_of(self._database)
+        store, source = self._store, self._sources.source_of(self.database)
         limits = store.state.cutoff.limits  # a slower run may have put earlier ones back
         is_idle = (
             sum(last.limit == limits.get(name) for name, last in self.idle.records.items()) == len(self._runs)

@@ -82,7 +82,7 @@ class IdleTables:
     def _last_sync(self, run: Run) -> LastSync | None:
         """Return the record of a table whose steps have all run, and have left it nothing to do."""
         table, result, position = run.table, run.result, run.source.position(run.table)
-        is_done = result.succeeded and set(run.steps) <= set(result.done)
+        is_done = result.succeeded and set(run.steps) <= {*result.done, table.upkeep_step}  # that one's time is below
         if not (is_done and position and run.checked_versions.keys() == set(_own_tables(run))):
             return None
         if table.knows_key and run.checked_versions[table.name].current_id != result.snapshot_id:

@@ -2,18 +2,14 @@
 
 import logging
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 from itertools import groupby
 
 from lakehouse.config import Config, Report
 from lakehouse.derived import report_inputs, reports
-from lakehouse.errors import LakehouseError
 from lakehouse.iceberg.lake import Lake
 from lakehouse.model import Delta
 from lakehouse.pipeline.results import TableResult
 from lakehouse.pipeline.table_steps import Run
-from lakehouse.sources.lookup import Sources
-from lakehouse.upkeep import routine
 
 logger = logging.getLogger(__name__)
 
@@ -64,26 +60,6 @@ def refresh_and_check(
         if made:
             result.refreshed_how[report.name] = made.how
     result.checked[report.name] = [reports.check(lake, report, recompute=only_checks)]
-
-
-def keep_up(sources: Sources, results: Sequence[TableResult]) -> None:
-    """Expire the old snapshots of the reports that these results say are up to date."""
-    lake = sources.lake
-    for result in results:
-        for report in filter(None, map(lake.config.reports.get, result.refreshed)):
-            try:
-                keep_up_one(sources, report)
-            except Exception as error:
-                result.failed[report.name] = error
-
-
-def keep_up_one(sources: Sources, report: Report, force: bool = False) -> None:
-    """Look after a report by the settings of the one table that it reads, or else by the defaults."""
-    lake, owner, settings = sources.lake, sources.lake.config.table_of(report), None
-    with suppress(LakehouseError):  # it is someone else's, or its own sync says what is wrong
-        settings = sources.table(owner).upkeep if owner else None
-    if settings or not (owner and lake.find(owner, "table")):
-        routine.keep_up(lake, report, force, settings)
 
 
 def _levels(config: Config, wanted: Sequence[Report]) -> list[list[Report]]:

@@ -6,6 +6,7 @@ from lakehouse.pipeline import report_steps, table_steps
 from lakehouse.pipeline.results import TableResult
 from lakehouse.pipeline.scope import open_scope
 from lakehouse.pipeline.table_steps import for_each
+from lakehouse.pipeline.upkeep_steps import UpkeepRun
 from lakehouse.sources.lookup import Sources
 
 
@@ -17,13 +18,14 @@ def sync(
     One table's trouble stops no other. `only` names the steps to run. With `only_checks`, nothing is written.
     """
     with open_scope(sources, names, only, only_checks) as scope:
-        runs, databases = scope.runs, scope.databases
+        runs, databases, upkeep = scope.runs, scope.databases, UpkeepRun(sources, scope.runs)
         scope.skip_idle_tables()
 
         for_each(runs, table_steps.log)
         for database in databases:
             database.find_cutoff()
 
+        upkeep.let_finish()
         table_steps.merge(runs)
         scope.judge_cascades()
         for database in databases:
@@ -32,8 +34,7 @@ def sync(
         for_each(runs, table_steps.refresh_history)
         reports = report_steps.refresh(sources.lake, scope.reports, runs, only_checks)
 
-        for_each(runs, table_steps.keep_up)
-        report_steps.keep_up(sources, [*scope.results, *reports])
         for database in databases:
             database.finish()
+        upkeep.keep_up(databases, [*scope.results, *reports])
         return [*scope.results, *reports]

@@ -24,7 +24,6 @@ from lakehouse.replicate.plan import require_whole_log
 from lakehouse.replicate.schema import alter
 from lakehouse.replicate.state.table_progress import Counts
 from lakehouse.sources.source import Source
-from lakehouse.upkeep import routine
 
 logger = logging.getLogger(__name__)
 
@@ -153,16 +152,6 @@ def refresh_history(run: Run) -> None:
     run.attempt(run.table.history_table, work)
 
 
-def keep_up(run: Run) -> None:
-    """Compact and expire, as far as that is due."""
-
-    def work() -> None:
-        if not run.only_checks:
-            run.result.files_rewritten = sum(routine.keep_up(run.lake, run.table).values())
-
-    run.attempt(run.table.upkeep_step, work)
-
-
 def check_log(run: Run) -> None:
     """Add the checks of the raw log and quarantine to the run's result."""
     lake, table, result = run.lake, run.table, run.result
@@ -180,7 +169,7 @@ def check_table(run: Run, refusal: AuditError | None = None) -> None:
     result.snapshot_id = lake.table(table.name).current_id
     due = checks_on("table", lake.config, table)
     result.checked[table.name] = [
-        *integrity.check(lake, table, full=run.only_checks),
+        *integrity.check(lake, table, run.only_checks, result.merged.snapshot if result.merged else None),
         *([audit.check(lake.table(table.name), refusal)] if "audit_passes" in due else []),
         *advisories.check_merges(lake, table),
         advisories.check_files(lake, table),

@@ -23,7 +23,7 @@ from lakehouse.iceberg.retry import retrying
 from lakehouse.iceberg.scan import FileStatistics
 from lakehouse.iceberg.snapshots import StoredTable
 from lakehouse.model import Batches, Commit, Cutoff, StoreState, TableState
-from lakehouse.replicate.state import table_progress
+from lakehouse.replicate.state import table_progress, thinned
 from lakehouse.replicate.state.store import Store
 
 Members = Callable[[], Collection[str]]
@@ -110,23 +110,28 @@ def snapshots_since(lake: Lake, database: str, table: str, start: datetime) -> s
     return set(rows["snapshot_id"].drop_null().unique().to_pylist())
 
 
-def pinned(lake: Lake, query: Query, snapshots: Mapping[str, int | None]) -> str:
-    """Return the query's text with each of these tables at its snapshot. None stands for a table with no rows."""
+def pinned(lake: Lake, query: Query, snapshots: Snapshots, views: Mapping[str, str] | None = None) -> str:
+    """Return the query's text with each of these tables at its snapshot. None stands for a table with no rows.
+
+    `views` stand in for some of the snapshots.
+    """
 
     def at_snapshot(reference: Reference) -> str | None:
         name = lake.config.plain_name(reference.parts)
         if name not in snapshots or reference.has_version:
             return None
+        alias = "" if reference.has_alias else f" AS {sql.name(reference.parts[-1])}"
+        if views and name in views:
+            return views[name] + alias
         if snapshots[name]:
             return f"{lake.id(name)} VERSION AS OF {snapshots[name]}"
-        alias = "" if reference.has_alias else f" AS {sql.name(reference.parts[-1])}"
         return f"(SELECT * FROM {lake.id(name)} WHERE false){alias}"
 
     return query.with_tables(at_snapshot)
 
 
-def at_cut(lake: Lake, text: str, reference: str | int) -> tuple[str, list[str]]:
-    """Return a SELECT with each database's tables at a cut, and the other tables that it reads, which are in none."""
+def at_cut(lake: Lake, text: str, reference: str | int) -> tuple[Query, Snapshots, list[str]]:
+    """Return a SELECT, the snapshots at a cut of the databases' tables that it reads, and its other tables."""
     try:
         query = parse(text)
     except ValueError as error:
@@ -145,14 +150,14 @@ def at_cut(lake: Lake, text: str, reference: str | int) -> tuple[str, list[str]]
         cut = cuts[database] = cuts.get(database) or resolve(lake, database, reference)
         if name not in cut.snapshots:
             raise ConfigError(f"{name} is not in cut {cut.number} of {database}. Choose a later cut.")
-        if cut.snapshots[name] not in (None, *stored.snapshots):
+        if cut.snapshots[name] not in (None, *thinned.load(lake, stored).snapshots):
             raise ConfigError(gone(cut, name))
         snapshots[name] = cut.snapshots[name]
     if not cuts:
         raise ConfigError("Only a database's tables have cuts, and this query reads none of them. Leave the cut out.")
     if len(cuts) > 1 and str(reference).isdecimal():
         raise ConfigError(f"{' and '.join(cuts)} each number their own cuts. Give `latest` or a time.")
-    return pinned(lake, query, snapshots), others
+    return query, snapshots, others
 
 
 def gone(cut: Cut, table: str) -> str:

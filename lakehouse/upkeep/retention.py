@@ -19,7 +19,7 @@ from lakehouse.replicate.cuts import number_at
 from lakehouse.replicate.logs import in_batches
 from lakehouse.replicate.order import ordering, versions
 from lakehouse.replicate.plan import is_redefined
-from lakehouse.replicate.state import ledgers, table_progress
+from lakehouse.replicate.state import ledgers, table_progress, thinned
 
 
 def drop_superseded(lake: Lake, table: Table) -> None:
@@ -36,8 +36,8 @@ def drop_superseded(lake: Lake, table: Table) -> None:
             return
         if is_redefined(log, merged, table_progress.of(merged)):  # the winners are about to change
             return
-        # A rollback can return to any snapshot that is kept, such as a tagged one, and needs its winners then.
-        states = _states(merged)
+        # A rollback can return to any snapshot, be it tagged or thinned, and needs its winners then.
+        states = _states(thinned.load(lake, merged))
         always, ever = reduce(and_, states), reduce(or_, states)
         is_whole = f"NOT {sql.any_of(one.as_sql() for one in versions.omissions(log))}"
         if log.rules.soft_delete:

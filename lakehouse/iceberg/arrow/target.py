@@ -82,7 +82,7 @@ class Target:
 
     def _find(self, index: KeyIndex, schema: pa.Schema) -> Found:
         numbers = [n for n, file in enumerate(self.files) if len(index) and index.ranges.overlap(file.bounds)]
-        searched = _in_threads(partial(self._search, index, schema), [self.files[number] for number in numbers])
+        searched = in_threads(partial(self._search, index, schema), [self.files[number] for number in numbers])
         hits = {number: found for number, found in zip(numbers, searched, strict=True) if found}
         return Found(
             pa.concat_tables([schema.empty_table(), *(found.rows for found in hits.values())]),
@@ -101,7 +101,7 @@ class Target:
         order = np.argsort(removed.files, kind="stable")
         numbers, starts = np.unique(removed.files[order], return_index=True)
         parts = dict(zip(numbers.tolist(), np.split(removed.positions[order], starts)[1:], strict=True))
-        deletes = _in_threads(
+        deletes = in_threads(
             lambda n: write_deletes(self.destination, self.files[n], np.union1d(removed.deleted[n], parts[n])),
             list(parts),
         )
@@ -223,7 +223,7 @@ def _joined(parts: Iterable[Positions]) -> Positions:
     return np.concatenate([NO_POSITIONS, *parts])
 
 
-def _in_threads(work: Callable[[T], R], items: Sequence[T]) -> list[R]:
+def in_threads(work: Callable[[T], R], items: Sequence[T]) -> list[R]:
     if len(items) <= 1:
         return list(map(work, items))
     with ThreadPoolExecutor(THREADS) as pool:

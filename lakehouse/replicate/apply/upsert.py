@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import pyarrow as pa
 
-from lakehouse.columns.column_types import TIMESTAMP, spark_sql, stored
+from lakehouse.columns.column_types import TIMESTAMP, stored
 from lakehouse.columns.log_columns import LOG_COLUMNS
 from lakehouse.errors import LakehouseError
 from lakehouse.iceberg import scan, sql, tasks, writers
@@ -21,7 +21,6 @@ from lakehouse.iceberg.arrow.target import DELETE
 from lakehouse.iceberg.lake import Lake
 from lakehouse.iceberg.scan import FileStatistics
 from lakehouse.iceberg.snapshots import Snapshot
-from lakehouse.iceberg.spark import package
 from lakehouse.iceberg.spark.connect import materialize
 from lakehouse.iceberg.spark.settings import CORES
 from lakehouse.model import Commit
@@ -55,6 +54,7 @@ if TYPE_CHECKING:
 
 MAX_CHANGES, MAX_CHANGED_BYTES, MAX_EARLIER_BYTES = 500_000, 32 * 2**20, 256 * 2**20
 """One task takes a table's changes whole, so a larger batch is left to MERGE."""
+ROWS_IN_PLACE = 25_000_000
 DELTA_BYTES = 256 * 2**20
 """Of all tables together."""
 OUTCOME = (DELETE, "_cdc_new", "_cdc_is_old_key", "_cdc_changes", "_cdc_expected")
@@ -67,6 +67,8 @@ class Part(NamedTuple):
     order: Order
     rows: int
     size: int
+    searched: int
+    """The rows of the table, among which its keys are looked for."""
 
 
 def part_of(plan: Plan, delta_columns: Sequence[str] = ()) -> Part | None:
@@ -102,7 +104,7 @@ def part_of(plan: Plan, delta_columns: Sequence[str] = ()) -> Part | None:
         delta_columns=delta_columns,
         clock=versions.clock(log) if has_versions else None,
     )
-    return Part(job, Order.of(log), rows, size)
+    return Part(job, Order.of(log), rows, size, plan.base.total("records"))
 
 
 def write(lake: Lake, parts: Sequence[Part]) -> list[WrittenUpsert | None]:
@@ -111,11 +113,14 @@ def write(lake: Lake, parts: Sequence[Part]) -> list[WrittenUpsert | None]:
     for number, part in enumerate(parts):
         kind = part.order.has_positions, part.order.fills_deletes, bool(part.job.soft_delete)
         kinds.setdefault(kind, {})[number] = part
+    # Each of the two ends would wait longer for a Python task to start than this much work takes.
+    is_small = tasks.is_small(part.size for part in parts) and sum(part.searched for part in parts) <= ROWS_IN_PLACE
     with tasks.for_few_rows(lake, max(part.rows for part in parts)):
-        ordered = (_ordered(lake, alike) for alike in kinds.values())
+        ordered = (_ordered(lake, alike, is_small) for alike in kinds.values())
         rows = reduce(lambda some, more: some.unionByName(more, allowMissingColumns=True), ordered)
         work = partial(upsert_tasks.write, [part.job for part in parts], DELTA_BYTES // len(parts))
-        written = [one for some in tasks.for_partitions(rows, work) for one in some]
+        done = [work([rows.toArrow()], lake.in_threads)] if is_small else tasks.for_partitions(rows, work)
+        written = [one for some in done for one in some]
     if len(by_number := dict(written)) < len(written):
         raise LakehouseError("Spark gave one table's changes to two tasks. Unset the `spark` settings on partitioning.")
     return [by_number.get(number) for number in range(len(parts))]
@@ -130,7 +135,7 @@ def commit(plan: Plan, branch: str | None, written: WrittenUpsert | None = None)
     return writers.ArrowWriter(plan.log.lake, plan.base, branch).commit(written.output, summary)
 
 
-def _ordered(lake: Lake, parts: dict[int, Part]) -> DataFrame:
+def _ordered(lake: Lake, parts: dict[int, Part], is_small: bool) -> DataFrame:
     """Return the winners among these tables' narrow rows, with each table's in one partition."""
     orders, jobs = [part.order for part in parts.values()], {number: part.job for number, part in parts.items()}
     order = replace(
@@ -145,15 +150,17 @@ def _ordered(lake: Lake, parts: dict[int, Part]) -> DataFrame:
     columns = {name: LOG_COLUMNS[name] for name in log_order.COLUMNS}
     columns |= dict.fromkeys(numbers, pa.int64()) | dict.fromkeys(flags, pa.bool_()) | {MOMENT: TIMESTAMP}
 
-    grouped = tasks.grouped(list(jobs.items()), [part.size for part in parts.values()], MAX_CHANGED_BYTES)
-    package.ship(spark := lake.spark)
-    changes = spark.range(0, len(grouped), 1, len(grouped)).mapInArrow(
-        partial(upsert_tasks.narrow, list(map(dict, grouped)), pa.schema(columns)),
-        ", ".join(f"{name} {spark_sql(kind)}" for name, kind in columns.items()),
-    )
+    schema = pa.schema(columns)
+    narrow = partial(upsert_tasks.narrow, schema)
+    if is_small:
+        changes = sql.frame(lake.spark, pa.concat_tables(lake.in_threads(narrow, list(jobs.items()))).combine_chunks())
+    else:
+        grouped = tasks.grouped(list(jobs.items()), [part.size for part in parts.values()], MAX_CHANGED_BYTES)
+        changes = tasks.rows_from(lake, narrow, grouped, schema)
     has_moves = any(job.previous_key for job in jobs.values())
     changes = ordering.split_moves(changes, {KEY: OLD_KEY} if has_moves else {}, columns).where(f"{KEY} != {OTHER_KEY}")
-    changes = order.with_columns(changes.repartition(min(len(jobs), max(CORES, len(grouped))), TABLE))
+    changes = changes.coalesce(1) if is_small else changes.repartition(min(len(jobs), max(CORES, len(grouped))), TABLE)
+    changes = order.with_columns(changes)
     changes = versions.filled(order, changes, {value(place): omits(place) for place in places})
     soft_delete = IS_SOFT if any(job.soft_delete for job in jobs.values()) else None
     changes = _with_outcome(order, changes, [VALUES, *map(value, places)], soft_delete)
@@ -161,7 +168,7 @@ def _ordered(lake: Lake, parts: dict[int, Part]) -> DataFrame:
     shown = [TABLE, "_cdc_op", "_cdc_wins", *OUTCOME, *pointers]
     if any(job.clock for job in jobs.values()):  # a history needs the changes that lost too
         changes, shown = versions.with_validity(order, changes, MOMENT), [*shown, *VALIDITY]
-    return changes.where(f"_cdc_wins OR {MOMENT} IS NOT NULL").select(*shown)
+    return changes.where(f"_cdc_wins OR {MOMENT} IS NOT NULL").selectExpr(*shown)
 
 
 def _merge(plan: Plan, branch: str | None) -> Snapshot:

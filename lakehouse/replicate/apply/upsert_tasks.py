@@ -1,14 +1,15 @@
-"""The two ends of the sync's one query, which run in Spark's tasks. `upsert.py` has what lies between them.
+"""The two ends of the sync's one query, which run in Spark's tasks, or for little work in place.
 
+`upsert.py` has what lies between them.
 `narrow` turns each table's changes into rows that have the same columns for all tables, and only point at their
 values. Spark orders those. `write` fetches the winners' values, and has the Arrow writer upsert them.
 """
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -17,7 +18,7 @@ import pyarrow.compute as pc
 from lakehouse.iceberg.arrow import file_reader
 from lakehouse.iceberg.arrow.file_reader import Positions
 from lakehouse.iceberg.arrow.file_writer import Output
-from lakehouse.iceberg.arrow.target import DELETE, KeyIndex, Target, Upserted
+from lakehouse.iceberg.arrow.target import DELETE, KeyIndex, Target, Upserted, in_threads
 from lakehouse.replicate.expressions import TRANSACTION, Clock, InBatches, Omission, as_mask
 
 TABLE, KEY, OLD_KEY, RANK = "_cdc_target", "_cdc_key", "_cdc_old_key", "_cdc_rank"
@@ -219,23 +220,19 @@ class Job:
         return pa.schema([self.log_schema.field(name) for name in dict.fromkeys(names)])
 
 
-def narrow(
-    groups: Sequence[Mapping[int, Job]], schema: pa.Schema, numbers: Iterable[pa.RecordBatch]
-) -> Iterator[pa.RecordBatch]:
-    """Yield the narrow rows of the groups of jobs that the task's rows give the numbers of."""
-    for batch in numbers:
-        for group in batch.column(0).to_pylist():
-            parts = [job.narrow(number, schema) for number, job in groups[group].items()]
-            yield from pa.concat_tables(parts).combine_chunks().to_batches()
+def narrow(schema: pa.Schema, numbered: tuple[int, Job]) -> pa.Table:
+    return numbered[1].narrow(numbered[0], schema)
 
 
-def write(jobs: Sequence[Job], delta_bytes: int, ordered: Iterator[pa.Table]) -> list[tuple[int, WrittenUpsert]]:
+def write(
+    jobs: Sequence[Job], delta_bytes: int, ordered: Iterable[pa.Table], for_each: Callable[..., list[Any]] = in_threads
+) -> list[tuple[int, WrittenUpsert]]:
     """Write the files of each table whose rows a partition has."""
     if not (parts := list(ordered)):
         return []
     rows = pa.concat_tables(parts).combine_chunks()
     numbers = rows[TABLE].unique().to_pylist()
-    return [(n, jobs[n].write(rows.filter(pc.equal(rows[TABLE], n)), delta_bytes)) for n in numbers]
+    return for_each(lambda n: (n, jobs[n].write(rows.filter(pc.equal(rows[TABLE], n)), delta_bytes)), numbers)
 
 
 def _numbered(keys: KeyIndex, rows: pa.Table) -> Positions:

@@ -1,7 +1,8 @@
 """A database's state store: one Iceberg table, with all that a sync remembers besides the raw logs and the tables.
 
-Its rows are the ledgers of the database's tables, each in a partition of its own. Its properties are the small records
-of `StoreState`. Whatever concerns a table goes by its raw log's UUID, so a new raw log starts afresh.
+Its rows are the ledgers and the thinned snapshots of the database's tables, each in a partition of its own. Its
+properties are the small records of `StoreState`.
+Whatever concerns a table goes by its raw log's UUID, so a new raw log starts afresh.
 
 Reading it takes no Spark. The raw log and the merge's snapshot stay the truth: a store that lags only costs a look.
 """
@@ -41,12 +42,14 @@ LEDGER_SCHEMA = pa.schema(
     }
 )
 COLUMNS = {
-    "owner": pa.string(),  # a raw log's UUID, or one of the two indexes below
+    "owner": pa.string(),  # a raw log's UUID, one of the two indexes below, or `snapshots.` and a table's UUID
     "table_name": pa.string(),
     **{column.name: column.type for column in LEDGER_SCHEMA},
     "tables": pa.list_(pa.string()),
     "other_tables": pa.list_(pa.string()),
+    "tenure": pa.string(),
 }
+SNAPSHOTS_SCHEMA = pa.schema((name, COLUMNS[name]) for name in ("newest_ms", "tenure"))
 TRANSACTION_FILES, EVENT_FILES = "transaction_files", "event_files"
 """The indexes of which tables have rows in each of DMS's CDC_TXN files, and in events whose path names no table."""
 SHARED_FILES_SCHEMA = pa.schema(
