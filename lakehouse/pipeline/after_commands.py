@@ -1,4 +1,7 @@
-"""The sync's later stages, for a command that has changed tables itself: a rollback, a repair, an erase or a scrub."""
+"""The sync's later stages, for a command that has changed tables itself: a rollback, a repair, an erase or a scrub.
+
+The steps are the sync's own. A command cannot call `sync` for them, which would take new changes and move the cutoff.
+"""
 
 from collections.abc import Collection, Sequence
 
@@ -21,9 +24,7 @@ def follow(lake: Lake, tables: Sequence[Table], ends_rollback: Database | None =
     for table in tables:
         if table.database.cuts_table:
             changed.setdefault(table.database.name, []).append(table.name)
-    recorded = [
-        _record_cut(lake, config.databases[name], names, bool(ends_rollback)) for name, names in changed.items()
-    ]
+    recorded = [_cut_after(lake, config.databases[name], names, bool(ends_rollback)) for name, names in changed.items()]
     sources = Sources(lake)
     runs = [Run(lake, table, sources.source_of(table.database), TableResult(table.name)) for table in tables]
     for_each(runs, table_steps.refresh_history)
@@ -32,19 +33,16 @@ def follow(lake: Lake, tables: Sequence[Table], ends_rollback: Database | None =
     return [*(run.result for run in runs), *recorded, *reports]
 
 
-def _record_cut(lake: Lake, database: Database, tables: Collection[str], ends_rollback: bool) -> TableResult:
-    """Record the database's next cut, with these tables as they are now."""
+def _cut_after(lake: Lake, database: Database, tables: Collection[str], ends_rollback: bool) -> TableResult:
+    """Record the database's next cut. A sync gives the snapshots that it checked, and a command the present ones."""
     store, result = Store(lake, database), database_steps.cuts_result(database)
-    if database.consistent and (astray := off_the_cutoff(lake, database)):
-        database_steps.hold_back(
-            result, database, f"are not at its last transaction: {some_of(astray, 5)}. Run `lakehouse sync`"
-        )
-    else:
-        names = {*_tables_of(lake, database), *tables} if database.consistent else tables
-        current = {name: stored.current_id for name in names if (stored := lake.find(name, "table"))}
-        database_steps.record(
-            lake, database, result, current, store.state.cutoff if database.consistent else None, (), ends_rollback
-        )
+    cutoff, obstacle = None, None
+    if database.consistent:
+        cutoff, tables = store.state.cutoff, {*_tables_of(lake, database), *tables}
+        if astray := off_the_cutoff(lake, database):
+            obstacle = f"are not at its last transaction: {some_of(astray, 5)}. Run `lakehouse sync`"
+    current = {name: stored.current_id for name in tables if (stored := lake.find(name, "table"))}
+    database_steps.record_cut(lake, database, result, current, cutoff, obstacle, ends_rollback=ends_rollback)
     if ends_rollback:
         cuts.mark_rollback(store, None)
     return result
@@ -54,7 +52,7 @@ def off_the_cutoff(lake: Lake, database: Database) -> list[str]:
     """Return the tables of a consistent database that keep a cut from being recorded now."""
     cutoff = Store(lake, database).state.cutoff
     stored = filter(None, (lake.find(name, "table") for name in _tables_of(lake, database)))
-    return [one.name for one in stored if not cuts.is_at_cutoff(one, cutoff) or one.state.checked == "failed"]
+    return [one.name for one in stored if cuts.holds_back(one, cutoff)]
 
 
 def _tables_of(lake: Lake, database: Database) -> list[str]:

@@ -88,10 +88,9 @@ class DatabaseRun:
         results = [*(run.result for run in self._runs), *self._unreadable]
         checked = {one.name: one.snapshot_id for one in results if one.name in one.done}
         failed = sorted(one.name for one in results if not one.succeeded and one.name not in checked)
-        if database.consistent and (failed or not self._cutoff):
-            hold_back(result, database, f"failed: {some_of(failed, 5)}. Mend that, then sync")
-        else:
-            record(self._lake, database, result, checked, self._cutoff, self.idle.records)
+        is_held = database.consistent and (failed or not self._cutoff)
+        obstacle = f"failed: {some_of(failed, 5)}. Mend that, then sync" if is_held else None
+        record_cut(self._lake, database, result, checked, self._cutoff, obstacle, self.idle.records)
 
     def finish(self) -> None:
         """Save where the tables stand, in one commit of the store, and acknowledge that to the source."""
@@ -140,16 +139,24 @@ def check_cut(sources: Sources, database: Database) -> Finding:
     return sources.source_of(database).cutoff(tables, Store(sources.lake, database).state.cutoff)[1]
 
 
-def record(
+def record_cut(
     lake: Lake,
     database: Database,
     result: TableResult,
     checked: cuts.Snapshots,
     cutoff: Cutoff | None,
-    idle: Collection[str],
+    obstacle: str | None,
+    idle: Collection[str] = (),
     ends_rollback: bool = False,
 ) -> None:
-    """Record the `checked` snapshots as the next cut, and say in `result` how that ended."""
+    """Record the `checked` snapshots as the next cut, after a sync or a command, and say in `result` how that ended.
+
+    An `obstacle` says which tables hold it back, and fails the check instead.
+    """
+    if obstacle:
+        trouble = f"No cut of {database.name} is recorded, as tables {obstacle}."
+        result.checked[result.name] = [Finding.unless(CHECK, trouble)]
+        return
     members = partial(catalogued.names, lake, database)
     choose: Callable[[cuts.Cut | None], cuts.Snapshots | None] = partial(cuts.newest_snapshots, lake, checked, members)
     if cutoff:
@@ -160,11 +167,6 @@ def record(
         result.cut = cut.number if cut else None
 
     result.attempt(result.name, work)
-
-
-def hold_back(result: TableResult, database: Database, why: str) -> None:
-    """Fail the check that the database's cut advances."""
-    result.checked[result.name] = [Finding(CHECK, False, f"No cut of {database.name} is recorded, as tables {why}.")]
 
 
 def cuts_result(database: Database) -> TableResult:

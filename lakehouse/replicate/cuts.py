@@ -239,10 +239,15 @@ def snapshots_at_cutoff(
     snapshots = {name: before[name] for name in checked if name in idle and name not in differing}
     for name in checked:
         if name not in snapshots and (stored := lake.find(name, "table")):
-            if not is_at_cutoff(stored, cutoff) or stored.state.checked == "failed":
+            if holds_back(stored, cutoff):
                 return None
             snapshots[name] = stored.current_id
     return snapshots
+
+
+def holds_back(table: StoredTable, cutoff: Cutoff) -> bool:
+    """Whether the table keeps its consistent database's cut from being recorded."""
+    return not is_at_cutoff(table, cutoff) or table.state.checked == "failed"
 
 
 def is_at_cutoff(table: StoredTable, cutoff: Cutoff) -> bool:

@@ -13,6 +13,7 @@ from lakehouse.iceberg.lake import Lake
 from lakehouse.iceberg.retry import remember, retrying
 from lakehouse.iceberg.snapshots import StoredTable
 from lakehouse.iceberg.spark.connect import materialize
+from lakehouse.iceberg.writers import statements
 from lakehouse.model import Batches, Commit, TableState
 from lakehouse.replicate import logs
 from lakehouse.replicate.cuts import number_at
@@ -67,8 +68,7 @@ def drop_superseded(lake: Lake, table: Table) -> None:
 def drop_old_cuts(lake: Lake, cuts_table: str, kept: timedelta) -> None:
     """Drop the cuts that have not been the latest within `kept`."""
     if (number := number_at(lake.table(cuts_table), datetime.now(UTC) - kept)) > 1:
-        statement = f"DELETE FROM {lake.id(cuts_table)} WHERE cut < {number}"
-        retrying(lake, cuts_table, lambda: lake.spark.sql(statement), lake.config.retry.maintenance)
+        statements.delete(lake, cuts_table, f"cut < {number}", lake.config.retry.maintenance)
 
 
 def _states(merged: StoredTable) -> list[Batches]:

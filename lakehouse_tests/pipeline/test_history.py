@@ -2,7 +2,7 @@ import random
 from unittest import mock
 
 from lakehouse.derived import history
-from lakehouse_tests.support.project import FIRST, LOAD, NOTES, Project
+from lakehouse_tests.support.project import FIRST, LOAD, NOTES, SECOND, THIRD, Project
 
 COLUMNS = {"shop": "string", "id": "int", "units": "int", "serial": "int"}
 STOCK = {"key": ["shop", "id"], "columns": COLUMNS, "history": True, "source": {"timestamp_column": "at"}}
@@ -45,3 +45,21 @@ def test_a_slower_run_keeps_the_column_that_a_racing_one_has_added(make_project)
         history.refresh(lake, table)
     assert project.commits() == commits
     assert project.sql("SELECT note, colour FROM products_history ORDER BY 1") == [("a", None), ("b", "red")]
+
+
+def test_deltas_extend_a_history_after_a_reload_and_across_changes_of_key(make_project):
+    moving = {"extra_columns": {"old_id": "int"}, "previous_key": ["old_id"]}
+    project = make_project(NOTES | {"history": True, "source": moving})
+    project.sync({FIRST: "I,1,a,\nI,2,b,\n"})
+    project.run("reload", "products", "--yes")
+    with mock.patch.object(history, "_extend", wraps=history._extend) as extend:
+        project.sync({SECOND: "U,3,c,1\nU,2,d,2\n", THIRD: "U,1,e,3\n"})
+    assert extend.call_count == 1
+    shown = "id, note, minute(_cdc_valid_from), minute(_cdc_valid_to)"
+    assert project.sql(f"SELECT {shown} FROM products_history ORDER BY note") == [
+        (1, "a", 1, 2),
+        (2, "b", 1, 2),
+        (3, "c", 2, 3),
+        (2, "d", 2, None),
+        (1, "e", 3, None),
+    ]
