@@ -54,10 +54,10 @@ soak: install ## Race writers through 100 kills and 100 conflicts; SEED=n repeat
 	@$(INSTALL) --editable '.[bench]'
 	@touch $@
 
-bench: .venv/bench-installed ## Measure every figure that has a target; needs Maven
+bench: .venv/bench-installed ## Measure every figure that has a target; needs Maven and SeaweedFS on PATH
 	$(BIN)/python -m benchmarks
 
-bench-quick: .venv/bench-installed ## Measure the headline workloads, beside the recipe, DuckDB and delta-rs; needs Maven
+bench-quick: .venv/bench-installed ## Measure the headline workloads, beside the recipe, DuckDB and delta-rs; needs Maven on PATH
 	$(BIN)/python -m benchmarks headlines
 
 bench-age: .venv/bench-installed ## Measure a project after 10,000 syncs; KEEP=dir keeps it, and goes on from there

@@ -8,9 +8,10 @@ import tempfile
 import time
 import traceback
 from collections import defaultdict
+from contextlib import redirect_stdout
 from pathlib import Path
 
-from benchmarks import age, results
+from benchmarks import age, features, headlines, interfaces, results, s3, sensor
 from benchmarks.bench import Bench
 from benchmarks.results import Sample
 from benchmarks.worker import WrongRowsError
@@ -18,9 +19,14 @@ from lakehouse_tests.support.environment import isolate
 
 # Each part has its steps and its targets. A step that fails stops no other.
 PARTS = {
+    "headlines": ([headlines.thirty_tables, headlines.large_table], headlines.TARGETS),
     "age": ([age.measure], age.TARGETS),
+    "s3": ([s3.measure], s3.TARGETS),
+    "features": ([interfaces.warm, *features.STEPS], features.TARGETS),
+    "cold": ([interfaces.cold], []),
+    "sensor": ([sensor.measure], []),
 }
-DEFAULT = ["age"]
+DEFAULT = ["headlines", "age", "s3", "features"]
 
 
 def parse() -> argparse.Namespace:
@@ -29,6 +35,7 @@ def parse() -> argparse.Namespace:
     add("parts", nargs="*", metavar="PART", default=DEFAULT, help=f"{', '.join(PARTS)}. Default: {' '.join(DEFAULT)}")
     add("--rows", type=int, default=10_000_000, help="Those of the large table. The other sizes follow.")
     add("--once", action="store_true", help="Repeat nothing. This tries the benchmark, and its figures mean little.")
+    add("--only", nargs="+", metavar="STEP", help="Only these steps of the parts, such as `keyless`.")
     add("--syncs", type=int, default=300, help="How many syncs `age` has made before its timing.")
     add("--rounds", type=int, default=64, help="How many syncs `age` times. With 0 it only makes its syncs.")
     add("--keep", type=Path, metavar="DIR", help="Keep the project of `age` here, and go on from where it stopped.")
@@ -67,10 +74,10 @@ def main() -> None:
     options, reports, has_failed = parse(), [], False
     isolate()
     options.output.mkdir(parents=True, exist_ok=True)
-    with Bench(options) as bench:
+    with redirect_stdout(sys.stderr), Bench(options) as bench:  # servers print their logs
         for part in options.parts:
             (steps, targets), start = PARTS[part], time.monotonic()
-            outcomes = [run(step, bench) for step in steps]
+            outcomes = [run(step, bench) for step in steps if step.__name__ in (options.only or [step.__name__])]
             samples = [sample for its, _ in outcomes for sample in its]
             figures, failures = medians(samples), [failure for _, failure in outcomes if failure]
             has_failed |= bool(failures)
@@ -79,6 +86,9 @@ def main() -> None:
             reports.append("\n\n".join([*sections, *failures]) + "\n")
             (options.output / f"{part}.md").write_text(reports[-1])
             (options.output / f"{part}.json").write_text(json.dumps([one._asdict() for one in samples], indent=1))
+            print(reports[-1])
+            if part == "headlines":
+                headlines.chart(figures, options.output / "headlines.png")
     print(*reports, sep="\n")
     sys.exit(has_failed)
 

@@ -58,6 +58,12 @@ class Source:
         self.times[ids[deletes:]] = START + self.batches * 60 + self.random.integers(0, 60, updates + inserts)
         return self._changes(np.repeat(["D", "U", "I"], [deletes, updates, inserts]), ids)
 
+    def erase(self) -> str:
+        """Return a key to erase, whose row is no longer expected."""
+        key = self.random.choice(np.flatnonzero(self.alive))
+        self.alive[key] = False
+        return str(key)
+
     def rows(self) -> pa.Table:
         """Return what the table holds now."""
         return self._rows(np.flatnonzero(self.alive))
@@ -83,6 +89,19 @@ class Source:
         names = _joined("Product ", pa.array(ids * 2654435761 % 2**32))
         categories = pa.array(CATEGORIES).take(ids * 7919 % 1009 % 8)
         return pa.table([ids, categories, names, self.quantities[ids], self.times[ids]], SCHEMA.names[1:])
+
+
+class Keyless(Source):
+    """A delete carries its row as it was."""
+
+    def _changes(self, ops: np.ndarray, ids: np.ndarray) -> pa.Table:
+        return self._rows(ids).add_column(0, "op", pa.array(ops))
+
+
+class UuidKeys(Source):
+    def _rows(self, ids: np.ndarray) -> pa.Table:
+        keys = query("SELECT md5(id::VARCHAR)::UUID::VARCHAR FROM ids", ids=pa.table({"id": ids}))[0]
+        return super()._rows(ids).set_column(0, "product_id", keys)
 
 
 class Debezium(Source):

@@ -3,6 +3,7 @@
 import json
 import os
 import shutil
+import uuid
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import cached_property
@@ -18,21 +19,29 @@ COLUMNS = {
     "quantity_available": "bigint",
     "last_update_time": "timestamp",
 }
+DDL = ", ".join(f"{name} {kind}" for name, kind in COLUMNS.items())
 MEASURES = {"product_count": "count(*)", "units_available": "sum(quantity_available)"}
 REPORT = "SELECT category, count(*) AS product_count, sum(quantity_available) AS units_available FROM {} GROUP BY 1"
 INVENTORY = {"inventory_report": {"table": "products", "group_by": ["category"], "measures": MEASURES}}
 
 
 class Layout(NamedTuple):
+    tables: Sequence[str] = ("products",)
+    is_database: bool = False
+    """Whether they are one `databases:` entry."""
     partitions: Sequence[str] = ("category",)
-    database: Sequence[str] = ()
-    """The tables of a database, which has no report. Without any, there is one table, `products`."""
-    settings: Mapping[str, object] = {}
-    """More of Lakehouse's settings for that table."""
     reports: Mapping[str, object] = INVENTORY
+    settings: Mapping[str, object] = {}
+    """More of Lakehouse's settings for each table."""
+    source: Mapping[str, object] = {}
+    """More of those for its `source`."""
+    project: Mapping[str, object] = {}
+    """More of those at the top level."""
+    landing: str = "landing"
 
 
-BY_CATEGORY = Layout()
+BY_CATEGORY, WITHOUT_REPORT = Layout(), Layout(reports={})
+THIRTY_TABLES = Layout([f"table_{number:02}" for number in range(30)], is_database=True, partitions=(), reports={})
 
 
 def by_table(files: Sequence[Path]) -> Iterator[tuple[str, list[Path]]]:
@@ -44,6 +53,9 @@ class System:
     def land(self, files):
         """A peer is told which files are new."""
 
+    def finish(self):
+        """A peer leaves no work under way."""
+
     def checksum(self, table, schema):
         return data.checksum(self.rows(table), schema)
 
@@ -54,15 +66,18 @@ class Lakehouse(System):
     def __init__(self, folder: Path, layout: Layout):
         from lakehouse import load_config
 
-        self.folder, self.prefix = folder, "shop." if layout.database else ""
+        self.folder, self.layout = folder, layout
         if not (folder / "lakehouse.yaml").exists():
             write_project(folder, layout)
         self.config = load_config(folder)
 
     def land(self, files):
         for file in files:
-            (folder := self.folder / "landing" / file.parent.name).mkdir(parents=True, exist_ok=True)
-            os.rename(shutil.copy2(file, self.folder / "landing.tmp"), folder / file.name)
+            path = f"{self.layout.landing}/{file.parent.name}/{file.name}"
+            if path.startswith("s3://"):
+                self._s3.upload_file(file, *path.removeprefix("s3://").split("/", 1))
+            else:
+                os.rename(shutil.copy2(file, self.folder / "landing.tmp"), self.folder / path)
 
     def take(self, files):
         taken = self.sync()
@@ -77,17 +92,43 @@ class Lakehouse(System):
         assert result.succeeded, [one.failed or one.findings for one in results if not one.succeeded]
         return sum(table.taken.files for table in result.tables.values() if table.taken)
 
+    def finish(self):
+        from lakehouse.upkeep import background
+
+        background.finish()
+
     def command(self, *arguments):
         """Run a command in this process, which is warm."""
-        from lakehouse_tests.support.commands import run
+        from click.testing import CliRunner
 
-        run("--config", self.config.file, *arguments)
+        from lakehouse.cli import lakehouse
+        from lakehouse.errors import DONE, INPUT_SET_ASIDE
+
+        result = CliRunner().invoke(lakehouse, ["--config", str(self.config.file), *arguments], catch_exceptions=False)
+        # An erase says that the landed files still hold the key.
+        assert result.exit_code in (DONE, INPUT_SET_ASIDE if arguments[0] == "erase" else DONE), result.output
+
+    def python(self, function, *arguments):
+        """Call one of the library's functions that return rows."""
+        import lakehouse
+
+        getattr(lakehouse, function)(*arguments, config=self.config).collect()
+
+    def job(self, name, op=None, settings=None):
+        """Run a Dagster job in this process, on an instance on disk."""
+        result = self._daemon.run(name, run_config={"ops": {op: {"config": settings}}} if op else None)
+        assert result.success, [event.step_failure_data.error for event in result.get_step_failure_events()]
+
+    def last_change(self, table) -> tuple[int, float]:
+        """Return the id and the time of the table's last snapshot that is no compaction."""
+        found = next(snapshot for snapshot in self._lake().table(table).lineage() if not snapshot.keeps_rows)
+        return found.id, found.committed_at.timestamp()
 
     def query(self):
         self._session.sql(REPORT.format("products")).collect()
 
     def rows(self, table):
-        return self._lake().table(self.prefix + table).iceberg.scan().to_arrow()
+        return self._lake().table(f"shop.{table}" if self.layout.is_database else table).iceberg.scan().to_arrow()
 
     def sizes(self) -> dict[str, dict[str, int]]:
         """Return the files, bytes and snapshots of each Iceberg table."""
@@ -107,6 +148,21 @@ class Lakehouse(System):
 
         return spark_session(self.config)
 
+    @cached_property
+    def _daemon(self):
+        import dagster as dg
+
+        from lakehouse_tests.support.stories import Daemon
+
+        (home := self.folder / "dagster").mkdir()
+        return Daemon(self.config, dg.DagsterInstance.local_temp(str(home)))
+
+    @cached_property
+    def _s3(self):
+        import boto3
+
+        return boto3.client("s3", endpoint_url=self.config.aws.endpoint_url)
+
     def _lake(self):
         from lakehouse.iceberg.lake import Lake
 
@@ -114,17 +170,18 @@ class Lakehouse(System):
 
 
 def write_project(folder: Path, layout: Layout) -> None:
-    (folder / "landing" / "products").mkdir(parents=True, exist_ok=True)
-    settings = {"sequence_by": "last_update_time", "partition_by": list(layout.partitions)}
-    if layout.database:
-        columns = ", ".join(f"{name} {kind}" for name, kind in COLUMNS.items())
-        tables = (f"CREATE TABLE {name} ({columns}, PRIMARY KEY (product_id));\n" for name in layout.database)
+    for table in layout.tables:
+        (folder / "landing" / table).mkdir(parents=True, exist_ok=True)
+    settings = {"sequence_by": "last_update_time", "partition_by": list(layout.partitions), **layout.settings}
+    if layout.is_database:
+        tables = (f"CREATE TABLE {name} ({DDL}, PRIMARY KEY (product_id));\n" for name in layout.tables)
         (folder / "schema.sql").write_text("".join(tables))
-        project = {"databases": {"shop": {"path": "landing", "schema": "schema.sql", "defaults": settings}}}
+        project = {"databases": {"shop": {"path": layout.landing, "schema": "schema.sql", "defaults": settings}}}
     else:
-        table = {"source": {"path": "landing/products"}, "key": ["product_id"], "columns": COLUMNS, **settings}
-        project = {"tables": {"products": table | dict(layout.settings)}, "reports": layout.reports}
-    (folder / "lakehouse.yaml").write_text(json.dumps(project))
+        table = {"key": ["product_id"], "columns": COLUMNS, **settings}
+        sources = {name: {"path": f"{layout.landing}/{name}", **layout.source} for name in layout.tables}
+        project = {"tables": {name: {"source": source, **table} for name, source in sources.items()}}
+    (folder / "lakehouse.yaml").write_text(json.dumps({**project, "reports": layout.reports, **layout.project}))
 
 
 class Recipe(System):
@@ -135,7 +192,7 @@ class Recipe(System):
 
         from lakehouse.iceberg.spark import jars
 
-        self.storage, self.has_report = folder / "warehouse", not layout.database
+        self.storage, self.has_report = folder / "warehouse", bool(layout.reports)
         self.storage.mkdir(parents=True, exist_ok=True)
         os.environ["SPARK_LOCAL_IP"] = "127.0.0.1"
         launch = {
@@ -153,9 +210,9 @@ class Recipe(System):
         self.spark.conf.set("spark.sql.catalog.recipe", "org.apache.iceberg.spark.SparkCatalog")
         for key, value in (catalog | {"jdbc.schema-version": "V1"}).items():
             self.spark.conf.set(f"spark.sql.catalog.recipe.{key}", str(value))
-        self.columns = ", ".join(f"{name} {kind}" for name, kind in COLUMNS.items()) + "_ntz"
+        self.columns = DDL.replace("timestamp", "timestamp_ntz")
         partitions = f"PARTITIONED BY ({', '.join(layout.partitions)})" if layout.partitions else ""
-        for table in layout.database or ["products"]:
+        for table in layout.tables:
             self.spark.sql(
                 f"CREATE TABLE IF NOT EXISTS recipe.shop.{table} ({self.columns}) USING iceberg {partitions}"
             )
@@ -186,6 +243,49 @@ class Recipe(System):
         return catalog.load_table(f"shop.{table}").scan().to_arrow()
 
 
+class DuckDb(System):
+    """A DELETE and an INSERT in one transaction, into Iceberg through a REST catalog. It needs each key only once."""
+
+    def __init__(self, folder: Path, layout: Layout):
+        import duckdb
+        from duckdb_extensions import import_extension
+
+        self.uri, self.namespace, self.loaded = layout.project["catalog"]["uri"], f"shop_{uuid.uuid4().hex}", set()
+        folder.mkdir(parents=True)
+        settings = {"autoinstall_known_extensions": False, "extension_directory": str(folder)}
+        self.connection = duckdb.connect(config=settings | {"temp_directory": str(folder)})
+        for extension in ("avro", "httpfs", "iceberg"):
+            import_extension(extension, con=self.connection)
+            self.connection.load_extension(extension)
+        run = self.connection.execute
+        run(f"ATTACH '' AS lake (TYPE iceberg, ENDPOINT '{self.uri}', AUTHORIZATION_TYPE 'none')")
+        run(f"CREATE SCHEMA lake.{self.namespace}")
+        partitions = f"PARTITIONED BY ({', '.join(layout.partitions)})" if layout.partitions else ""
+        for table in layout.tables:
+            run(f"CREATE TABLE lake.{self.namespace}.{table} ({DDL}) {partitions}")
+            Path(self._table(table).location().removeprefix("file:"), "data").mkdir(exist_ok=True)
+
+    def take(self, files):
+        run, columns = self.connection.execute, {"op": "string", **COLUMNS}
+        for table, its_files in by_table(files):
+            target = f"lake.{self.namespace}.{table}"
+            changes = f"read_csv({list(map(str, its_files))}, columns={columns}, header=false, auto_detect=false)"
+            run("BEGIN")
+            if table in self.loaded:
+                run(f"DELETE FROM {target} WHERE product_id IN (SELECT product_id FROM {changes})")
+            run(f"INSERT INTO {target} SELECT * EXCLUDE (op) FROM {changes} WHERE op != 'D'")
+            run("COMMIT")
+            self.loaded.add(table)
+
+    def rows(self, table):
+        return self._table(table).scan().to_arrow()
+
+    def _table(self, table):
+        from pyiceberg.catalog.rest import RestCatalog
+
+        return RestCatalog("rest", uri=self.uri).load_table((self.namespace, table))
+
+
 class DeltaRs(System):
     """The bare merge, without a report."""
 
@@ -211,4 +311,4 @@ class DeltaRs(System):
         return DeltaTable(self.storage / table).to_pyarrow_table()
 
 
-SYSTEMS = {"recipe": Recipe, "lakehouse": Lakehouse, "delta-rs": DeltaRs}
+SYSTEMS = {"recipe": Recipe, "lakehouse": Lakehouse, "duckdb": DuckDb, "delta-rs": DeltaRs}

@@ -73,7 +73,9 @@ class Project:
     def seconds(self, method: str, *arguments) -> float:
         start = time.perf_counter()
         self.call(method, *arguments)
-        return time.perf_counter() - start
+        seconds = time.perf_counter() - start
+        self.call("finish")  # upkeep that outlasts its sync must not slow the next turn
+        return seconds
 
     def cost(self, method: str, *arguments) -> tuple[float, float]:
         """Return the seconds and the CPU seconds. Those are sampled, since Spark's workers end without a trace."""
@@ -82,8 +84,9 @@ class Project:
         while not self.worker.pipe.poll(CPU_SAMPLE_SECONDS):
             after |= self.worker.cpu_seconds()
         seconds = time.perf_counter() - start
-        after |= self.worker.cpu_seconds()
         self.worker.answer()
+        self.call("finish")
+        after |= self.worker.cpu_seconds()
         return seconds, sum(used - before.get(process, 0) for process, used in after.items())
 
     def take(self, *files: Path) -> float:

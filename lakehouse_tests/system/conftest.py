@@ -5,28 +5,14 @@ import os
 import pytest
 
 from lakehouse_tests.databases.servers import POSTGRES_PASSWORD, POSTGRES_USER, postgres_server
-from lakehouse_tests.support.environment import free_port, running
 from lakehouse_tests.support.moto_server import Account
-from lakehouse_tests.system.servers import rest_catalog
+from lakehouse_tests.system.servers import rest_catalog, seaweed_server
 
 
 @pytest.fixture(scope="session")
 def seaweed(tmp_path_factory):
     """Its ports, by service."""
-    ports = {
-        f"{part}.port{kind}": free_port() for part in ("master", "volume", "filer", "s3") for kind in ("", ".grpc")
-    }
-    options = [
-        "-ip=127.0.0.1",
-        "-ip.bind=127.0.0.1",
-        "-s3",
-        "-s3.port.iceberg=0",
-        "-master.telemetry=false",
-        "-volume.max=200",
-        "-volume.minFreeSpace=100MiB",  # by default it refuses writes once under 1% of the disk is free
-    ]
-    options += ["-master.volumeSizeLimitMB=64", f"-dir={tmp_path_factory.mktemp('seaweed')}"]
-    with running(["weed", "server", *options, *(f"-{name}={port}" for name, port in ports.items())], ports["s3.port"]):
+    with seaweed_server(tmp_path_factory.mktemp("seaweed")) as ports:
         yield ports
 
 

@@ -1,4 +1,4 @@
-"""Catalogs, Kafka and Trino on loopback. Each is fetched once, with `mvn` or `micromamba`."""
+"""S3, catalogs, Kafka and Trino on loopback. All but S3 are fetched once, with `mvn` or `micromamba`."""
 
 import os
 import subprocess
@@ -16,6 +16,7 @@ HERE = Path(__file__).parent
 CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "lakehouse", "test-servers")
 MAVEN = ["mvn", "--quiet", "--batch-mode", "--settings", HERE.parent / "databases/engine/settings.xml"]
 JAVA = ["java", "-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC", "-Xmx1g"]
+SPARK_JARS = Path(pyspark.__file__).with_name("jars")
 NESSIE, TRINO = "0.99.0", "434"
 
 
@@ -46,17 +47,41 @@ def _classpath(project, folder):
 
 
 @contextmanager
-def rest_catalog(folder, account):
-    """Yield the address of Iceberg's own REST catalog, with its warehouse in the account's bucket."""
-    java, port = [*JAVA, "-cp", _classpath("rest_catalog", folder), HERE / "rest_catalog/Server.java"], free_port()
-    with running([*java, port, folder / "catalog.db", account.warehouse["warehouse"], account.url], port):
+def seaweed_server(folder):
+    """Yield SeaweedFS's ports, by service."""
+    ports = {
+        f"{part}.port{kind}": free_port() for part in ("master", "volume", "filer", "s3") for kind in ("", ".grpc")
+    }
+    options = [
+        "-ip=127.0.0.1",
+        "-ip.bind=127.0.0.1",
+        "-s3",
+        "-s3.port.iceberg=0",
+        "-master.telemetry=false",
+        "-volume.max=200",
+        "-volume.minFreeSpace=100MiB",  # by default it refuses writes once under 1% of the disk is free
+    ]
+    options += ["-master.volumeSizeLimitMB=64", f"-dir={folder}"]
+    with running(["weed", "server", *options, *(f"-{name}={port}" for name, port in ports.items())], ports["s3.port"]):
+        yield ports
+
+
+@contextmanager
+def rest_catalog(folder, account=None):
+    """Yield the address of Iceberg's own REST catalog, with its warehouse in the account's bucket, or in the folder."""
+    jars, port = [_classpath("rest_catalog", folder)], free_port()
+    warehouse = [account.warehouse["warehouse"], account.url] if account else [folder / "warehouse"]
+    if not account:  # Iceberg writes local files through Hadoop
+        jars += map(str, SPARK_JARS.glob("hadoop-client-*"))
+    java = [*JAVA, "-cp", os.pathsep.join(jars), HERE / "rest_catalog/Server.java"]
+    with running([*java, port, folder / "catalog.db", *warehouse], port):
         yield f"http://127.0.0.1:{port}"
 
 
 @contextmanager
 def hive_metastore(folder):
     """Yield its URI. The server and its Derby are among PySpark's own jars."""
-    port, jars = free_port(), Path(pyspark.__file__).with_name("jars")
+    port = free_port()
     settings = {
         "javax.jdo.option.ConnectionURL": "jdbc:derby:memory:metastore;create=true",
         "hive.metastore.warehouse.dir": folder / "default",
@@ -65,7 +90,7 @@ def hive_metastore(folder):
         "datanucleus.connectionPoolingType": "DBCP",
     }
     options = [f"-D{key}={value}" for key, value in settings.items()]
-    with running([*JAVA, *options, "-cp", f"{jars}/*", HERE / "hive/Metastore.java", port], port, cwd=folder):
+    with running([*JAVA, *options, "-cp", f"{SPARK_JARS}/*", HERE / "hive/Metastore.java", port], port, cwd=folder):
         yield f"thrift://127.0.0.1:{port}"
 
 
