@@ -1,7 +1,7 @@
 """Every check: what it is about, when it applies, how much a failure matters, and what it found."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Literal, NamedTuple
 
 from lakehouse.config import Config, Table
@@ -16,64 +16,33 @@ class Check(NamedTuple):
     severity: Literal["blocking", "error", "warning"]
     """A blocking check fails the sync and stops the steps after it. An error makes the sync exit with 3."""
     expects: str
-    applies: Callable[[Config, Table], object] | None = None
-    """Whether a table has the check, unless all have."""
 
 
+of_source, of_log = partial(Check, "raw_log", "source"), partial(Check, "raw_log", "state")
+of_table, of_merges = partial(Check, "table", "step"), partial(Check, "table", "state")
 CHECKS = {
-    "no_held_files": Check("raw_log", "source", "error", "No landed file is held."),
-    "landing_not_emptied": Check(
-        "raw_log", "source", "warning", "The landing folder has not been emptied, as a truncate would leave it."
+    "no_held_files": of_source("error", "No landed file is held."),
+    "landing_not_emptied": of_source(
+        "warning", "The landing folder has not been emptied, as a truncate would leave it."
     ),
-    "columns_arrive": Check("raw_log", "state", "error", "The newest changes have each of the table's columns."),
-    "purge_finished": Check("raw_log", "state", "error", "No erase or scrub was interrupted."),
-    "source_not_reloaded": Check(
-        "raw_log", "state", "error", "The source has not started afresh without the table following it."
-    ),
-    "columns_declared": Check(
-        "raw_log",
-        "state",
-        "warning",
-        "No column that has left the settings is still in the table.",
-        lambda _, table: table.declares_all_columns,
-    ),
-    "key_known": Check(
-        "raw_log",
-        "state",
-        "error",
-        "The table's key is known, so that it can be published.",
-        lambda _, table: not table.declares_all_columns,
-    ),
+    "columns_arrive": of_log("error", "The newest changes have each of the table's columns."),
+    "purge_finished": of_log("error", "No erase or scrub was interrupted."),
+    "source_not_reloaded": of_log("error", "The source has not started afresh without the table following it."),
+    "columns_declared": of_log("warning", "No column that has left the settings is still in the table."),
+    "key_known": of_log("error", "The table's key is known, so that it can be published."),
     "is_empty": Check("quarantine", "step", "warning", "No row is in quarantine."),
-    "snapshot_lineage": Check(
-        "table", "step", "blocking", "The last merge is in main's lineage, and its metadata can be read."
+    "snapshot_lineage": of_table("blocking", "The last merge is in main's lineage, and its metadata can be read."),
+    "keys_unique": of_table("blocking", "Every row has a key of its own, with no null in it."),
+    "row_count": of_table(
+        "blocking", "The rows are those of the snapshot before, plus what the merge inserted, less what it deleted."
     ),
-    "keys_unique": Check("table", "step", "blocking", "Every row has a key of its own, with no null in it."),
-    "row_count": Check(
-        "table",
-        "step",
-        "blocking",
-        "The rows are those of the snapshot before, plus what the merge inserted, less what it deleted.",
-    ),
-    "audit_passes": Check(
-        "table",
-        "step",
-        "blocking",
-        "Each batch passes the rules of `audit`, or has been decided on.",
-        lambda _, table: table.audit,
-    ),
-    "key_fits_load": Check("table", "state", "error", "No two rows of a full load have the same key."),
-    "changes_count": Check("table", "state", "error", "No file has lost all its changes to the wrong order."),
-    "values_known": Check("table", "state", "error", "Every value was read and stored under today's settings."),
-    "in_step": Check("table", "state", "error", "Nothing shows that the source has changed rows without logging it."),
-    "file_health": Check("table", "step", "warning", "Small files and delete files have not piled up."),
-    "athena_compatible": Check(
-        "table",
-        "step",
-        "warning",
-        "The table stays within what Athena reads.",
-        lambda config, _: config.catalog.type == "glue",
-    ),
+    "audit_passes": of_table("blocking", "Each batch passes the rules of `audit`, or has been decided on."),
+    "key_fits_load": of_merges("error", "No two rows of a full load have the same key."),
+    "changes_count": of_merges("error", "No file has lost all its changes to the wrong order."),
+    "values_known": of_merges("error", "Every value was read and stored under today's settings."),
+    "in_step": of_merges("error", "Nothing shows that the source has changed rows without logging it."),
+    "file_health": of_table("warning", "Small files and delete files have not piled up."),
+    "athena_compatible": of_table("warning", "The table stays within what Athena reads."),
     "matches_table": Check(
         "report", "step", "blocking", "The report equals its query on the snapshot that it records."
     ),
@@ -85,9 +54,14 @@ CHECKS = {
 
 
 def checks_on(asset: Asset, config: Config, table: Table | None = None) -> list[str]:
-    """Return the checks that an asset has. `table` is the one that it belongs to, if any."""
-    found = {name: check.applies for name, check in CHECKS.items() if check.on == asset}
-    return [name for name, applies in found.items() if not applies or (table and applies(config, table))]
+    """Return the checks that apply to an asset. `table` is the one that it belongs to, if any."""
+    only_if = {
+        "columns_declared": table and table.declares_all_columns,
+        "key_known": table and not table.declares_all_columns,
+        "audit_passes": table and table.audit,
+        "athena_compatible": config.catalog.type == "glue",
+    }
+    return [name for name, check in CHECKS.items() if check.on == asset and only_if.get(name, True)]
 
 
 @dataclass(frozen=True)
