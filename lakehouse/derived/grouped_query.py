@@ -53,6 +53,15 @@ class Input(NamedTuple):
     """Whether it is on the right of a left join."""
 
 
+class Link(NamedTuple):
+    """The rows of `other` count only where their column equals this input's. All four are in lower case."""
+
+    alias: str
+    column: str
+    other: str
+    other_column: str
+
+
 class Measure(NamedTuple):
     """One call of an aggregate function."""
 
@@ -69,6 +78,7 @@ class Grouped:
     inputs: list[Input]
     columns: dict[str, set[str]]
     """Those that are read, of each table."""
+    links: list[Link]
     keys: list[str]
     measures: list[Measure]
     where: str
@@ -147,9 +157,8 @@ def parse(select_sql: str, find_table: Callable[[str], tuple[str, Collection[str
     understood = select.copy()
     if keys:
         understood.set("group", exp.Group(expressions=[one.copy() for one in keys]))
-    return Grouped(
-        inputs, scope.read, list(map(_text, keys)), measures, _text(where), finished, kept, _text(understood), select
-    )
+    links, texts = list(_links(select, scope, where)), list(map(_text, keys))
+    return Grouped(inputs, scope.read, links, texts, measures, _text(where), finished, kept, _text(understood), select)
 
 
 class _Scope:
@@ -226,6 +235,21 @@ def _tables(select: exp.Select) -> list[exp.Table]:
     if not tables:
         raise NotIncrementalError("it reads no table")
     return tables
+
+
+def _links(select: exp.Select, scope: _Scope, where: exp.Expr) -> Iterator[Link]:
+    """Yield the equalities of columns that a row must meet. Those of a left join hold only for its optional side."""
+    conditions: list[tuple[exp.Expr, str | None]] = [(where, None)]
+    for join in select.args.get("joins") or []:
+        alias, shared = join.this.alias_or_name.lower(), [one.name.lower() for one in join.args.get("using") or []]
+        using = [exp.EQ(this=scope.column(exp.column(name)), expression=exp.column(name, alias)) for name in shared]
+        conditions += [(one, alias if join.side else None) for one in [join.args.get("on"), *using] if one]
+    for condition, only in conditions:
+        bare = condition.unnest()
+        for part in bare.flatten() if isinstance(bare, exp.And) else [bare]:
+            if isinstance(part, exp.EQ) and isinstance(part.left, exp.Column) and isinstance(part.right, exp.Column):
+                pairs = (part.left, part.right), (part.right, part.left)
+                yield from (Link(a.table, a.name, b.table, b.name) for a, b in pairs if only in (None, b.table))
 
 
 def _keys(select: exp.Select, scope: _Scope, outputs: list[exp.Expr]) -> list[exp.Expr]:

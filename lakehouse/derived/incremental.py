@@ -7,41 +7,32 @@ that finds none reads the whole input to set them up.
 from __future__ import annotations
 
 import logging
-import re
-from collections.abc import Collection, Mapping, Sequence
-from contextlib import AbstractContextManager, ExitStack
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import TYPE_CHECKING
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from lakehouse.derived import grouped_query
+from lakehouse.derived import grouped_query, input_rows
 from lakehouse.derived import totals as totals_file
-from lakehouse.derived.grouped_query import Grouped, NotIncrementalError
+from lakehouse.derived.grouped_query import Grouped, Input, NotIncrementalError
 from lakehouse.derived.report_inputs import same_rows
 from lakehouse.derived.totals import IS_EXACT, KEPT, ROWS, SIGN, Saved, Totals, can_go_by_delta
-from lakehouse.iceberg import sql, tasks
+from lakehouse.iceberg import tasks
 from lakehouse.iceberg.lake import Lake
 from lakehouse.iceberg.snapshots import StoredTable
 from lakehouse.iceberg.spark import failures
 from lakehouse.model import Delta, fingerprint
 from lakehouse.replicate.cuts import Snapshots
 
-if TYPE_CHECKING:
-    from pyspark.sql import DataFrame
-
 MAX_CHANGED_SHARE = 0.1
 """Of the rows that a full refresh reads. Handing Spark a changed row costs as much as scanning several."""
+MAX_ONE_TASK_ROWS = 200_000
 MAX_GROUPS = 20_000
 MAX_RECOMPUTED_GROUPS = 1_000
 TOTALS_VERSION = 1
-# Types whose values come back the same from Arrow and from text.
-PLAIN_TYPES = re.compile(r"boolean|(tiny|small|big)?int|float|double|decimal\(.*|string|date|timestamp(_ntz)?")
-# Otherwise Spark makes the rows part of its plan, and works through them one by one as it optimizes that.
-AS_ARROW_BATCHES = {"spark.sql.execution.arrow.localRelationThreshold": "0"}
 logger = logging.getLogger(__name__)
 
 
@@ -84,11 +75,6 @@ def refreshed_rows(
         # The query may have raised on a row that has since gone. If the fault is in today's rows, it raises again.
         logger.debug("A report on %s cannot be refreshed from changed rows", ", ".join(after), exc_info=True)
         return f"working from its changed rows met an error ({type(error).__name__})"
-
-
-def has_plain_types(rows: DataFrame) -> bool:
-    """Whether Arrow holds the rows just as Spark does."""
-    return all(PLAIN_TYPES.fullmatch(kind) for _, kind in rows.dtypes)
 
 
 class _Refresh:
@@ -148,17 +134,13 @@ class _Refresh:
         if handed > max(tasks.FEW_ROWS, MAX_CHANGED_SHARE * sum(sizes.values())):
             return self._in_full(totals, "so many rows were written that this is quicker")
 
-        is_joined = len(self.query.inputs) > 1
-        scanned = sum(size for name, size in sizes.items() if is_joined and changes.keys() - {name})
-        with ExitStack() as stack:
-            with self.lake.settings(AS_ARROW_BATCHES):
-                earlier = stack.enter_context(self._view(saved.totals))
-                views = {name: stack.enter_context(self._view(rows)) for name, rows in changes.items()}
-            sources = self._changed_sources(before, views)
+        with input_rows.views(self.lake) as view:
+            earlier = view(saved.totals)
+            sources, scanned = self._changed_sources(before, changes, view)
             if saved.types is None:
                 return self._by_group(totals, saved, earlier, sources)
             with tasks.for_few_rows(self.lake, handed + scanned):
-                found = self._fetch(totals, totals.adjusted(earlier, sources, as_one_task=scanned <= tasks.FEW_ROWS))
+                found = self._fetch(totals, totals.adjusted(earlier, sources, scanned <= MAX_ONE_TASK_ROWS))
         if not _is_exact(found):
             return self._in_full(Totals(self.query, None), "its numbers are too large to average exactly")
         added, removed = (sum(len(getattr(deltas[name], side)) for name in changed) for side in ("added", "removed"))
@@ -197,7 +179,7 @@ class _Refresh:
         types = [kind for _, kind in arguments.dtypes[:-1]]
         totals = Totals(self.query, types if can_go_by_delta(measures, types) else None)
         kinds = [kind for _, kind in spark.sql(totals.with_results(totals.of_rows(source))).dtypes]
-        if odd := [kind for kind in kinds if not PLAIN_TYPES.fullmatch(kind)]:
+        if odd := [kind for kind in kinds if not input_rows.are_plain([kind])]:
             raise self._refusal(f"it has values of the type {odd[0]}")
         if kinds[-len(written.columns) :] != [kind for _, kind in written.dtypes]:
             raise NotIncrementalError("a column of its input has changed its type")
@@ -214,41 +196,48 @@ class _Refresh:
     def _net_changes(self, name: str, delta: Delta) -> pa.Table:
         """Return the changed rows with their SIGN. Two that the query cannot tell apart cancel out."""
         read, types = sorted(self.query.columns[name]), self.tables[name].types_at(delta.after)
-        # Arrow takes a name with a leading dot for a path.
-        columns = {f"column_{place}": one for place, one in enumerate(read)}
         signed = pa.concat_tables(
-            pa.table(
-                {**{key: rows[one].cast(types[one]) for key, one in columns.items()}, SIGN: np.full(len(rows), sign)}
-            )
+            pa.table({**{one: rows[one].cast(types[one]) for one in read}, SIGN: np.full(len(rows), sign)})
             for rows, sign in ((delta.added, 1), (delta.removed, -1))
         )
-        if not any(pa.types.is_nested(types[one]) for one in read):
-            distinct = signed.group_by(list(columns), use_threads=False).aggregate([(SIGN, "sum")])
-            net = distinct[f"{SIGN}_sum"].fill_null(0).to_numpy()
-            copies = np.repeat(np.arange(len(net)), np.abs(net))
-            signed = pa.table({**{key: distinct[key].take(copies) for key in columns}, SIGN: np.sign(net)[copies]})
-        return signed.rename_columns([*read, SIGN]).combine_chunks()
+        return signed if any(pa.types.is_nested(types[one]) for one in read) else _cancelled(signed)
 
-    def _changed_sources(self, before: Snapshots, views: Mapping[str, str]) -> list[str]:
-        """Return FROM clauses whose signed rows add up to the change in the query's own.
+    def _changed_sources(
+        self, before: Snapshots, changes: Mapping[str, pa.Table], view: Callable[[pa.Table], str]
+    ) -> tuple[list[str], int]:
+        """Return FROM clauses whose signed rows add up to the change in the query's, and how many others they read.
 
         The inputs move on one at a time, so each one's changes meet those before it as they are, and the rest as they
         were: for two, that is the first's changes with the second before, and the first after with the second's.
         """
-        inputs = [one for one in self.query.inputs if one.table in views]
+        changed = [one for one in self.query.inputs if one.table in changes]
         hint = "/*+ BROADCAST(changes) */" if len(self.query.inputs) > 1 else ""
-        return [
-            self._source(
-                {later.alias: self._pinned(later.table, before) for later in inputs[place + 1 :]}
-                | {one.alias: f"(SELECT {hint} * FROM {views[one.table]} AS changes)"}
-            )
-            for place, one in enumerate(inputs)
-        ]
+        sources, scanned = [], 0
+        for place, one in enumerate(changed):
+            relations = {one.alias: f"(SELECT {hint} * FROM {view(changes[one.table])} AS changes)"}
+            for other in (other for other in self.query.inputs if other != one):
+                is_behind, rows = other in changed[place + 1 :], self._partners(one, changes[one.table], other)
+                if rows is None:
+                    relations[other.alias] = self._pinned(other.table, before if is_behind else self.after)
+                else:
+                    relations[other.alias] = view(_undone(rows, changes[other.table]) if is_behind else rows)
+                scanned += self.tables[other.table].total("records") if rows is None else len(rows)
+            sources.append(self.query.source(relations))
+        return sources, scanned
 
-    def _source(self, instead: Mapping[str, str] | None = None) -> str:
-        """Return the FROM clause, with each input at its snapshot unless something stands in for it."""
-        pinned = {one.alias: self._pinned(one.table, self.after) for one in self.query.inputs}
-        return self.query.source(pinned | dict(instead or {}))
+    def _partners(self, one: Input, changes: pa.Table, other: Input) -> pa.Table | None:
+        """Return the rows of `other` that the changes to `one` can be joined to, if they can be looked up."""
+        for link in self.query.links:
+            if (link.alias, link.other) == (one.alias, other.alias):
+                stored, read = self.tables[other.table], sorted(self.query.columns[other.table])
+                key = next(name for name in read if name.lower() == link.other_column)
+                values = next(changes[name] for name in changes.column_names if name.lower() == link.column)
+                return input_rows.matching(self.lake, stored, self.after[other.table], read, key, values)
+        return None
+
+    def _source(self) -> str:
+        """Return the FROM clause, with each input at its snapshot."""
+        return self.query.source({one.alias: self._pinned(one.table, self.after) for one in self.query.inputs})
 
     def _pinned(self, table: str, snapshots: Snapshots) -> str:
         version = f"VERSION AS OF {snapshots[table]}" if snapshots[table] else "WHERE false"
@@ -273,9 +262,6 @@ class _Refresh:
             totals_file.save(self.report, Saved(self.fingerprint, {}, None, reason, pa.table({})))
         return NotIncrementalError(reason)
 
-    def _view(self, rows: pa.Table) -> AbstractContextManager[str]:
-        return sql.as_view(sql.frame(self.lake.spark, rows))
-
 
 @lru_cache(maxsize=1024)
 def _parsed(select_sql: str, tables: tuple[tuple[str, ...], ...]) -> Grouped:
@@ -288,6 +274,22 @@ def _parsed(select_sql: str, tables: tuple[tuple[str, ...], ...]) -> Grouped:
         raise NotIncrementalError(f"it reads {written}, which has no snapshot to start from")
 
     return grouped_query.parse(select_sql, find_table)
+
+
+def _cancelled(signed: pa.Table) -> pa.Table:
+    """Return the rows without each pair that differs only in its SIGN, which is the last column."""
+    keys = [f"column_{place}" for place in range(signed.num_columns - 1)]  # Arrow takes some names for paths
+    distinct = signed.rename_columns([*keys, SIGN]).group_by(keys, use_threads=False).aggregate([(SIGN, "sum")])
+    net = distinct[f"{SIGN}_sum"].fill_null(0).to_numpy()
+    copies = np.repeat(np.arange(len(net)), np.abs(net))
+    return pa.table([*(distinct[key].take(copies) for key in keys), np.sign(net)[copies]], names=signed.column_names)
+
+
+def _undone(rows: pa.Table, changes: pa.Table) -> pa.Table:
+    """Return some keys' rows as they were before the changes. The removed rows of other keys come too."""
+    now = pa.table([*rows.columns, np.full(len(rows), 1)], schema=changes.schema)
+    earlier = _cancelled(pa.concat_tables([now, changes.set_column(rows.num_columns, SIGN, pc.negate(changes[SIGN]))]))
+    return earlier.filter(pc.greater(earlier[SIGN], 0)).drop_columns(SIGN)
 
 
 def _is_exact(found: pa.Table) -> bool:

@@ -7,7 +7,7 @@ from datetime import UTC, datetime, timedelta
 from typing import TYPE_CHECKING, NamedTuple
 
 from lakehouse.config import Config, Report
-from lakehouse.derived import report_inputs
+from lakehouse.derived import input_rows, report_inputs
 from lakehouse.derived.report_inputs import Inputs
 from lakehouse.errors import ConfigError, ConflictError, LakehouseError
 from lakehouse.iceberg import casts, ddl, sql, tasks, writers
@@ -133,22 +133,16 @@ def _write(
     """Work the report's rows out in the cheapest way, and commit them."""
     from lakehouse.derived import incremental  # an idle sync is spared its imports
 
-    input_rows = sum(lake.table(name).total("records") for name in after)
-    is_small = input_rows <= SMALL_INPUT_ROWS
+    is_small = sum(lake.table(name).total("records") for name in after) <= SMALL_INPUT_ROWS
     found: Incremental | str = "its inputs are small"
     if not (is_small or start == ASKED_FOR or report.query.clock or _travels_in_time(report)):
         name = lake.config.plain_name
         plain = report.query.with_tables(lambda one: ".".join(map(sql.name, name(one.parts).split("."))))
         found = incremental.refreshed_rows(lake, plain, stored, start, after, deltas)
     if isinstance(found, str):
-        rows = query(lake, report, after)
-        few = None
-        if is_small and stored and stored.total("records") <= tasks.FEW_ROWS and incremental.has_plain_types(rows):
-            with tasks.for_few_rows(lake, input_rows):
-                few = rows.limit(tasks.FEW_ROWS + 1).toArrow()
-        snapshot = _replace(
-            lake, report, stored, rows, few if few is not None and len(few) <= tasks.FEW_ROWS else None, commit
-        )
+        is_few = is_small and stored and stored.total("records") <= tasks.FEW_ROWS
+        rows, fetched = _run_small(lake, report, after) if is_few else (query(lake, report, after), None)
+        snapshot = _replace(lake, report, stored, rows, fetched, commit)
         return Refresh(snapshot, False, f"in full, because {start if isinstance(start, str) else found}")
     if stored and not isinstance(start, str):
         snapshot = writers.replace(lake, stored, found.rows, commit)
@@ -156,6 +150,28 @@ def _write(
         snapshot = _replace(lake, report, stored, query(lake, report, after), found.rows, commit)
     found.save_totals(lake.table(report.name))
     return Refresh(snapshot, not found.is_full, found.how)
+
+
+def _run_small(lake: Lake, report: Report, after: Snapshots) -> tuple[DataFrame, pa.Table | None]:
+    """Return the query on small inputs, and its rows too if they are few and plain."""
+    from lakehouse.derived import grouped_query
+
+    tables, named = {name: lake.table(name) for name in after}, grouped_query.names_in(report.query.text)
+    with input_rows.views(lake) as view:
+        at_hand = {}
+        for name, stored in tables.items() if named else ():  # any other query may read more than it names
+            columns = [column for column in stored.columns if column.lower() in named] or [*stored.columns][:1]
+            if (read := input_rows.whole(stored, after[name], columns)) is not None:
+                at_hand[name] = f"(SELECT /*+ COALESCE(1) */ * FROM {view(read)})"
+        try:
+            rows = query(lake, report, after, at_hand)
+        except ConfigError:  # only the table itself has columns such as `_file`, and a namespace
+            rows = query(lake, report, after)
+        if not input_rows.are_plain(kind for _, kind in rows.dtypes):
+            return query(lake, report, after), None
+        with tasks.for_few_rows(lake, sum(stored.total("records") for stored in tables.values())):
+            fetched = rows.limit(tasks.FEW_ROWS + 1).toArrow()
+    return (rows, fetched) if len(fetched) <= tasks.FEW_ROWS else (query(lake, report, after), None)
 
 
 def _replace(
@@ -169,10 +185,10 @@ def _replace(
     return ddl.define(lake, report.name, "report", rows, commit, state, exists=bool(stored))
 
 
-def query(lake: Lake, report: Report, snapshots: Snapshots) -> DataFrame:
-    """Return the rows of the report's query on these snapshots. Raises ConfigError if Spark refuses it."""
+def query(lake: Lake, report: Report, snapshots: Snapshots, views: Mapping[str, str] | None = None) -> DataFrame:
+    """Return the report's query on these snapshots, or on `views` of them. Raises ConfigError if Spark refuses it."""
     try:
-        rows = lake.spark.sql(pinned(lake, report.query, snapshots))
+        rows = lake.spark.sql(pinned(lake, report.query, snapshots, views))
         names = [name.lower() for name in rows.schema.names]  # Spark Connect analyses on demand
     except Exception as error:
         if not type(error).__name__.endswith(("AnalysisException", "ParseException")):

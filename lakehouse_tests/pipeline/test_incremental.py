@@ -7,6 +7,7 @@ import pytest
 
 from lakehouse.derived import feed, grouped_query, incremental, totals
 from lakehouse.derived.grouped_query import NotIncrementalError
+from lakehouse.iceberg import ddl, sql
 from lakehouse.model.delta import Delta
 from lakehouse.operations.rollback import roll_back
 
@@ -179,8 +180,11 @@ def test_joins_follow_changes_to_any_of_their_sides(project):
     lake, run = project.lake, project.sql
     run(f"CREATE NAMESPACE {lake.config.namespace}")
     rows = "SELECT id, id % 5 AS kind, id % 7 AS units, double(id % 2) AS zero, array(id) AS tags FROM range({})"
-    run(f"CREATE TABLE products USING iceberg AS {rows.format(40)}")
-    run("CREATE TABLE kinds (name bigint, label string, rate int, note string) USING iceberg")
+    # In tables of ours, the rows that a change is joined to are looked up. Spark reads those of `thrice`.
+    modes = {f"write.{command}.mode": "merge-on-read" for command in ("merge", "update", "delete")}
+    ours = f"USING iceberg TBLPROPERTIES ({sql.properties(ddl.standard_properties(lake, 'table') | modes)})"
+    run(f"CREATE TABLE products {ours} AS {rows.format(40)}")
+    run(f"CREATE TABLE kinds (name bigint, label string, rate int, note string) {ours}")
     run("INSERT INTO kinds VALUES (0, 'x', 2, ''), (0, 'x', 2, ''), (1, 'y', 3, ''), (2, NULL, NULL, '')")
     measures = "count(*) AS n, sum(units * rate) AS total, avg(rate) AS mean"
     queries = {
@@ -210,6 +214,22 @@ def test_joins_follow_changes_to_any_of_their_sides(project):
         "INSERT INTO kinds VALUES (4, 'x', 7, ''), (5, 'new', 1, '')",
     ) == {"left_join", "most"}
     assert in_full("DELETE FROM products WHERE kind = 5") <= {"most"}
+
+
+@pytest.mark.parametrize(
+    ("source", "links"),
+    [
+        ("a JOIN b ON (A.Id = b.units AND a.kind != b.kind)", {"a.id b.units", "b.units a.id"}),
+        ("a, b WHERE a.id = b.id AND a.units > 0", {"a.id b.id", "b.id a.id"}),
+        ("a LEFT JOIN b USING (id)", {"a.id b.id"}),
+        ("a CROSS JOIN b LEFT JOIN c ON a.id = b.id AND c.id = b.units", {"b.units c.id"}),
+        ("a JOIN b ON a.id = b.id OR a.units = b.units", set()),
+        ("a JOIN b ON NOT a.id = b.id AND a.id <=> b.id AND a.id = b.id + 1 AND a.kind.x = b.kind", set()),
+    ],
+)
+def test_rows_are_looked_up_only_by_an_equality_that_they_must_meet(source, links):
+    found = grouped_query.parse(f"SELECT count(*) FROM {source}", lambda name: (name, COLUMNS)).links
+    assert {"{}.{} {}.{}".format(*link) for link in found} == links
 
 
 @pytest.mark.parametrize(

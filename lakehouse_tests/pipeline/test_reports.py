@@ -178,6 +178,9 @@ def test_a_report_on_small_inputs_may_have_any_types_and_any_number_of_rows(make
         "plain": plain,
         "nested": "SELECT map(category, array(product_id)) AS ids FROM products",
         "many": "SELECT id FROM products JOIN range(30000) ON id < quantity_available AND product_id = 1",
+        "grouped": "SELECT last_update_time AS at, count(*) AS n FROM products p GROUP BY p.last_update_time",
+        "counted": "SELECT count(*) AS n FROM products",
+        "qualified": "SELECT max(lakehouse.products.category) AS last, sum(_spec_id) AS spec FROM lakehouse.products",
         "emptied": "SELECT category FROM products WHERE quantity_available = 10",
     }
     project = make_project(reports={name: {"sql": query} for name, query in queries.items()})
