@@ -1,19 +1,24 @@
-"""Hold batches between a reader and what takes them: made ahead by a thread, packed as bytes, or spooled."""
+"""Hold batches between a reader and what takes them: made ahead by threads, packed as bytes, or spooled."""
 
 import io
+import os
 import tempfile
 import threading
 import weakref
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple, TypeVar
 
 import pyarrow as pa
 
 T = TypeVar("T")
+R = TypeVar("R")
 
 IN_MEMORY_BYTES = 64 * 2**20
+THREADS = min(4, os.cpu_count() or 1)
+"""More would only wait for the steps that go in order."""
+ITEMS_IN_PLACE = 4
 
 
 def prefetched(items: Iterator[T], count: int) -> Iterator[T]:
@@ -29,6 +34,16 @@ def prefetched(items: Iterator[T], count: int) -> Iterator[T]:
             yield item
     finally:
         pool.shutdown(cancel_futures=True)
+
+
+def in_parallel(function: Callable[[T], R], items: Iterator[T]) -> Iterator[R]:
+    """Like `map`, with errors in the same order too. After the first few items, threads make and map them ahead."""
+    for count, item in enumerate(items, 1):
+        yield function(item)
+        if count == ITEMS_IN_PLACE:
+            with ThreadPoolExecutor(THREADS) as pool:
+                for result in prefetched((pool.submit(function, later) for later in items), THREADS):
+                    yield result.result()
 
 
 class Slot(NamedTuple):

@@ -6,7 +6,7 @@ from typing import IO
 
 import pyarrow as pa
 
-from lakehouse.formats import tabular
+from lakehouse.formats import file_names, tabular
 from lakehouse.formats.debezium import files as debezium
 from lakehouse.formats.dms import csv
 from lakehouse.formats.file_report import FileReport
@@ -15,6 +15,12 @@ from lakehouse.formats.shape import Shape
 
 def is_parquet(path: str) -> bool:
     return path.lower().endswith((".parquet", ".parq", ".pq"))
+
+
+def is_small_csv(path: str, size: int, shape: Shape) -> bool:
+    """Whether `csv.read_together` may take the file."""
+    is_other = shape.settings.format == "debezium" or is_parquet(path) or file_names.TRANSACTIONS.search(path)
+    return 0 < size <= csv.SMALL_FILE_BYTES and not is_other
 
 
 def read(

@@ -5,8 +5,11 @@ import gzip
 import io
 import zlib
 from collections.abc import Iterator
-from itertools import chain, pairwise
+from itertools import chain, islice, pairwise
 from typing import IO, NamedTuple
+
+import numpy as np
+import numpy.typing as npt
 
 from lakehouse.errors import UnreadableFileError
 from lakehouse.formats.shape import MAX_ROW_BYTES
@@ -28,14 +31,22 @@ class Block(NamedTuple):
     """Some whole lines of a file."""
 
     first_line: int
-    lines: list[bytes]
-    """In UTF-8, each with its line end."""
-
-
-class Line(NamedTuple):
-    number: int
     data: bytes
-    """In UTF-8, without the line end."""
+    """In UTF-8."""
+
+    def lines(self) -> list[bytes]:
+        """Return each line with its end."""
+        return self.data.splitlines(keepends=True)
+
+
+def line_ends(data: bytes) -> npt.NDArray[np.bool_]:
+    """Return which bytes are the last of a line. That spares an object for each line, as `splitlines` makes."""
+    codes = np.frombuffer(data, np.uint8)
+    is_end: npt.NDArray[np.bool_] = codes == ord("\n")
+    if b"\r" in data:
+        is_end[:-1] |= (codes[:-1] == ord("\r")) & ~is_end[1:]
+    is_end[-1:] = True
+    return is_end
 
 
 def chunks(stream: IO[bytes], encoding: str | None = None) -> Iterator[str]:
@@ -47,12 +58,14 @@ def chunks(stream: IO[bytes], encoding: str | None = None) -> Iterator[str]:
     if kind := OTHER_SIGNATURES.get(head):
         raise UnreadableFileError(f"it is {kind}. Save it as CSV, or rename it")
     encoding = next((name for mark, name in MARKS.items() if head.startswith(mark)), encoding or "UTF-8")
-    line = 1
+    count = 0
     try:
         for chunk in codecs.iterdecode(_unzipped(stream, BLOCK_BYTES), encoding):
-            line += chunk.count("\n")
+            count += 1
             yield chunk
     except UnicodeError as error:
+        before = islice(codecs.iterdecode(_unzipped(stream, BLOCK_BYTES), encoding), count)
+        line = 1 + sum(chunk.count("\n") for chunk in before)  # only now, as counting takes longer than decoding
         line += error.object.count(b"\n", 0, error.start) if isinstance(error, UnicodeDecodeError) else 0
         raise UnreadableFileError(
             f"line {line} is not valid {encoding.removesuffix('-sig')}. "
@@ -65,11 +78,9 @@ def decoded(content: bytes, encoding: str | None = None) -> str:
     return "".join(chunks(io.BytesIO(content), encoding))
 
 
-def lines(stream: IO[bytes], encoding: str | None = None) -> Iterator[Line]:
-    """Yield every line of a file, blank ones too. Raises UnreadableFileError."""
-    for block in blocks(stream, encoding):
-        for number, data in enumerate(block.lines, block.first_line):
-            yield Line(number, data.rstrip(b"\r\n"))
+def lines(stream: IO[bytes], encoding: str | None = None) -> Iterator[bytes]:
+    """Yield every line of a file, blank ones too, in UTF-8 and without its end. Raises UnreadableFileError."""
+    return chain.from_iterable(block.data.splitlines() for block in blocks(stream, encoding))
 
 
 def blocks(stream: IO[bytes], encoding: str | None = None) -> Iterator[Block]:
@@ -79,13 +90,15 @@ def blocks(stream: IO[bytes], encoding: str | None = None) -> Iterator[Block]:
         data = pending + chunk.encode(errors="backslashreplace")  # only UTF-7 and the like can give half a character
         if number == 1:
             _refuse_binary(data[:4096])
-        found = data.splitlines(keepends=True)
-        if len(found[0].rstrip(b"\r\n")) > MAX_ROW_BYTES:
+        if len(data) > MAX_ROW_BYTES and len(data.splitlines()[0]) > MAX_ROW_BYTES:
             raise too_long(number)
-        pending = found.pop() if following and not data.endswith(b"\n") else b""
-        if found:
-            yield Block(number, found)
-            number += len(found)
+        # A CR at the very end may be the first half of a CRLF.
+        end = max(data.rfind(b"\n"), data.rfind(b"\r", 0, -1)) + 1 if following else len(data)
+        data, pending = data[:end], data[end:]
+        if data:
+            yield Block(number, data)
+        if following:
+            number += int(np.count_nonzero(line_ends(data)))
 
 
 def too_long(line: int) -> UnreadableFileError:
@@ -112,5 +125,5 @@ def _unzipped(stream: IO[bytes], size: int) -> Iterator[bytes]:
 
 
 def _refuse_binary(head: bytes) -> None:
-    if sum(head.count(control) for control in range(8)) > len(head) / 100 + 1:
+    if len(head) - len(head.translate(None, bytes(range(8)))) > len(head) / 100 + 1:
         raise UnreadableFileError("it is not text. Remove it, or set `source.encoding`")

@@ -227,7 +227,7 @@ def _column_changes(name: str, known: LoggedColumn, files: Files) -> dict[str, o
         "unknown_default": known.unknown_default or read_as.unknown_default,
         "longest": max([known.longest, *(column.longest for column in seen)]),
         "is_in_changes": known.is_in_changes or any(in_changes),
-        "signed": known.signed or _signed(column.source_name for column in seen),
+        "signed": known.signed or _signed(dict.fromkeys(column.source_name for column in seen)),
     }
 
 

@@ -91,7 +91,7 @@ def kafka_records(chance):
     records = pa.record_batch({"span": [0] * len(values), "key": keys, "value": values})
     with showing(values, keys):
         *batches, last = read_kafka(Reader(table({"v": kind}), Masks()), [records], [Heading("a")])
-        if not pickle.loads(last[REPORT][0].as_py()).report.held_because:
+        if not pickle.loads(last[REPORT][0].as_py())[0].report.held_because:
             expected = [number for number, value in enumerate(values, 1) if not _has_no_change(value)]
             assert [number for batch in batches for number in batch["_cdc_line"].to_pylist()] == expected
 

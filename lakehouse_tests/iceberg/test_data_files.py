@@ -2,9 +2,12 @@
 
 import pytest
 
+from lakehouse.formats import text
 from lakehouse.iceberg import tasks, writers
 from lakehouse.iceberg.arrow import file_writer
 from lakehouse.replicate.apply import plain_load_tasks
+from lakehouse.replicate.ingest import staging
+from lakehouse_tests.support.debezium import TEN, TEN_MS, event
 from lakehouse_tests.support.project import FIRST, LOAD, Project
 
 COLUMNS = {
@@ -56,6 +59,28 @@ def test_tasks_write_a_load_and_a_text_too_long_for_statistics_is_still_found(ma
     assert project.sql("SELECT id FROM products WHERE note > 'b'") == [(-1,)]
     project.merge({FIRST: "U,5,b\nD,-1,\n"})
     assert project.sql("SELECT count(*), max(note) FROM products") == [(rows.count("\n"), "b")]
+
+
+def test_one_large_file_makes_several_of_the_log_and_is_still_only_copied(make_project, monkeypatch):
+    monkeypatch.setattr(text, "BLOCK_BYTES", 200)
+    monkeypatch.setattr(staging, "BYTES_PER_FILE", 2000)
+    project = make_project({"key": ["id"], "columns": {"id": "int", "note": "string"}})
+    merged = project.merge({LOAD: "".join(f'I,{key},"a\nb"\n' for key in range(300))})
+    assert (
+        merged.snapshot.commit.action == "load"
+        and project.lake.table(project.table.raw_log).current.count("added-data-files") > 3
+    )
+    assert project.sql("SELECT id, _cdc_line FROM products_raw_cdc ORDER BY 1") == [(k, 2 * k + 1) for k in range(300)]
+    assert sorted(project.rows()) == [(key, "a\nb") for key in range(300)]
+
+
+def test_events_that_only_show_an_encoding_are_logged_without_spark(make_project):
+    project = make_project(
+        {"key": ["id"], "columns": {"id": "int", "at": "timestamp"}, "source": {"format": "debezium"}}
+    )
+    project.merge({"a.json": event("r", {"id": 1, "at": TEN_MS * 1000}, lsn=1)})
+    assert "app-id" not in project.lake.table(project.table.raw_log).current.summary and project.rows() == [(1, TEN)]
+    assert len(list((project.root / "warehouse" / "lakehouse" / "products_raw_cdc").rglob("*.parquet"))) == 1
 
 
 def test_a_load_into_too_many_partitions_is_left_to_spark(make_project, monkeypatch):

@@ -59,7 +59,7 @@ def test_a_file_that_needs_a_default_which_does_not_fit_is_held():
     shape = replace(shape, columns={**shape.columns, "since": Column(pa.date32(), default="epoch")})
     outcome = Outcome(FileReport("a.csv"))
     (last,) = Reader(shape, Masks()).reported(readers.read(io.BytesIO(b"I,1,a\n"), shape, outcome.report), outcome)
-    held_because = pickle.loads(last[REPORT][0].as_py()).report.held_because
+    held_because = pickle.loads(last[REPORT][0].as_py())[0].report.held_because
     assert "`since`, whose default in the source does not fit date" in held_because
     with pytest.raises(UnreadableFileError, match="`since`, whose default"):
         debezium.read(event("c", {"id": 1}), replace(table(), columns=shape.columns))

@@ -80,7 +80,8 @@ def read(sources, reader, name="shop_sales.notes"):
 
 def parted(batches):
     rows = pa.Table.from_batches(batches).to_pylist()
-    return [row for row in rows if not row[REPORT]], [pickle.loads(row[REPORT]) for row in rows if row[REPORT]]
+    outcomes = [outcome for row in rows if row[REPORT] for outcome in pickle.loads(row[REPORT])]
+    return [row for row in rows if not row[REPORT]], outcomes
 
 
 def test_tables_come_from_shared_files_and_get_only_those_with_their_rows(shop):

@@ -92,9 +92,9 @@ def _json_records(stream: IO[bytes], encoding: str | None) -> Iterator[Record]:
     if "\n" not in head and "\r" not in head and HAS_NO_SEPARATOR(head):
         yield from _unseparated(text.chunks(stream, encoding))
         return
-    for line in text.lines(stream, encoding):
-        is_encoded = line.data.startswith(b"eyJ") and len(line.data) % 4 == 0
-        yield Record(line.number, len(line.data), _from_base64(line.data) if is_encoded else line.data)
+    for number, line in enumerate(text.lines(stream, encoding), 1):
+        is_encoded = line[:3] == b"eyJ" and len(line) % 4 == 0
+        yield Record(number, len(line), _from_base64(line) if is_encoded else line)
 
 
 def _from_base64(line: bytes) -> bytes:

@@ -3,27 +3,30 @@
 `csv_layout` works out how a file is written, and `csv_records` cuts it into fields, which get their types here.
 """
 
+import io
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import chain
 from typing import IO
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from lakehouse.errors import UnreadableFileError
 from lakehouse.formats import change_batches, file_names, text, values
-from lakehouse.formats.buffering import Spool
+from lakehouse.formats.buffering import Spool, in_parallel
 from lakehouse.formats.dms import cdc_txn, csv_layout, csv_records, limits
 from lakehouse.formats.dms.csv_layout import CsvLayout
 from lakehouse.formats.dms.csv_records import Dialect
-from lakehouse.formats.file_report import FileReport
+from lakehouse.formats.file_report import ColumnStats, FileReport
 from lakehouse.formats.shape import MAX_COLUMNS, Shape
 from lakehouse.wording import counted
 
 NULL_WORDS = ("NULL", "\\N")
 """DMS's guide says that null is `NULL`, and most files have an empty field. In a text column the word may be a value,
 but in any other it cannot be. So such a column shows what the files do, and keeps the word as its encoding."""
+SMALL_FILE_BYTES = 32 * 1024
 
 
 def read(stream: IO[bytes], shape: Shape, report: FileReport) -> Iterator[pa.RecordBatch]:
@@ -31,13 +34,41 @@ def read(stream: IO[bytes], shape: Shape, report: FileReport) -> Iterator[pa.Rec
     if file_names.TRANSACTIONS.search(report.path):
         yield from _read_shared(stream, shape, report)
         return
-    samples, blocks = csv_layout.peek(text.blocks(stream, shape.settings.encoding), shape.settings.delimiter)
-    head = next(blocks)
-    if layouts := _sniff(samples, head, shape, report):
-        skipped = layouts[0].header_line
-        rest = chain([text.Block(skipped + 1, head.lines[skipped:])], blocks)
-        batches = csv_records.from_blocks(rest, layouts[0].dialect)
+    layouts, head, rest = _start(stream, shape, report)
+    if layouts:
+        batches = csv_records.from_blocks(chain([head], rest), layouts[0].dialect)
         yield from _read_records((_rows(batch, layouts[0], shape) for batch in batches), layouts, shape, report)
+
+
+def read_together(contents: Sequence[bytes], shape: Shape, reports: Sequence[FileReport]) -> pa.RecordBatch | None:
+    """Return the changes of small files as one batch, which takes little longer than one file's. Fills in the reports.
+
+    They must be written alike, and have rows of which there is nothing to report but their number. If not, this returns
+    None or raises UnreadableFileError. The reports are then void, and each file must be read by itself.
+    """
+    kinds, bodies = set[tuple[CsvLayout, bool]](), list[bytes]()
+    for content, report in zip(contents, reports, strict=True):
+        layouts, head, rest = _start(io.BytesIO(content), shape, report)
+        kinds.update((layout, report.is_load) for layout in layouts)
+        if not layouts or len(kinds) > 1 or len(head.data) > SMALL_FILE_BYTES or next(rest, None):
+            return None
+        bodies.append(head.data if head.data.endswith(b"\n") else head.data + b"\n")
+    (layout, is_load), firsts = kinds.pop(), np.cumsum([0, *(len(body.splitlines()) for body in bodies[:-1])])
+    (records,) = csv_records.from_blocks([text.Block(0, b"".join(bodies))], layout.dialect)
+    rows, joint, batches = _rows(records, layout, shape), FileReport("", is_load), []
+    # Otherwise a quote that one file leaves open may have been closed by the next.
+    if records["fault"].null_count < len(records) or not np.isin(firsts, rows["line"].to_numpy()).all():
+        return None
+    for batch in _read_records([rows], [layout], shape, joint):
+        if joint.bad_rows or joint.adjusted or any(stats != ColumnStats() for stats in joint.columns.values()):
+            return None
+        batches.append(batch)
+    changes, lines = pa.concat_batches(batches), rows["line"].to_numpy()
+    counts = np.diff(np.searchsorted(lines, firsts), append=len(lines))
+    for report, count in zip(reports, counts.tolist(), strict=True):
+        report.rows, report.columns, report.layouts = count, joint.columns, joint.layouts
+    own_lines = pa.array(lines - np.repeat(firsts, counts) + layout.header_line + 1)
+    return changes.set_column(changes.schema.get_field_index("_cdc_line"), "_cdc_line", own_lines)
 
 
 def read_part(
@@ -72,6 +103,18 @@ def _read_shared(stream: IO[bytes], shape: Shape, report: FileReport) -> Iterato
     return read_part(parts.of_table(shape), parts.dialect, shape, report)
 
 
+def _start(
+    stream: IO[bytes], shape: Shape, report: FileReport
+) -> tuple[list[CsvLayout], text.Block, Iterator[text.Block]]:
+    """Return the layouts that the file may be in, its first block without any header, and its other blocks."""
+    samples, blocks = csv_layout.peek(text.blocks(stream, shape.settings.encoding), shape.settings.delimiter)
+    head = next(blocks)
+    layouts = _sniff(samples, head, shape, report)
+    if layouts and (skipped := layouts[0].header_line):
+        head = text.Block(skipped + 1, b"".join(head.lines()[skipped:]))
+    return layouts, head, blocks
+
+
 def _sniff(samples: Sequence[csv_layout.Sample], head: text.Block, shape: Shape, report: FileReport) -> list[CsvLayout]:
     """Return the layout that a header gives, or else those that the rows may be in."""
     if blank := [sample.dialect for sample in samples if not sample.rows]:  # at most, it has rows of nulls
@@ -82,7 +125,7 @@ def _sniff(samples: Sequence[csv_layout.Sample], head: text.Block, shape: Shape,
         if layout := csv_layout.header_layout(sample, shape, report.is_load):
             change_batches.record_columns(report, dict.fromkeys(layout.columns))
             report.source_names.update(zip(layout.slots, dict(sample.rows)[layout.header_line], strict=False))
-            is_spaced = f"{layout.dialect.delimiter} ".encode() in head.lines[layout.header_line - 1]
+            is_spaced = f"{layout.dialect.delimiter} ".encode() in head.lines()[layout.header_line - 1]
             return [_padded_only_if(is_spaced, layout)]
     layouts = csv_layout.likeliest_layouts(samples, shape, report)
     # Texts may all start with a space in the source, but not a key, a number or a time.
@@ -113,10 +156,13 @@ def _read_records(
     dialect, width = layouts[0].dialect, max(len(layout.slots) for layout in layouts)
     starts_with_op = layouts[0].op_at == 0 and not layouts[0].shared  # a shared file was tested as it was split
     guards_masks = shape.is_private and starts_with_op and not shape.settings.trusts_quotes(report.path)
-    for records in chain.from_iterable(change_batches.slices(batch, shape) for batch in batches):
+
+    def parsed(records: pa.RecordBatch) -> tuple[pa.RecordBatch, list[pa.Array]]:
         if guards_masks:
             csv_records.refuse_swallowed_changes(records, dialect, leading_fields=2)
-        fields = csv_records.parse_fields(records, dialect, width, _null_spellings(shape))
+        return records, csv_records.parse_fields(records, dialect, width, _null_spellings(shape))
+
+    for records, fields in in_parallel(parsed, (part for one in batches for part in change_batches.slices(one, shape))):
         if len(layouts) > 1:
             layouts = _still_fitting(layouts, records, fields, shape, report)
         change_batches.record_columns(report, dict.fromkeys(layouts[0].columns))

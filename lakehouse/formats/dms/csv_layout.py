@@ -101,11 +101,14 @@ class Fit(NamedTuple):
 
 def samples(block: text.Block, delimiter: str | None, limit: int = SAMPLE_ROWS, is_last: bool = True) -> list[Sample]:
     """Return the block's first rows that are not blank, under each delimiter that it may use, likeliest first."""
-    head = b"".join(block.lines[:SAMPLE_ROWS])[:20_000].decode(errors="ignore")
+    lines = block.lines()
+    head = b"".join(lines[:SAMPLE_ROWS])[:20_000].decode(errors="ignore")
     found: list[Sample] = []
     for candidate in delimiter or DELIMITERS:
+        if found and candidate.encode() not in block.data:
+            continue
         dialect = Dialect(candidate, _is_padded(head, candidate))
-        records = csv_records.split(block.lines, dialect, is_last)
+        records = csv_records.split(lines, dialect, is_last)
         rows = (Row(block.first_line - 1 + end, cells) for end, cells, _ in records if "".join(cells).strip(" \t\x1a"))
         sample = Sample(dialect, list(islice(rows, limit)))
         # By a delimiter that it does not have, any file would fit a table of one column.
@@ -116,11 +119,11 @@ def samples(block: text.Block, delimiter: str | None, limit: int = SAMPLE_ROWS, 
 
 def peek(blocks: Iterator[text.Block], delimiter: str | None) -> tuple[list[Sample], Iterator[text.Block]]:
     """Return the samples of a file's start, and all its blocks again. Raises UnreadableFileError."""
-    head = text.Block(1, [])
+    head = text.Block(1, b"")
     for block in blocks:
-        if sum(map(len, head.lines)) > MAX_ROW_BYTES:
+        if len(head.data) > MAX_ROW_BYTES:
             raise text.too_long(1)
-        head.lines.extend(block.lines)
+        head = text.Block(1, head.data + block.data)
         found = samples(head, delimiter, is_last=False)
         if all(sample.rows for sample in found):
             return found, chain([head], blocks)
@@ -193,6 +196,8 @@ def _end_blank(rows: Sequence[Row], width: int) -> bool:
 
 def _is_padded(head: str, delimiter: str) -> bool:
     """Whether a space starts nearly every field that is neither first, empty nor quoted."""
+    if f"{delimiter} " not in head:
+        return False
     followers = Counter(re.findall(re.escape(delimiter) + r'(?=([^\r\n"]))', re.sub(r'"[^"]*"', '"', head)))
     return delimiter != " " and followers[" "] > max(1, 0.9 * (followers.total() - followers[delimiter]))
 

@@ -76,16 +76,16 @@ def cells(record: str, dialect: Dialect) -> list[str]:
 
 def from_blocks(blocks: Iterable[text.Block], dialect: Dialect) -> Iterator[pa.RecordBatch]:
     """Yield all records, blank ones too. Raises UnreadableFileError for one that is too long."""
-    rest: list[bytes] = []  # the lines of a record that is still open at the end of a block
+    rest = text.Block(0, b"")  # the lines of a record that is still open at the end of a block
     for block, following in pairwise(chain(blocks, [None])):
         assert block
-        first_line, lines = block.first_line - len(rest), rest + block.lines
-        records, taken = _records(first_line, lines, dialect, is_last=following is None)
-        rest = lines[taken:]
-        if too_long := records.filter(pc.greater(pc.binary_length(records["raw"]), MAX_ROW_BYTES)):
-            raise text.too_long(too_long["line"][0].as_py())
-        if sum(map(len, rest)) > MAX_ROW_BYTES:
-            raise text.too_long(first_line + taken)
+        whole = text.Block(rest.first_line, rest.data + block.data) if rest.data else block
+        records, rest = _records(whole, dialect, is_last=following is None)
+        if len(whole.data) > MAX_ROW_BYTES:
+            if too_long := records.filter(pc.greater(pc.binary_length(records["raw"]), MAX_ROW_BYTES)):
+                raise text.too_long(too_long["line"][0].as_py())
+            if len(rest.data) > MAX_ROW_BYTES:
+                raise text.too_long(rest.first_line)
         yield records
 
 
@@ -103,7 +103,8 @@ def from_texts(texts: Sequence[tuple[int, str]], dialect: Dialect) -> pa.RecordB
 
 def has_text(records: pa.RecordBatch, dialect: Dialect) -> pa.Array:
     """Return which records are more than delimiters, spaces and quotes."""
-    return pc.not_equal(pc.utf8_ltrim(records["raw"], dialect.delimiter + FILLERS), "")
+    trim = pc.ascii_ltrim if dialect.delimiter.isascii() else pc.utf8_ltrim
+    return pc.binary_length(trim(records["raw"], dialect.delimiter + FILLERS)).cast(pa.bool_())
 
 
 def refuse_swallowed_changes(records: pa.RecordBatch, dialect: Dialect, leading_fields: int) -> None:
@@ -158,30 +159,43 @@ def parse_fields(records: pa.RecordBatch, dialect: Dialect, width: int, nulls: S
     return fields
 
 
-def _records(first_line: int, lines: list[bytes], dialect: Dialect, is_last: bool) -> tuple[pa.RecordBatch, int]:
-    """Return the whole records in these lines, and how many lines they take."""
-    data, offsets = b"".join(lines), np.append(0, np.fromiter(map(len, lines), np.int32, len(lines)).cumsum())
+def _records(block: text.Block, dialect: Dialect, is_last: bool) -> tuple[pa.RecordBatch, text.Block]:
+    """Return the whole records in these lines, and the lines that are left."""
+    data = block.data
+    offsets = np.append(0, np.flatnonzero(text.line_ends(data)) + 1)
 
     def texts(edges: np.typing.NDArray[np.int64]) -> pa.Array:
         buffers = pa.py_buffer(offsets[edges].astype(np.int32)), pa.py_buffer(data)
         return pc.ascii_rtrim(pa.StringArray.from_buffers(len(edges) - 1, *buffers), "\r\n")
 
     # As a rule each line is a record. Then only those with a quote need Python, which is several times as slow.
-    edges = np.arange(len(lines) + 1)
+    edges = np.arange(len(offsets))
     raw = texts(edges)
-    widths, faults = pc.count_substring(raw, dialect.delimiter).to_numpy() + 1, pa.nulls(len(raw), pa.string())
-    quoted = pc.indices_nonzero(pc.match_substring(raw, '"')).to_numpy() if b'"' in data else edges[:0]
+    widths: Any = _counts(dialect.delimiter, data, offsets) + 1
+    faults = pa.nulls(len(raw), pa.string())
+    quoted = np.flatnonzero(_counts('"', data, offsets)) if b'"' in data else edges[:0]
+    lines = (data[start:end] for start, end in zip(offsets[quoted].tolist(), offsets[quoted + 1].tolist(), strict=True))
     try:
-        counted = list(map(len, _reader(map(lines.__getitem__, quoted.tolist()), dialect)))
+        counted = list(map(len, _reader(lines, dialect)))
     except csv.Error:
         counted = []
     if len(counted) == len(quoted):
         widths[quoted] = counted
     else:
-        found = [(end, len(row), fault) for end, row, fault in split(lines, dialect, is_last)]
+        found = [(end, len(row), fault) for end, row, fault in split(block.lines(), dialect, is_last)]
         edges = np.array([0, *(end for end, _, _ in found)])
         raw, widths, faults = texts(edges), [width for _, width, _ in found], [fault for _, _, fault in found]
-    return pa.record_batch([edges[:-1] + first_line, raw, widths, faults], schema=SCHEMA), int(edges[-1])
+    records = pa.record_batch([edges[:-1] + block.first_line, raw, widths, faults], schema=SCHEMA)
+    return records, text.Block(block.first_line + int(edges[-1]), data[offsets[edges[-1]] :])
+
+
+def _counts(character: str, data: bytes, offsets: np.typing.NDArray[np.int64]) -> np.typing.NDArray[np.int32]:
+    """Return how often the character is in each of the lines at these offsets. Arrow takes three times as long."""
+    codes, (first, *others) = np.frombuffer(data, np.uint8), character.encode()
+    places = np.flatnonzero(codes == first)
+    for distance, code in enumerate(others, 1):
+        places = places[codes[places + distance] == code]
+    return np.diff(np.searchsorted(places, offsets)).astype(np.int32)
 
 
 def _reader(lines: Iterable[bytes], dialect: Dialect, strict: bool = True) -> Any:

@@ -105,7 +105,7 @@ def read(
 
     Args:
         trusted: The deliveries that are not held for having many bad rows.
-        stage: Where the good rows go, unless a delivery has moved, is held, changes a column or has an erased key.
+        stage: Where the good rows go, unless a delivery has moved, is held, changes the types or has an erased key.
         known: The shape to start from, if it is not the log's.
         sample: A small part of much work. What it teaches spares the rest a second reading.
     """
@@ -113,7 +113,7 @@ def read(
     guess = _guess(log, sample, known) if sample else None
     shape, held, warnings = guess or known, dict[str, str](), dict[str, str]()
     for _ in range(MAX_READS):
-        stage = None if _reads_otherwise(known, shape) else stage
+        stage = stage if shape.types == known.types else None
         done = _run(log, work, shape, stage)
         moved = {outcome.report.path for outcome in done.outcomes if outcome.has_moved}
         reports = [outcome.report for outcome in done.outcomes if outcome.report.path not in {*held, *moved}]
@@ -122,7 +122,7 @@ def read(
         newly_held = _exposing_files(log, reports) | newly_held
         if stage and (moved or newly_held or not done.is_whole or _reads_otherwise(shape, inferred.shape)):
             ArrowWriter(log.lake, log.stored).discard(done.staged)
-            stage = None
+            stage = None if moved or newly_held or not done.is_whole else stage
             if not (done.is_whole and _reads_otherwise(shape, inferred.shape)):
                 continue
         if _reads_otherwise(shape, inferred.shape):
@@ -140,10 +140,10 @@ def read(
         is_all_staged = stage and not any(report.bad_rows for report in reports)
         rows = None if is_all_staged else _of_files(done.rows, reports, {*held, *moved})
         digests = {outcome.report.path: outcome.digest for outcome in done.outcomes if not outcome.has_moved}
-        # A warning about a new column is raised against the shape that did not have it yet.
-        warnings |= inferred.warnings | {
-            c: d for c, d in infer_shape(known, reports).warnings.items() if c not in known.columns
-        }
+        warnings |= inferred.warnings
+        if added := inferred.shape.columns.keys() - known.columns.keys():
+            # A warning about a new column is raised against the shape that did not have it yet.
+            warnings |= {c: d for c, d in infer_shape(known, reports).warnings.items() if c in added}
         return Changes(inferred.shape, rows, reports, digests, held, warnings, done.staged)
     raise LakehouseError(f"{log.table.name}: its files do not agree on their columns. Declare them in `columns`.")
 
@@ -171,7 +171,8 @@ def _run(log: Log, work: Sequence[Work], shape: Shape, stage: Stage | None) -> _
         task = partial(stage.run, task) if stage else task
         if one.rows is not None:
             rows = _in_tasks(one.rows, reader, task)
-            results += [pickle.loads(row[0]) for row in rows.select(REPORT).where(f"{REPORT} IS NOT NULL").collect()]
+            for (pickled,) in rows.select(REPORT).where(f"{REPORT} IS NOT NULL").collect():
+                results += pickle.loads(pickled)
             parts.append(rows.where(f"{REPORT} IS NULL"))
         elif uploads := list(_uploaded(log, _without_results(task(()), results))):
             parts.append(_in_tasks(_union(uploads), reader, unpack))
@@ -208,7 +209,7 @@ def _without_results(batches: RecordBatches, results: list[Any]) -> RecordBatche
         if batch[REPORT].null_count:
             yield batch
         elif len(batch):
-            results.append(pickle.loads(batch[REPORT][0].as_py()))
+            results += pickle.loads(batch[REPORT][0].as_py())
 
 
 def _uploaded(log: Log, batches: RecordBatches) -> Iterator[DataFrame]:

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING
 import pyarrow as pa
 
 from lakehouse.formats.file_names import TIMED_NAME, base_name, delivery_of, is_full_load
-from lakehouse.formats.read_tasks import FileInput, Reader, RecordBatches
+from lakehouse.formats.read_tasks import Bundle, FileInput, Reader, RecordBatches, bundled
 from lakehouse.formats.shape import Shape
 from lakehouse.iceberg import casts, sql, tasks
 from lakehouse.iceberg.spark.connect import materialize
@@ -30,8 +30,8 @@ from lakehouse.sources.files.listing import LandedFile, Landing
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame
 
-BYTES_PER_TASK = 32 * 2**20
-"""Each task writes one file of the raw log."""
+BYTES_PER_TASK, BYTES_PER_LOCAL_TASK = 32 * 2**20, 512 * 2**20
+"""A cluster may have any number of cores. Here, a task beyond one for each core only costs its start."""
 PLACE = ["_cdc_file", "_cdc_line"]
 UNTIMED = (
     "the other change files are ordered by the times in their names, and its name has none. Start its name with the "
@@ -63,24 +63,29 @@ def read_files(
             keys = landing.key_file(listed.get(file.url, file))
             own.append(FileInput(file, is_full_load(file.path, source.full_loads), keys, delivery))
 
-    work, sample, sizes = list(more), None, [one.file.size for one in own]
+    work, sample, bundles = list(more), None, bundled(own, shape)
+    sizes = [sum(one.file.size for one in bundle) for bundle in bundles]
     if tasks.is_small(sizes):
-        work.append(Work(partial(_each_file, own, None)))
+        work.append(Work(partial(_each_bundle, bundles)))
     else:
-        groups = tasks.grouped(own, sizes, BYTES_PER_TASK)
+        task_bytes = BYTES_PER_LOCAL_TASK if log.lake.config.spark_is_local else BYTES_PER_TASK
+        groups = tasks.grouped(bundles, sizes, task_bytes)
         work.append(Work(partial(Reader.files, groups=groups), log.lake.spark.range(0, len(groups), 1, len(groups))))
-        sample = Work(partial(_each_file, list(dict.fromkeys([own[0], own[-1]])), 1))
+        sample = Work(partial(_first_batches, list(dict.fromkeys([own[0], own[-1]]))))
     if shared and of_all:  # they were split here, once for all tables
         work.append(Work(lambda reader, _: shared.changes(sorted(of_all), reader)))
     changes = reading.read(log, work, trusted, stage, shape, sample)
     return replace(changes, digests={**changes.digests, **{file.path: "" for file in files if not file.size}})
 
 
-def _each_file(
-    files: Sequence[FileInput], max_batches: int | None, reader: Reader, _: Iterable[pa.RecordBatch]
-) -> RecordBatches:
+def _each_bundle(bundles: Sequence[Bundle], reader: Reader, _: Iterable[pa.RecordBatch]) -> RecordBatches:
+    for bundle in bundles:
+        yield from reader.bundle(bundle)
+
+
+def _first_batches(files: Sequence[FileInput], reader: Reader, _: Iterable[pa.RecordBatch]) -> RecordBatches:
     for file in files:
-        yield from reader.file(file, max_batches)
+        yield from reader.file(file, max_batches=1)
 
 
 def entries_for(files: Sequence[LandedFile], changes: Changes) -> list[Entry]:

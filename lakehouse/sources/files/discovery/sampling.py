@@ -55,7 +55,7 @@ def has_events(path: str, stream: IO[bytes]) -> bool:
     if readers.is_parquet(path):
         names = set(next(tabular.parquet_batches(stream)).schema.names)
         return {"op", "after"} <= names or bool(names & {"__op", "__deleted"})
-    lines = (line.data.strip() for line in text.lines(stream, "latin-1"))  # any bytes will do
+    lines = (line.strip() for line in text.lines(stream, "latin-1"))  # any bytes will do
     return next((line for line in lines if line not in (b"", b"null")), b"{").startswith(b"{")
 
 
