@@ -27,6 +27,8 @@ from lakehouse.config.table import Table
 from lakehouse.config.table_id import TableId, owner_of
 
 STATE_FOLDER = ".lakehouse"
+THREADS_ON_S3 = 16
+"""There a thread mostly waits for answers."""
 
 
 class Backoff(Section):
@@ -80,7 +82,7 @@ class Config(Section):
     """`master`, `remote` and any Spark settings."""
     aws: Aws = Field(default_factory=Aws)
     threads: int = Field(default=4, ge=1)
-    """How many tables are synced at a time."""
+    """How many tables are synced at a time. With a warehouse on S3, the default is 16."""
     retry: Retry = Field(default_factory=Retry)
     automation: Automation = Field(default_factory=Automation)
     dagster: Dagster = Field(default_factory=Dagster)
@@ -228,6 +230,12 @@ class Config(Section):
             problem = f"reports cannot read each other in a circle: {' reads '.join(cycle)}. Remove one of these."
             raise Mistake(problem, "reports", cycle[0]) from None
         self.reports = {name: self.reports[name] for name in order if name in self.reports}
+        return self
+
+    @model_validator(mode="after")
+    def _choose_threads(self) -> Self:
+        if "threads" not in self.model_fields_set and self.warehouse.startswith("s3://"):
+            self.threads = THREADS_ON_S3
         return self
 
     @model_validator(mode="after")

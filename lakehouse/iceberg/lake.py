@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 import threading
+import time
 import uuid
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -13,7 +14,7 @@ from typing import TYPE_CHECKING, Self, TypeVar
 import tenacity
 from pyiceberg.exceptions import CommitFailedException
 from pyiceberg.table import Table as IcebergTable
-from pyiceberg.table.update import SetPropertiesUpdate, TableUpdate, ValidatableTableRequirement
+from pyiceberg.table.update import AddSnapshotUpdate, SetPropertiesUpdate, TableUpdate
 
 from lakehouse.config import Config
 from lakehouse.errors import ConflictError, LakehouseError, OutdatedError
@@ -21,7 +22,6 @@ from lakehouse.iceberg import sql
 from lakehouse.iceberg.catalogs import commits, ownership
 from lakehouse.iceberg.catalogs.features import features_of
 from lakehouse.iceberg.catalogs.metadata import Metadata
-from lakehouse.iceberg.catalogs.requirements import AssertProperties, AssertSuccession
 from lakehouse.iceberg.snapshots import Snapshot, StoredTable
 from lakehouse.iceberg.spark import connect, failures
 from lakehouse.iceberg.spark.session import open_session
@@ -33,7 +33,8 @@ if TYPE_CHECKING:
 
 SNAPSHOT_PROPERTY = "spark.sql.iceberg.snapshot-property."
 READ_IN_ANY_FORMAT = ("table", "history", "report", "cuts")  # what users query
-MetadataUpdate = tuple[Sequence[TableUpdate], Sequence[ValidatableTableRequirement]]
+MAX_STEP_BACK_MS = 60_000
+"""Java cannot even read metadata whose times step back by more."""
 T = TypeVar("T")
 R = TypeVar("R")
 
@@ -196,29 +197,36 @@ class Lake:
 
         Spark's statement takes no condition, so where only Spark can commit, that is checked just before it.
         """
-        required = AssertProperties(table=table, expected=dict(expected or {}))
+
+        def plan(now: StoredTable) -> list[TableUpdate]:
+            for key, value in (expected or {}).items():
+                if now.properties.get(key) != value:
+                    raise ConflictError(f"another run has just changed `{key}` of {table}")
+            return [SetPropertiesUpdate(updates=dict(properties))]
+
         if self.metadata.writer:
-            self.update(self.table(table), lambda _: ([SetPropertiesUpdate(updates=dict(properties))], [required]))
+            self.update(table, plan, (getattr(self._local, "tables", None) or {}).get(table))
             return
         spark = self.spark  # first, since it may take long to start
         if expected:
-            required.validate(self.reloaded(table).iceberg.metadata)
+            plan(self.reloaded(table))
         spark.sql(f"ALTER TABLE {self.id(table)} SET TBLPROPERTIES ({sql.properties(properties)})")
         self.forget(table)
 
-    def update(self, stored: StoredTable, plan: Callable[[StoredTable], MetadataUpdate]) -> StoredTable:
+    def update(
+        self, table: str, plan: Callable[[StoredTable], Sequence[TableUpdate]], base: StoredTable | None = None
+    ) -> StoredTable:
         """Commit what `plan` returns for the table as it is now, without Spark, and return the table after that.
 
-        If another commit comes first, `plan` is asked again.
+        If another commit comes first, `plan` is asked again. Raises ConflictError if `base` has been dropped.
         """
         policy = self.config.retry.commit
 
         def attempt() -> StoredTable:
-            now = self.reloaded(stored.name)
-            if now.uuid != stored.uuid:
-                raise ConflictError(f"{stored.name} was dropped and made again")
-            updates, requirements = plan(now)
-            return self._send(now, updates, requirements) if updates else now
+            now = self.reloaded(table)
+            if base and now.uuid != base.uuid:
+                raise ConflictError(f"{table} was dropped and made again")
+            return self._send(now, updates) if (updates := plan(now)) else now
 
         try:
             return tenacity.Retrying(
@@ -230,13 +238,14 @@ class Lake:
         except CommitFailedException as error:
             raise ConflictError(str(error)) from error
 
-    def _send(
-        self, base: StoredTable, updates: Sequence[TableUpdate], requirements: Sequence[ValidatableTableRequirement]
-    ) -> StoredTable:
+    def _send(self, base: StoredTable, updates: Sequence[TableUpdate]) -> StoredTable:
         name, directory = base.name, self.metadata.writer
         assert directory
-        for requirement in (*requirements, AssertSuccession.of(name, updates)):
-            requirement.validate(base.iceberg.metadata)
+        metadata = base.iceberg.metadata
+        latest_ms = max([metadata.last_updated_ms, *(entry.timestamp_ms for entry in metadata.snapshot_log[-1:])])
+        added = [update.snapshot.timestamp_ms for update in updates if isinstance(update, AddSnapshotUpdate)]
+        if min([time.time() * 1000, *added]) < latest_ms - MAX_STEP_BACK_MS:
+            raise LakehouseError(f"{name}: {failures.CLOCK_BEHIND}")
         self.forget(name)
         after = StoredTable(name, commits.commit(directory, *self.config.locate(name), base.iceberg, updates))
         if base.role == "raw_log" and ownership.can_fall_behind(self.config):

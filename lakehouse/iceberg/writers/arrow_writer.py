@@ -26,7 +26,7 @@ from lakehouse.iceberg.arrow.file_reader import NO_POSITIONS, PlannedFile, Posit
 from lakehouse.iceberg.arrow.file_store import plain
 from lakehouse.iceberg.arrow.file_writer import Destination, Output, PartitionField, WrittenFile, write_clustered
 from lakehouse.iceberg.arrow.target import Target
-from lakehouse.iceberg.lake import Lake, MetadataUpdate
+from lakehouse.iceberg.lake import Lake
 from lakehouse.iceberg.snapshots import Snapshot, StoredTable
 from lakehouse.iceberg.writers import conflicts, manifests
 from lakehouse.iceberg.writers.interface import Rows, Writer
@@ -125,9 +125,9 @@ class ArrowWriter(Writer):
         is_shared = operation == Operation.APPEND and not commit.progress  # nothing else is in its way
         sent: list[int] = []
 
-        def plan(summary: dict[str, str], now: StoredTable) -> MetadataUpdate:
+        def plan(summary: dict[str, str], now: StoredTable) -> list[TableUpdate]:
             if any(snapshot_id in now.snapshots for snapshot_id in sent):  # it landed, and yet reported failure
-                return [], []
+                return []
             try:
                 parent, removed = self._validated(now, output, is_shared, replaces, retyped)
             except ConflictError:
@@ -141,9 +141,9 @@ class ArrowWriter(Writer):
             if properties := (state.written() if state else {}) | ({} if self.branch else _progress(commit, snapshot)):
                 updates.append(SetPropertiesUpdate(updates=properties))
             sent.append(snapshot.snapshot_id)
-            return updates, []
+            return updates
 
-        return lake.commit_with(base.name, commit, lambda summary: lake.update(base, partial(plan, summary)))
+        return lake.commit_with(base.name, commit, lambda summary: lake.update(base.name, partial(plan, summary), base))
 
     def _validated(
         self, now: StoredTable, output: Output, is_shared: bool, replaces: bool, retyped: Retyped | None
