@@ -77,7 +77,8 @@ def test_a_thinned_snapshot_keeps_what_only_the_table_holds_until_it_expires(mak
     project.sql("INSERT INTO products VALUES (7, 'theirs', 'x'), (8, 'theirs', 'y')")
     seen = {}
     for number, change in enumerate(["U,7,", "U,1,c", "D,2,", *(f"I,{key},d" for key in range(10, 16))]):
-        seen[project.merge({file(number): f"{change}\n"}).snapshot.id] = project.rows()
+        merged = project.merge({file(number): f"{change}\n"})
+        seen[merged.snapshot.id] = project.rows()
     project.edit(columns={"id": "bigint", "text": "string"}, renamed={"note": "text"}, keep_when_null=["text"])
     project.sync()
 
