@@ -3,6 +3,7 @@
 import difflib
 import re
 from collections.abc import Callable, Iterator, Sequence
+from functools import lru_cache
 
 import pyarrow as pa
 
@@ -39,6 +40,7 @@ SPARK_NAMES = {"timestamp": "timestamp_ntz", "timestamptz": "timestamp"}
 INTEGER_DIGITS = {pa.int32(): 10, pa.int64(): 19}
 
 
+@lru_cache(maxsize=4096)
 def parse(spelling: str) -> pa.DataType:
     """Return the type that a configuration spells, such as `array<decimal(10,2)>`. Raises ValueError."""
     nested = re.fullmatch(r"(?is)\s*(array|map|struct)\s*<(.*)>\s*", spelling)

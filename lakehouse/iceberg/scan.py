@@ -5,6 +5,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from threading import Lock
 from typing import IO, Any, cast
@@ -24,7 +25,7 @@ from lakehouse.iceberg.arrow import file_reader
 from lakehouse.iceberg.arrow.bounds import Bounds
 from lakehouse.iceberg.arrow.file_reader import PATH_ID, PlannedFile
 from lakehouse.iceberg.arrow.file_store import FileStore, Opener
-from lakehouse.iceberg.snapshots import StoredTable, arrow_field
+from lakehouse.iceberg.snapshots import StoredTable, arrow_fields
 
 NAME_MAPPING = "schema.name-mapping.default"
 """Iceberg sets this on a table that has taken in files without field ids."""
@@ -45,8 +46,8 @@ def opener(stored: StoredTable) -> Opener:
 
 def schema(stored: StoredTable, columns: Iterable[str] | None = None) -> pa.Schema:
     """Return some of the table's columns, or all, with their field ids."""
-    fields = fields_of(stored)
-    return pa.schema([arrow_field(fields[name]) for name in (fields if columns is None else columns)])
+    fields = arrow_fields(stored.iceberg.schema())
+    return pa.schema([fields[name] for name in (fields if columns is None else columns)])
 
 
 def fields_of(stored: StoredTable) -> dict[str, NestedField]:
@@ -101,7 +102,7 @@ def read_live(stored: StoredTable, columns: Sequence[str]) -> pa.Table:
     for file in plan_files(stored, ()):
         rows = read_file(stored, file.url, columns)
         dead = file_reader.deleted_positions(opener(stored), file, [*file.own_deletes, *file.shared_deletes])
-        parts.append(rows.take(np.setdiff1d(np.arange(len(rows)), dead)))
+        parts.append(rows.take(np.delete(np.arange(len(rows)), dead)) if len(dead) else rows)
     return pa.concat_tables(parts)
 
 
@@ -164,16 +165,29 @@ def data_files(stored: StoredTable) -> Iterator[FileStatistics]:
 
 
 # Iceberg never changes a file, and each snapshot shares most of its manifests with the one before.
-@cached(LRUCache(KEPT_MANIFEST_LISTS), key=lambda io, snapshot: snapshot.manifest_list, lock=Lock())
+_lists = LRUCache[str, list[ManifestFile]](KEPT_MANIFEST_LISTS)
+_entries = LRUCache[str, list[ManifestEntry]](KEPT_ENTRIES, getsizeof=lambda entries: len(entries) + 1)
+_lock = Lock()
+
+
+@cached(_lists, key=lambda io, snapshot: snapshot.manifest_list, lock=_lock)
 def manifests_of(io: FileIO, snapshot: IcebergSnapshot) -> list[ManifestFile]:
     return snapshot.manifests(io)
 
 
-@cached(
-    LRUCache(KEPT_ENTRIES, getsizeof=lambda entries: len(entries) + 1),
-    key=lambda io, manifest: manifest.manifest_path,
-    lock=Lock(),
-)
+@cached(_entries, key=lambda io, manifest: manifest.manifest_path, lock=_lock)
 def entries_of(io: FileIO, manifest: ManifestFile) -> list[ManifestEntry]:
     """Return the manifest's live files."""
     return manifest.fetch_manifest_entry(io)
+
+
+def remember_manifests(location: str, manifests: list[ManifestFile]) -> None:
+    """Spare this process reading a manifest list that it has written."""
+    with _lock:
+        _lists[location] = manifests
+
+
+def remember_entries(location: str, live: list[ManifestEntry]) -> None:
+    """Spare this process reading a manifest that it has written, unless that is too large to keep."""
+    with _lock, suppress(ValueError):
+        _entries[location] = live

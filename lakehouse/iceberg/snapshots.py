@@ -19,7 +19,7 @@ from lakehouse.config.table import Partition
 from lakehouse.iceberg.arrow.bounds import FIELD_ID
 from lakehouse.model import FORMAT, Commit, Role, TableState
 
-KEPT_SNAPSHOTS = 30_000
+KEPT_SNAPSHOTS, KEPT_SCHEMAS = 30_000, 2_000
 
 
 @dataclass(frozen=True)
@@ -148,7 +148,7 @@ class StoredTable:
 
     def types_at(self, snapshot_id: int | None) -> dict[str, pa.DataType]:
         """Return the columns of `schema_at`."""
-        return {field.name: arrow_type(field.field_type) for field in self.schema_at(snapshot_id).fields}
+        return dict(_converted(self.schema_at(snapshot_id))[2])
 
     def columns_at(self, snapshot: Snapshot) -> dict[str, tuple[str, pa.DataType]]:
         """Return the name and type that each of today's columns had in that snapshot, if it existed."""
@@ -178,7 +178,7 @@ def arrow_type(kind: IcebergType, with_ids: bool = False) -> pa.DataType:
     """Return the type in Arrow. PyIceberg's own converter imports pandas, and gives the large variants of the types."""
 
     def inner(field: NestedField) -> pa.Field | pa.DataType:
-        return arrow_field(field) if with_ids else arrow_type(field.field_type)
+        return _arrow_field(field) if with_ids else arrow_type(field.field_type)
 
     if isinstance(kind, ListType):
         return pa.list_(inner(kind.element_field))
@@ -189,7 +189,19 @@ def arrow_type(kind: IcebergType, with_ids: bool = False) -> pa.DataType:
     return column_types.parse(str(kind))
 
 
-def arrow_field(field: NestedField) -> pa.Field:
+def _arrow_field(field: NestedField) -> pa.Field:
     """Return the field as a data file has it, with Iceberg's ids at every depth."""
     kind = arrow_type(field.field_type, with_ids=True)
     return pa.field(field.name, kind, field.optional, {FIELD_ID: str(field.field_id)})
+
+
+# By identity, since hashing a schema takes as long. The versions of a table that this process commits share theirs.
+@cached(LRUCache(KEPT_SCHEMAS), key=id, lock=Lock())
+def _converted(schema: Schema) -> tuple[Schema, dict[str, pa.Field], dict[str, pa.DataType]]:
+    fields = {field.name: _arrow_field(field) for field in schema.fields}
+    return schema, fields, {field.name: arrow_type(field.field_type) for field in schema.fields}
+
+
+def arrow_fields(schema: Schema) -> Mapping[str, pa.Field]:
+    """Return the schema's columns as a data file has them."""
+    return _converted(schema)[1]

@@ -9,9 +9,11 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, reduce
 from operator import or_
+from threading import Lock
 from typing import TYPE_CHECKING
 
 import pyarrow as pa
+from cachetools import LRUCache, cached
 
 from lakehouse.columns import column_types
 from lakehouse.columns.log_columns import LOG_COLUMNS
@@ -31,6 +33,8 @@ from lakehouse.replicate.state.store import Store
 
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame
+
+KEPT_DEFINITIONS = 256
 
 
 @dataclass(frozen=True)
@@ -228,6 +232,8 @@ class Log:
         return values[0] if len(values) == 1 else f"coalesce({', '.join(values)})"
 
 
+# Each step of a sync asks again.
+@cached(LRUCache(KEPT_DEFINITIONS), key=lambda log: (log.uuid, log.iceberg.metadata_location), lock=Lock())
 def definition_of(log: StoredTable) -> Definition:
     """Return the log's definition, completed from its real columns, which a killed or racing run may have changed."""
     recorded = log.state.definition or Definition()

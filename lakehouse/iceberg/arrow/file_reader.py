@@ -59,7 +59,7 @@ def deleted_positions(opener: Opener, file: PlannedFile, deletes: Sequence[str])
         else:
             rows = read(opener, url, POSITION_DELETES).filter(pc.field("file_path") == file.url)
         found.append(rows["pos"].to_numpy())
-    return np.unique(np.concatenate(found))
+    return found[1] if len(found) == 2 else np.unique(np.concatenate(found))  # Iceberg's delete files are sorted
 
 
 @contextmanager
@@ -73,7 +73,7 @@ class FileReader:
 
     def __init__(self, stream: IO[bytes], url: str) -> None:
         file = pq.ParquetFile(stream)
-        self._stream, self._footer = stream, file.metadata
+        self._stream, self._file, self._footer = stream, file, file.metadata
         self._fields = {field_id(field): field for field in file.schema_arrow}
         if None in self._fields:
             raise LakehouseError(f"{url} has no field ids. Compact its table, so that the file is written anew.")
@@ -113,7 +113,7 @@ class FileReader:
     def _read(self, schema: pa.Schema, groups: Sequence[int], is_sampled: bool = False) -> pa.Table:
         fields = {field.name: field for wanted in schema if (field := self._fields.get(field_id(wanted)))}
         coded = [name for name, field in fields.items() if is_sampled and self._is_repetitive(field, groups[0])]
-        file = pq.ParquetFile(self._stream, metadata=self._footer, read_dictionary=coded)
+        file = pq.ParquetFile(self._stream, metadata=self._footer, read_dictionary=coded) if coded else self._file
         return file.read_row_groups(groups, list(fields), use_threads=False)
 
     def _is_repetitive(self, field: pa.Field, group: int) -> bool:
@@ -127,8 +127,10 @@ class FileReader:
         for wanted in schema:
             if stored := self._fields.get(field_id(wanted)):
                 values = rows[stored.name] if offsets is None else rows[stored.name].take(offsets)
-                chunks = [_as_type(chunk, stored.type, wanted.type) for chunk in values.chunks]
-                columns.append(pa.chunked_array(chunks, wanted.type))
+                if values.type != wanted.type or pa.types.is_nested(wanted.type):
+                    chunks = [_as_type(chunk, stored.type, wanted.type) for chunk in values.chunks]
+                    values = pa.chunked_array(chunks, wanted.type)
+                columns.append(values)
             else:
                 columns.append(pa.nulls(len(rows if offsets is None else offsets), wanted.type))
         return pa.Table.from_arrays(columns, schema=schema)

@@ -6,11 +6,21 @@ PyIceberg's catalogs would look the table up again, parse its metadata, and copy
 from collections.abc import Sequence
 from contextlib import suppress
 
+from pyiceberg.partitioning import PartitionSpec
+from pyiceberg.schema import Schema
 from pyiceberg.table import Table as IcebergTable
 from pyiceberg.table.locations import load_location_provider
 from pyiceberg.table.metadata import TableMetadata
 from pyiceberg.table.snapshots import MetadataLogEntry
-from pyiceberg.table.update import RemoveSnapshotsUpdate, TableUpdate, update_table_metadata
+from pyiceberg.table.sorting import SortOrder
+from pyiceberg.table.update import (
+    AddSnapshotUpdate,
+    RemoveSnapshotsUpdate,
+    SetPropertiesUpdate,
+    SetSnapshotRefUpdate,
+    TableUpdate,
+    update_table_metadata,
+)
 
 from lakehouse.iceberg.catalogs.directory import WritableDirectory
 from lakehouse.iceberg.catalogs.ownership import version_of
@@ -47,7 +57,15 @@ def _updated(base: TableMetadata, updates: Sequence[TableUpdate]) -> TableMetada
     named = {getattr(update, "snapshot_id", None) for update in updates}
     named |= {ref.snapshot_id for ref in base.refs.values()}
     shown = [snapshot for snapshot in base.snapshots if snapshot.snapshot_id in named]
-    part = base.model_copy(update={"snapshots": shown, "snapshot_log": [], "metadata_log": []})
+    is_plain = all(isinstance(one, AddSnapshotUpdate | SetSnapshotRefUpdate | SetPropertiesUpdate) for one in updates)
+    bare = {
+        "schemas": [Schema(schema_id=base.current_schema_id)],
+        "partition_specs": [PartitionSpec(spec_id=base.default_spec_id)],
+        "sort_orders": [SortOrder(order_id=base.default_sort_order_id)],
+    }
+    hidden = bare if is_plain else {}
+    part = base.model_copy(update={"snapshots": shown, "snapshot_log": [], "metadata_log": [], **hidden})
     new = update_table_metadata(part, tuple(updates))
     snapshots, log = base.snapshots + new.snapshots[len(shown) :], base.snapshot_log + new.snapshot_log
-    return new.model_copy(update={"snapshots": snapshots, "snapshot_log": log})
+    unchanged = {name: getattr(base, name) for name in hidden}
+    return new.model_copy(update={"snapshots": snapshots, "snapshot_log": log, **unchanged})

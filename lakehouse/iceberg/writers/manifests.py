@@ -11,7 +11,6 @@ from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 import pyarrow as pa
-from pyiceberg.avro.file import AvroOutputFile
 from pyiceberg.conversions import to_bytes
 from pyiceberg.manifest import (
     DataFile,
@@ -21,8 +20,6 @@ from pyiceberg.manifest import (
     ManifestEntry,
     ManifestEntryStatus,
     ManifestFile,
-    ManifestWriterV2,
-    write_manifest_list,
 )
 from pyiceberg.table.snapshots import Snapshot, SnapshotSummaryCollector, Summary, update_snapshot_summaries
 from pyiceberg.typedef import Record
@@ -34,25 +31,16 @@ from lakehouse.iceberg.arrow.bounds import from_footer
 from lakehouse.iceberg.arrow.file_reader import PATH_ID, POSITION_ID
 from lakehouse.iceberg.arrow.file_writer import WrittenFile
 from lakehouse.iceberg.snapshots import StoredTable, arrow_type
+from lakehouse.iceberg.writers.manifest_files import write_list, write_manifest
 
 METRICS = "write.metadata.metrics"
 # Iceberg keeps statistics for this many fields, and for any other that is named.
 INFERRED_STATISTICS = 100
 ALWAYS_MERGED_ENTRIES, MAX_MERGED_ENTRIES = 8, 1000
-"""A manifest with more is left as it is, since Python writes only a few thousand entries a second."""
+"""A manifest with more is left as it is, since each commit that took it in would write them all again."""
 Measured = Mapping[str, tuple[NestedField, str]]
 """The columns that get statistics, each with Iceberg's metrics mode."""
 POSITION_COLUMNS: Measured = {"pos": (NestedField(POSITION_ID, "pos", LongType()), "full")}
-
-
-class _DeleteManifestWriter(ManifestWriterV2):
-    def content(self) -> ManifestContent:
-        return ManifestContent.DELETES
-
-    def new_writer(self) -> AvroOutputFile[ManifestEntry]:
-        writer = super().new_writer()
-        writer.metadata = {**writer.metadata, "content": "deletes"}
-        return writer
 
 
 def write_snapshot(
@@ -78,30 +66,32 @@ def write_snapshot(
 
     totals, manifests, schema = SnapshotSummaryCollector(), list[ManifestFile](), table.iceberg.schema()
     for number, group in enumerate(dict.fromkeys([*new, *old])):
-        (is_data, spec_id), rewritten = group, _to_rewrite(now, old[group], removed, len(new[group]))
+        (_, spec_id), rewritten = group, _to_rewrite(now, old[group], removed, len(new[group]))
         if not (added or removed):  # so that a purge need only stamp: a deleted file's entry keeps its bounds
             rewritten = [manifest for manifest in old[group] if manifest.deleted_files_count]
         if new[group] or rewritten:
             spec = now.iceberg.specs()[spec_id]
-            output = io.new_output(locations.new_metadata_location(f"{name}-m{number}.avro"))
-            kind = ManifestWriterV2 if is_data else _DeleteManifestWriter
-            with (writer := kind(spec, schema, output, snapshot_id, "deflate")):
-                for file in new[group]:
-                    writer.add(ManifestEntry.from_args(status=ManifestEntryStatus.ADDED, data_file=file))
-                    totals.add_file(file, schema, spec)
-                for entry in (entry for manifest in rewritten for entry in scan.entries_of(io, manifest)):
-                    if entry.data_file.file_path in removed:
-                        writer.delete(entry)
-                        totals.remove_file(entry.data_file, schema, spec)
-                    else:
-                        writer.existing(entry)
-            manifests.append(writer.to_manifest_file())
+            entries = [
+                ManifestEntry(ManifestEntryStatus.ADDED, snapshot_id, sequence_number, sequence_number, file)
+                for file in new[group]
+            ]
+            for file in new[group]:
+                totals.add_file(file, schema, spec)
+            for one in (entry for manifest in rewritten for entry in scan.entries_of(io, manifest)):
+                status, made_by = ManifestEntryStatus.EXISTING, one.snapshot_id
+                if one.data_file.file_path in removed:
+                    status, made_by = ManifestEntryStatus.DELETED, snapshot_id
+                    totals.remove_file(one.data_file, schema, spec)
+                entries.append(
+                    ManifestEntry(status, made_by, one.sequence_number, one.file_sequence_number, one.data_file)
+                )
+            location = locations.new_metadata_location(f"{name}-m{number}.avro")
+            manifests.append(write_manifest(io, location, schema, spec, entries, snapshot_id, sequence_number))
         manifests += [manifest for manifest in old[group] if manifest not in rewritten]
 
     parent_id = parent.snapshot_id if parent else None
     listing = locations.new_metadata_location(f"snap-{snapshot_id}-0-{name}.avro")
-    with write_manifest_list(2, io.new_output(listing), snapshot_id, parent_id, sequence_number, "deflate") as lister:
-        lister.add_manifests(manifests)
+    write_list(io, listing, manifests, snapshot_id, parent_id, sequence_number)
     summary = Summary(summary.operation, **totals.build(), **summary.additional_properties)
     return Snapshot.model_validate(
         {

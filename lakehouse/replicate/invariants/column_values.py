@@ -87,8 +87,8 @@ def _at_a_limit(log: Log) -> dict[str, str]:
     for name in set(log.table_columns) - {*log.definition.privacy.mask, *_json_columns(log)}:
         sizes = limits.cut_sizes(log.table.source_schema.definitions.get(name, ""))
         # A larger value, once the limit is raised, does not mend the earlier ones.
-        is_suspect = log.definition.columns[name].longest in sizes or AT_LIMIT + name in log.reasons
-        if sizes and is_suspect and log.columns[name] in (pa.string(), pa.binary()):
+        is_suspect = sizes and (log.definition.columns[name].longest in sizes or AT_LIMIT + name in log.reasons)
+        if is_suspect and log.columns[name] in (pa.string(), pa.binary()):
             conditions[AT_LIMIT + name] = f"octet_length({sql.name(name)}) IN ({', '.join(map(str, sizes))})"
     return conditions
 

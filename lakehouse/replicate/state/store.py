@@ -107,7 +107,9 @@ class Store:
     def __init__(self, lake: Lake, database: Database) -> None:
         self.database, self.name = database, database.state_store
         self._lake, self._memories = lake, _memories_of(lake)
-        self._memory = self._memories.by_store.setdefault(self.name, _Memory())
+        self._memory = self._memories.by_store.get(self.name) or self._memories.by_store.setdefault(
+            self.name, _Memory()
+        )
 
     @property
     def table(self) -> StoredTable | None:
