@@ -4,7 +4,7 @@ from unittest import mock
 
 import pytest
 
-from lakehouse.iceberg import purge
+from lakehouse.iceberg import purge, writers
 from lakehouse_tests.support.project import FIRST, LOAD, NOTES, PRODUCTS, SECOND, THIRD, THREE_ROWS, change
 from lakehouse_tests.support.traces import traces
 
@@ -95,3 +95,11 @@ def test_soft_deletes_keep_the_last_values_and_an_erase_does_not(make_project):
     project.run("erase", "products", "--key", "1", "--yes")
     project.run("verify")
     assert project.sql(query) == [(2, "b", False, 1)]
+
+
+@pytest.mark.long
+def test_an_erase_leaves_no_trace_in_a_table_that_only_spark_writes(make_project):
+    project = make_project(NOTES | {"properties": {writers.WRITER: "merge"}})
+    project.merge({LOAD: "1,public\n7,zSecret\n"})
+    project.run("erase", "products", "--key", "7", "--yes")
+    assert (project.rows(), traces(project)) == ([(1, "public")], [])

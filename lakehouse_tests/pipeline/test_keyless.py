@@ -5,6 +5,7 @@ from collections import Counter
 
 import pytest
 
+from lakehouse.derived import reports
 from lakehouse.iceberg import writers
 from lakehouse.replicate.apply import keyless
 from lakehouse.replicate.checks import verify
@@ -20,6 +21,11 @@ WRITERS = ["arrow", pytest.param("merge", marks=pytest.mark.system)]
 
 def rows(project):
     return Counter(row[0] for row in project.sql("SELECT concat_ws(',', who, page, share) FROM products"))
+
+
+def hashes_agree(project, query):
+    planned = plan(project.lake, project.table)
+    return verify._hashes_agree(planned.log.limited_to(planned.done.live), project.lake.spark.sql(query))
 
 
 def is_as_rebuilt(project):
@@ -95,9 +101,27 @@ def test_verify_tells_apart_what_a_plain_hash_would_not(make_project):
     project = make_project({"key": [], "columns": columns, "source": {"format": "debezium"}})
     row = {"a": 1, "b": None, "zero": 0.0, "lists": [[1], [2]]}
     project.merge({"t+0+0000000000.json": json.dumps({"op": "c", "after": row, "source": {"lsn": 1, "ts_ms": 1}})})
-    planned = plan(project.lake, project.table)
-    log, actual = planned.log.limited_to(planned.done.live), project.lake.read("products")
-    assert verify._hashes_agree(log, actual)
+    assert hashes_agree(project, "SELECT * FROM products")
     edits = ["b AS a, a AS b, zero, lists", "a, b, -zero AS zero, lists", "a, b, zero, array(flatten(lists)) AS lists"]
     for edit in edits:
-        assert not verify._hashes_agree(log, project.lake.spark.sql(f"SELECT {edit} FROM products"))
+        assert not hashes_agree(project, f"SELECT {edit} FROM products")
+
+
+@pytest.mark.parametrize("key", [[], ["who"]], ids=["keyless", "keyed"])
+def test_verify_needs_no_join_for_a_load_and_a_few_changes_and_sees_a_repeated_key(make_project, key):
+    project = make_project(VISITS | {"key": key})
+    project.merge({LOAD: "I,1,a,1\nI,2,b,1\nI,3,c,1\nI,3,c,1\nI,4,d,1\n"})
+    project.merge({FIRST: "D,1,a,1\nI,5,e,1\n"})
+    assert not hashes_agree(project, "SELECT * FROM products UNION ALL (SELECT * FROM products WHERE who = 3 LIMIT 1)")
+    project.merge({SECOND: "D,3,c,1\n"})
+    assert hashes_agree(project, "SELECT * FROM products")
+
+
+@pytest.mark.system
+def test_a_report_follows_from_the_changed_rows(make_project, monkeypatch):
+    monkeypatch.setattr(reports, "SMALL_INPUT_ROWS", 0)
+    report = {"table": "products", "group_by": ["page"], "measures": {"visits": "count(*)", "total": "sum(who)"}}
+    project = make_project(VISITS, reports={"pages": report})
+    project.sync({LOAD: "I,1,a,1\nI,1,a,1\nI,2,b,1\n"})
+    assert "in full" not in project.sync({FIRST: "D,1,a,1\nD,2,b,1\nI,3,c,1\n"}).output
+    assert project.rows("pages") == [("a", 1, 1), ("c", 1, 3)]

@@ -6,17 +6,20 @@ cannot take a key backwards, and the table needs no bookkeeping columns.
 
 from lakehouse.iceberg.snapshots import Snapshot
 from lakehouse.replicate.apply import keyless, plain_load, upsert
+from lakehouse.replicate.apply.keyless import Replacement
 from lakehouse.replicate.apply.rebuild import rebuild
 from lakehouse.replicate.apply.upsert_tasks import WrittenUpsert
 from lakehouse.replicate.invariants import judging
 from lakehouse.replicate.plan import Plan
 
 
-def apply(plan: Plan, branch: str | None = None, written: WrittenUpsert | None = None) -> Snapshot:
-    """Carry out the plan. `written` has the files, if the sync's one query has written them already."""
-    if written or is_upsert(plan):
+def apply(plan: Plan, branch: str | None = None, written: WrittenUpsert | Replacement | None = None) -> Snapshot:
+    """Carry out the plan. `written` has the one query's files, or a keyless table's rows, if they are ready."""
+    if isinstance(written, WrittenUpsert):
         return upsert.commit(plan, branch, written)
-    replacement = None if plan.log.key else keyless.replacement(plan)
+    if is_upsert(plan):
+        return upsert.commit(plan, branch)
+    replacement = None if plan.log.key else written or keyless.replacement(plan)
     if not branch:  # what the audit refuses is no part of the table
         judging.judge_changes(plan, bool(replacement and replacement.fits))
     if loaded := plain_load.append(plan, branch):

@@ -16,6 +16,7 @@ from lakehouse.iceberg.snapshots import Snapshot, StoredTable
 from lakehouse.iceberg.spark import failures
 from lakehouse.model import Finding
 from lakehouse.replicate.apply.apply import apply
+from lakehouse.replicate.apply.keyless import Replacement
 from lakehouse.replicate.apply.upsert_tasks import WrittenUpsert
 from lakehouse.replicate.checks import integrity
 from lakehouse.replicate.invariants import judging
@@ -32,7 +33,7 @@ BRANCH = "audit"
 SHOWN_ROWS = 5
 
 
-def stage_and_publish(planned: Plan, written: WrittenUpsert | None = None) -> Snapshot:
+def stage_and_publish(planned: Plan, written: WrittenUpsert | Replacement | None = None) -> Snapshot:
     """Apply the plan on a branch, and publish it. Raises AuditError, and leaves it on a branch, if it breaks a rule."""
     lake, name = planned.log.lake, planned.base.name
     lake.can.require_refs(name, "`audit`, which keeps a failed batch on a branch,", "Remove it from the table.")
@@ -41,7 +42,8 @@ def stage_and_publish(planned: Plan, written: WrittenUpsert | None = None) -> Sn
         if broken := violations(planned, snapshot):
             refs.set_ref(lake, name, "branch", BRANCH, snapshot.id)
             raise _refusal(name, broken)
-        judging.judge_changes(planned, bool(written and written.figures.fits))
+        outcome = written.figures if isinstance(written, WrittenUpsert) else written
+        judging.judge_changes(planned, bool(outcome and outcome.fits))
         refs.publish(lake, name, branch)
     _close(planned)
     return snapshot

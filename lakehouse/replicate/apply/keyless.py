@@ -17,10 +17,13 @@ from lakehouse.columns.column_types import stored
 from lakehouse.columns.log_columns import FILE_AND_LINE
 from lakehouse.iceberg import scan, sql, tasks, writers
 from lakehouse.iceberg.arrow import file_reader
+from lakehouse.iceberg.arrow.file_writer import conformed
 from lakehouse.iceberg.arrow.target import KeyIndex
 from lakehouse.iceberg.snapshots import Snapshot
 from lakehouse.model import Batches, Reason
+from lakehouse.replicate.apply import plain_load
 from lakehouse.replicate.apply.upsert import MAX_CHANGED_BYTES, MAX_CHANGES
+from lakehouse.replicate.apply.upsert_tasks import MAX_DELTA_ROWS
 from lakehouse.replicate.expressions import TRANSACTION, InBatches
 from lakehouse.replicate.logs import Log
 from lakehouse.replicate.order import multiset, versions
@@ -65,7 +68,7 @@ def replacement(plan: Plan) -> Replacement | None:
     if earlier:
         changes = changes.unionByName(log.rows(stored_rows=pa.concat_tables(earlier)))
     shown = list(map(sql.name, log.table_types))
-    if not _is_few(plan):
+    if not _is_few(plan) or plain_load.is_load(plan):
         return Replacement(versions.table_rows(log, changes).selectExpr(*shown))
     judged = versions.with_sync_time(log, multiset.judged(log, changes))
     with tasks.for_few_rows(log.lake, sum(map(len, earlier)) + sum(file.rows for file in log.files_of(plan.new))):
@@ -76,11 +79,23 @@ def replacement(plan: Plan) -> Replacement | None:
 
 
 def commit(plan: Plan, branch: str | None, change: Replacement) -> Snapshot:
+    """Write the replacement, as one snapshot."""
     lake, rows = plan.log.lake, change.rows
     if change.stale is None:
         return writers.append(lake, plan.base, rows, plan.commit("append"), branch=branch)
     assert isinstance(rows, pa.Table)
     return writers.replace(lake, plan.base, rows, plan.commit("merge", upserts=len(rows)), change.stale, branch=branch)
+
+
+def changed_rows(plan: Plan, change: Replacement, columns: Sequence[str]) -> tuple[pa.Table, pa.Table] | None:
+    """Return the rows of the commit's `Delta`, unless they are many or Arrow cannot read the table."""
+    key = change.stale.column_names if change.stale else []
+    writer = writers.choose(plan.log.lake, plan.base, change.rows, key, may_copy=True)
+    if not (columns and isinstance(writer, writers.ArrowWriter) and isinstance(change.rows, pa.Table)):
+        return None
+    added = conformed(change.rows, scan.schema(plan.base, columns))
+    removed = writer.target(key).find(change.stale, columns).rows if change.stale else added.slice(0, 0)
+    return (removed, added) if len(removed) + len(added) <= MAX_DELTA_ROWS else None
 
 
 def _judge_updates(plan: Plan) -> bool:

@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 from lakehouse.config import Backoff, Table
 from lakehouse.errors import ConfigError, ConflictError
@@ -11,7 +12,7 @@ from lakehouse.iceberg.retry import retrying
 from lakehouse.iceberg.snapshots import Snapshot
 from lakehouse.model import Cutoff, Delta
 from lakehouse.replicate import logs
-from lakehouse.replicate.apply import audit, upsert
+from lakehouse.replicate.apply import audit, keyless, upsert
 from lakehouse.replicate.apply.apply import apply, is_upsert
 from lakehouse.replicate.apply.upsert_tasks import WrittenUpsert
 from lakehouse.replicate.checks import verify
@@ -40,6 +41,7 @@ class Prepared:
     plan: Plan
     part: upsert.Part | None
     """Its part in the one query, if it has any."""
+    delta_columns: Sequence[str] = ()
     written: WrittenUpsert | None = None
     delta: Delta | None = None
     """The rows that it changed, once it has been made."""
@@ -68,8 +70,8 @@ def prepare(
     if planned.is_redefined and table.audit:  # the audit judges new batches, and a branch cannot change a type
         apply(replace(planned, goal=planned.done.but(rules=planned.goal.rules)))
         planned = plan(lake, table, restore_undone, cutoff)
-    is_due = planned.has_work and is_upsert(planned)
-    return Prepared(planned, upsert.part_of(planned, delta_columns(planned.base.columns)) if is_due else None)
+    is_due, columns = planned.has_work and is_upsert(planned), delta_columns(planned.base.columns)
+    return Prepared(planned, upsert.part_of(planned, columns) if is_due else None, columns)
 
 
 def write(lake: Lake, prepared: Sequence[Prepared]) -> None:
@@ -100,11 +102,14 @@ def merge(
         if not step.plan.has_work:
             return step.plan, None
         write(lake, [step])
+        rows: tuple[Any, ...] | None = step.written.rows if step.written else None
+        if change := None if step.plan.log.key else keyless.replacement(step.plan):
+            rows = keyless.changed_rows(step.plan, change, step.delta_columns)
         commit = audit.stage_and_publish if table.audit else apply
-        snapshot = commit(step.plan, written=step.written)
+        snapshot = commit(step.plan, written=step.written or change)
         before = step.plan.base.current_id
-        if step.written and step.written.rows and lake.table(table.name).has_rows_of(before, snapshot.parent_id):
-            step.delta = Delta(before, snapshot.id, *step.written.rows)
+        if rows and lake.table(table.name).has_rows_of(before, snapshot.parent_id):
+            step.delta = Delta(before, snapshot.id, *rows)
         return step.plan, snapshot
 
     (planned, snapshot), retries = retrying(lake, table.name, attempt, policy)

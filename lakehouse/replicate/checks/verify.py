@@ -15,17 +15,17 @@ from lakehouse.iceberg.lake import Lake
 from lakehouse.iceberg.retry import retrying
 from lakehouse.iceberg.snapshots import StoredTable
 from lakehouse.iceberg.spark.connect import materialize
-from lakehouse.model import Commit
+from lakehouse.model import Batches, Commit
 from lakehouse.replicate import logs
 from lakehouse.replicate.logs import Log
-from lakehouse.replicate.order import multiset, ordering, versions
+from lakehouse.replicate.order import key_counts, multiset, ordering, versions
 from lakehouse.replicate.plan import is_redefined
 from lakehouse.replicate.state import table_progress
 
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame
 
-
+MAX_BROADCAST_KEYS = 1_000_000
 Against = Callable[[Log], "DataFrame"]
 """Gives the rows that the source holds now."""
 
@@ -91,26 +91,48 @@ def repair(lake: Lake, table: Table, against: Against | None = None, keys: DataF
 
 def _hashes_agree(log: Log, actual: DataFrame) -> bool:
     """Whether the rows have the sum of hashes that the log's have. That spares sorting and joining their values."""
-    if log.key and (versions.looks_back(whole := replace(log, scope=None)) or ordering.has_moves(whole)):
-        expected = _with_hash(log, versions.table_rows(whole, log.rows()))
+    whole, row_hash = replace(log, scope=None), f"{_hash(log.table_types)} AS _cdc_hash"
+    if log.key and (versions.looks_back(whole) or ordering.has_moves(whole)):
+        parts = [versions.table_rows(whole, log.rows()).selectExpr(row_hash)]
     else:  # each row is one change as it stands
-        hashed = _with_hash(log, versions.with_sync_time(log, log.rows())).drop(*filter(None, [log.rules.synced_at]))
-        expected = versions.table_rows(log, hashed)
-    sides = ((expected, 1), (_with_hash(log, actual), -1))
-    ours, theirs = (rows.selectExpr("_cdc_hash", f"{sign} AS sign") for rows, sign in sides)
+        changes = versions.with_sync_time(log, log.rows()).selectExpr("*", row_hash)
+        parts = _rows_in_parts(log, changes.drop(*filter(None, [log.rules.synced_at])), actual)
+    rows = actual.selectExpr(row_hash, "-1 AS sign")
+    for part in parts:
+        rows = rows.union(part.selectExpr("_cdc_hash", "1"))
     terms = ("1", "shiftright(_cdc_hash, 32)", "_cdc_hash & 4294967295")  # in halves, so that no sum overflows
-    return all(ours.union(theirs).selectExpr(*(f"try_sum(sign * ({term})) <=> 0" for term in terms)).collect()[0])
+    return all(rows.selectExpr(*(f"try_sum(sign * ({term})) <=> 0" for term in terms)).collect()[0])
 
 
-def _with_hash(log: Log, rows: DataFrame) -> DataFrame:
-    """Add `_cdc_hash`. Spark's function alone passes over nulls, the shape of a nested value, and a zero's sign."""
+def _rows_in_parts(log: Log, changes: DataFrame, actual: DataFrame) -> list[DataFrame]:
+    """Return the rows that the changes add up to. Those of a load that nothing has changed since are not sorted.
+
+    That takes a load without a repeated key. If the table has none, it could not equal a load that has.
+    """
+    files = log.files_of(log.scope or Batches())
+    loaded = sum(file.rows for file in files if file.has_only("_cdc_load", True))
+    is_plain = not (log.can.has_log_positions or log.may_have_truncates)
+    is_due = is_plain and sum(file.rows for file in files) - loaded < min(loaded, MAX_BROADCAST_KEYS)
+    if not is_due or (log.key and len(set(key_counts.changes_and_keys(log, actual))) > 1):
+        return [versions.table_rows(log, changes)]
+    key, values = log.key or ["_cdc_values"], {name: log.columns[name] for name in log.table_columns}
+    changes = changes.selectExpr("*", f"{_hash(values)} AS _cdc_values")
+    # Unlike `!=`, these comparisons are answered from the files' statistics.
+    is_later = "_cdc_load IS NULL OR _cdc_load = false OR _cdc_op < 'I' OR _cdc_op > 'I'"
+    later, load = changes.where(is_later), changes.where(f"NOT ({is_later})")
+    keys = ordering.per_key(log, later).selectExpr(*map(sql.name, key)).hint("broadcast")
+    return [load.join(keys, key, "anti"), versions.table_rows(log, later.unionByName(load.join(keys, key, "semi")))]
+
+
+def _hash(columns: Mapping[str, pa.DataType]) -> str:
+    """Return SQL for a row's hash. Spark's alone passes over nulls, the shape of a nested value, and a zero's sign."""
     parts = []
-    for name, kind in log.table_types.items():
+    for name, kind in columns.items():
         value = sql.name(name)
         parts.append(f"{value} IS NULL")
         parts.append(casts.as_text(casts.comparable(value, kind), kind) if pa.types.is_nested(kind) else value)
         parts += [f"{value} <=> 0 AND string({value}) = '0.0'"] if pa.types.is_floating(kind) else []
-    return rows.selectExpr("*", f"xxhash64({', '.join(parts)}) AS _cdc_hash")
+    return f"xxhash64({', '.join(parts)})"
 
 
 def _numbered(log: Log, rows: DataFrame) -> DataFrame:
