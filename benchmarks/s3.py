@@ -29,7 +29,7 @@ def measure(bench: Bench) -> Iterator[Sample]:
         (bench.folder / "seaweed").mkdir()
         port = stack.enter_context(seaweed_server(bench.folder / "seaweed"))["s3.port"]
         proxy = stack.enter_context(proxying(f"http://127.0.0.1:{port}", stack.enter_context(moto_server.serving())))
-        worker = stack.enter_context(Worker(OURS))  # a JVM gets the jars for AWS only as it starts
+        worker = stack.enter_context(Worker(OURS))  # a JVM gets its catalog's jars only as it starts
         yield from _one_table(bench, worker, proxy)
         yield from _thirty_tables(bench, worker, proxy)
 
@@ -54,13 +54,13 @@ def _one_table(bench: Bench, worker: Worker, proxy: Proxy) -> Iterator[Sample]:
 
 def _thirty_tables(bench: Bench, worker: Worker, proxy: Proxy) -> Iterator[Sample]:
     sources = bench.small_tables(THIRTY_TABLES.tables)
-    local = Project(worker, bench.folder / "local", THIRTY_TABLES)
+    local = bench.project("local", THIRTY_TABLES)
     remote = Project(worker, bench.folder / "remote", _on_s3(THIRTY_TABLES, proxy))
 
     def batch():
         return [source.batch(SMALL_CHANGES) for source in sources]
 
-    for files in [[file for source in sources for file in source.load], *(batch() for _ in range(bench.repeats(2)))]:
+    for files in [[file for source in sources for file in source.load], *(batch() for _ in range(bench.repeats(3)))]:
         local.take(*files)
         remote.take(*files)
     for work, delay_ms in [(UNDELAYED, 0), (DELAYED, DELAY_MS)] * bench.repeats(3):

@@ -46,24 +46,29 @@ def proxying(url, glue_url=None):
 async def _serve(folder, port, s3_port, glue_port):
     log = (folder / "requests").open("ab", buffering=0)
 
-    async def pass_on(reader, writer, data=b"", counts=False):
+    async def answer(from_server, to_client):
         with suppress(ConnectionError):
-            while data := data or await reader.read(2**20):
-                if counts and (request := REQUEST.match(data)):
+            while data := await from_server.read(2**20):
+                to_client.write(data)
+                await to_client.drain()
+        to_client.close()
+
+    async def connect(from_client, to_client):
+        to_servers, answers = {}, []  # Java sends to both services over one connection
+        with suppress(ConnectionError):
+            while data := await from_client.read(2**20):
+                if request := REQUEST.match(data):
                     glue = GLUE.search(data)
                     log.write(b"%b %b\n" % ((b"Glue", glue[1]) if glue else request.groups()))
                     await asyncio.sleep(float((folder / "delay").read_text() or 0) / 1000)
-                writer.write(data)
-                await writer.drain()
-                data = b""
-        writer.close()
-
-    async def connect(from_client, to_client):
-        first = await from_client.read(2**20)
-        from_server, to_server = await asyncio.open_connection(
-            "127.0.0.1", glue_port if GLUE.search(first) else s3_port
-        )
-        await asyncio.gather(pass_on(from_client, to_server, first, counts=True), pass_on(from_server, to_client))
+                    if (target := glue_port if glue else s3_port) not in to_servers:
+                        from_server, to_servers[target] = await asyncio.open_connection("127.0.0.1", target)
+                        answers.append(asyncio.create_task(answer(from_server, to_client)))
+                to_servers[target].write(data)
+                await to_servers[target].drain()
+        for writer in [to_client, *to_servers.values()]:
+            writer.close()
+        await asyncio.gather(*answers)
 
     await (await asyncio.start_server(connect, "127.0.0.1", port)).serve_forever()
 
