@@ -8,6 +8,7 @@ from dataclasses import replace
 import pyarrow as pa
 import pytest
 
+from lakehouse.aws.sdk import Address
 from lakehouse.errors import UnreadableFileError
 from lakehouse.formats import buffering, readers, text
 from lakehouse.formats.file_names import delivery_of, is_full_load
@@ -93,6 +94,18 @@ def test_a_small_file_that_has_gone_or_changed_counts_as_moved(tmp_path):
     (tmp_path / files[1].file.path).write_bytes(ROW * 2)
     _, outcomes = rows_and_outcomes(Reader(SHAPE, Masks()).bundle(files))
     assert [outcome.has_moved for outcome in outcomes] == [True, True, False]
+
+
+def test_small_objects_on_s3_are_read_together_unless_one_has_changed(tmp_path, aws):
+    files = []
+    for one in landed(tmp_path, [ROW] * 3):
+        etag = aws.s3.put_object(Bucket=aws.bucket, Key=one.file.path, Body=ROW)["ETag"].strip('"')
+        file = one.file._replace(url=f"s3://{aws.bucket}/{one.file.path}", stamp=f"{len(ROW)}:{etag}")
+        files.append(one._replace(file=file))
+    reader = Reader(SHAPE, Masks(), Address("s3", "us-east-1", aws.url, None))
+    assert batches_of_bundle(files, reader) == 2
+    aws.s3.put_object(Bucket=aws.bucket, Key=files[1].file.path, Body=ROW * 2)
+    assert [outcome.has_moved for outcome in rows_and_outcomes(reader.bundle(files))[1]] == [False, True, False]
 
 
 def test_threads_keep_the_order_and_the_lines_of_a_large_file(monkeypatch):
