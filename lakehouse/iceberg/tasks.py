@@ -59,6 +59,18 @@ def run(lake: Lake, work: Callable[[list[T]], R], items: Sequence[T], sizes: Seq
     return [result for results in for_partitions(numbers, partial(for_groups, work, groups)) for result in results]
 
 
+def handed_over(lake: Lake, rows: pa.Table) -> DataFrame:
+    """Return rows from the driver as Spark's. Many are kept out of its plan, and their empty columns not sent."""
+    if len(rows) <= FEW_ROWS:
+        return sql.frame(lake.spark, rows.combine_chunks())
+    empty = [field for field in rows.schema if rows[field.name].null_count == len(rows)]
+    with lake.settings({"spark.sql.execution.arrow.localRelationThreshold": "0"}):
+        frame = sql.frame(lake.spark, rows.drop_columns([field.name for field in empty]).combine_chunks())
+    return frame.selectExpr(
+        "*", *(f"CAST(NULL AS {spark_sql(field.type)}) AS {sql.name(field.name)}" for field in empty)
+    )
+
+
 def rows_from(lake: Lake, work: Callable[[T], pa.Table], groups: Sequence[Sequence[T]], schema: pa.Schema) -> DataFrame:
     """Return the rows that `work` gives for each item. Each group is a task."""
     package.ship(spark := lake.spark)

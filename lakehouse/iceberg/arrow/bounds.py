@@ -67,6 +67,8 @@ def as_counts(values: pa.Array) -> pa.Array:
     return values
 
 
-def _sorted(values: pa.ChunkedArray) -> list[Any]:
+def _sorted(values: pa.ChunkedArray) -> Any:
     distinct = as_counts(values.unique().sort())
+    if pa.types.is_integer(distinct.type):
+        return distinct.cast(pa.int64()).to_numpy()
     return list((distinct.cast(pa.binary()) if pa.types.is_string(distinct.type) else distinct).to_pylist())

@@ -21,6 +21,7 @@ from lakehouse.iceberg.arrow.file_writer import Destination, Output, conformed, 
 DELETE = "_cdc_delete"
 THREADS = 4
 GROUPS_AT_A_TIME = 8
+SIEVE_SLOTS_PER_KEY = 16
 Mask = npt.NDArray[np.bool_]
 T = TypeVar("T")
 R = TypeVar("R")
@@ -175,7 +176,9 @@ class KeyIndex:
             encoded = pa.array(numbers * len(values) + pc.index_in(column, values).to_numpy()).dictionary_encode()
             self._prefixes.append(encoded.dictionary)
             numbers = encoded.indices.to_numpy().astype(np.int64)
-        self._first = np.unique(numbers, return_index=True)[1]
+        self._first = np.empty(len(self._prefixes[-1]), np.int64)
+        self._first[numbers[::-1]] = np.arange(len(numbers))[::-1]
+        self._integers = _IntegerIndex(self._values[0].to_numpy()) if _are_integers(self._values[0]) else None
 
     def __len__(self) -> int:
         """Return the number of distinct keys."""
@@ -183,12 +186,36 @@ class KeyIndex:
 
     def look_up(self, rows: pa.Table) -> tuple[Positions, Positions]:
         """Return the offset of each row that has one of the keys, and that key's index."""
-        offsets, numbers = _indices(rows.column(0), self._values[0])
+        first = rows.column(0)
+        if self._integers and _are_integers(first):
+            offsets, numbers = self._integers.indices(first.to_numpy())
+        else:
+            offsets, numbers = _indices(first, self._values[0])
         for column, values, prefixes in zip(rows.columns[1:], self._values[1:], self._prefixes[1:], strict=True):
             kept, places = _indices(column.take(offsets), values)
             known, numbers = _indices(pa.chunked_array([numbers[kept] * len(values) + places]), prefixes)
             offsets = offsets[kept][known]
         return offsets, self._first[numbers]
+
+
+class _IntegerIndex:
+    """Does what `_indices` does, several times sooner: Arrow hashes every row, and its whole set for each call."""
+
+    def __init__(self, among: Positions) -> None:
+        self._order = np.argsort(among)
+        self._sorted, self._low_bits = among[self._order], (1 << (SIEVE_SLOTS_PER_KEY * len(among)).bit_length()) - 1
+        self._sieve = np.zeros(self._low_bits + 1, bool)
+        self._sieve[among & self._low_bits] = True
+
+    def indices(self, values: Positions) -> tuple[Positions, Positions]:
+        likely = np.flatnonzero(self._sieve.take(values & self._low_bits))
+        places = np.searchsorted(self._sorted, values[likely]).clip(max=len(self._sorted) - 1)
+        is_found = self._sorted[places] == values[likely]
+        return likely[is_found], self._order[places[is_found]]
+
+
+def _are_integers(values: pa.Array | pa.ChunkedArray) -> bool:
+    return values.type in (pa.int32(), pa.int64()) and not values.null_count
 
 
 def _indices(values: pa.ChunkedArray, among: pa.Array) -> tuple[Positions, Positions]:

@@ -140,7 +140,7 @@ def _ordered(lake: Lake, parts: dict[int, Part], is_small: bool) -> DataFrame:
     orders, jobs = [part.order for part in parts.values()], {number: part.job for number, part in parts.items()}
     order = replace(
         orders[0],
-        key=[TABLE, KEY],
+        key=[KEY, TABLE],  # Spark sorts soonest by a first column that tells rows apart
         sequence_by=RANK,
         has_tombstones=any(one.has_tombstones for one in orders),
         inherits=any(one.inherits for one in orders),
@@ -153,7 +153,7 @@ def _ordered(lake: Lake, parts: dict[int, Part], is_small: bool) -> DataFrame:
     schema = pa.schema(columns)
     narrow = partial(upsert_tasks.narrow, schema)
     if is_small:
-        changes = sql.frame(lake.spark, pa.concat_tables(lake.in_threads(narrow, list(jobs.items()))).combine_chunks())
+        changes = tasks.handed_over(lake, pa.concat_tables(lake.in_threads(narrow, list(jobs.items()))))
     else:
         grouped = tasks.grouped(list(jobs.items()), [part.size for part in parts.values()], MAX_CHANGED_BYTES)
         changes = tasks.rows_from(lake, narrow, grouped, schema)

@@ -178,7 +178,8 @@ class Job:
         pointers = {one.column: value(place) for place, one in enumerate(self.omissions)}
         pointers |= dict.fromkeys([*self.target.key, *self.previous_key, "_cdc_file", "_cdc_ingested_at"], CHANGE)
         used = [narrow[pointer].drop_null().to_numpy() for pointer in {VALUES, *pointers.values()}]
-        logged = self._fetch(np.unique(np.concatenate(used)), self._schema([*names, *pointers]))
+        wanted = pc.unique(pa.chunked_array(used)).sort().to_numpy()  # several times quicker than NumPy's
+        logged = self._fetch(wanted, self._schema([*names, *pointers]))
         places = {one: pc.index_in(narrow[one], logged[CHANGE]) for one in {VALUES, *pointers.values()}}
         columns = {name: logged[name].take(places[pointers.get(name, VALUES)]) for name in (*names, *pointers)}
         for name, old in zip(self.target.key, self.previous_key, strict=False):
@@ -208,7 +209,10 @@ class Job:
     def _fetch(self, places: Positions, schema: pa.Schema) -> pa.Table:
         """Return the log's rows that lie at these sorted places."""
         numbers = places >> POSITION_BITS
-        parts = [self._file(int(n), schema, places[numbers == n] - (n << POSITION_BITS)) for n in np.unique(numbers)]
+        parts = [
+            self._file(int(n), schema, places[numbers == n] - (n << POSITION_BITS))
+            for n in pc.unique(numbers).to_numpy()
+        ]
         return pa.concat_tables([schema.append(pa.field(CHANGE, pa.int64())).empty_table(), *parts])
 
     def _file(self, number: int, schema: pa.Schema, positions: Positions | None = None) -> pa.Table:

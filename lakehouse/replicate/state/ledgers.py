@@ -93,6 +93,10 @@ class Ledger:
     def has_digest(self, digest: str) -> bool:
         return bool(self.entries.where(pc.equal(self.entries["digest"], digest)))
 
+    def untaken(self, files: Iterable[LandedFile]) -> list[LandedFile]:
+        """Return those of these files that are pending or held."""
+        return [file for file, _ in self._untaken(files)]
+
     def pending(self, files: Iterable[LandedFile]) -> list[LandedFile]:
         return [file for file, reason in self._untaken(files) if not reason]
 
@@ -107,8 +111,10 @@ class Ledger:
         """Yield each file that has not been taken as it is now, with the reason if it is held."""
         remaining = iter(files)
         while some := list(islice(remaining, FILES_PER_LOOK_UP)):
-            paths = [self.moves.get(file.path, file.path) for file in some]
-            known = self.entries.of_files({*paths, *(file.path for file in some)})
+            paths = own_paths = [file.path for file in some]
+            if self.moves:
+                paths = [self.moves.get(path, path) for path in own_paths]
+            known = self.entries.of_files([*paths, *own_paths] if self.moves else paths)
             entries = self._taken(known)
             taken = set(zip(entries["file"].to_pylist(), entries["stamp"].to_pylist(), strict=True))
             reasons = {(entry.file, entry.stamp): entry.held_because for entry in known.where(_is_held(known))}

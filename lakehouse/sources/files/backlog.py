@@ -26,9 +26,9 @@ def of(lake: Lake, table: Table, landing: Landing) -> Backlog:
     ledger = ledgers.load(lake, table)
     has_rows = any(not (file.path.startswith(SCHEMA_PREFIX) or TOMBSTONES.search(file.path)) for file in files)
     is_emptied = not has_rows and reloads.is_emptied(table, ledger, landing)
-    held = ledger.held(files)
+    held = ledger.held(untaken := landing.untaken(ledger))
     return Backlog(
-        ledger.pending(files), held, [_check_held(table, held), _check_emptied(table, is_emptied)], is_emptied
+        ledger.pending(untaken), held, [_check_held(table, held), _check_emptied(table, is_emptied)], is_emptied
     )
 
 

@@ -36,14 +36,14 @@ class FileSource(FileTables, Source):
         self._listings: dict[str, Landing] = {}
 
     def position(self, table: Table) -> str:
-        return fingerprint(sorted((file.path, file.stamp) for file in self._listing(table).listed))
+        return fingerprint("/".join(sorted([f"{file.stamp}//{file.path}" for file in self._listing(table).listed])))
 
     def read(self, log: Log) -> Iterator[Batch]:
         lake, table, landing = log.lake, log.table, self._listing(log.table)
         ledger = moves.follow(lake, table, ledgers.repair(lake, table), landing)
         landing = moves.as_logged(ledger, landing)
         reloads.notice_truncate(log, ledger, landing)
-        pending = ledger.pending(landing.files)
+        pending = ledger.pending(landing.untaken(ledger))
         files = landing.settled(pending, wait=True)
         if unsettled := len(pending) - len(files):
             logger.info("%s: %s still being written", table.name, counted(unsettled, "file is", "files are"))
@@ -54,7 +54,7 @@ class FileSource(FileTables, Source):
             moves.follow(lake, table, ledgers.repair(lake, table), landing)
             yield from _batches(log, landing, list(copies))
         if log.can.has_log_positions:
-            yield from debezium_snapshots.follow(lake, table, lambda ledger: bool(ledger.held(landing.files)))
+            yield from debezium_snapshots.follow(lake, table, lambda ledger: bool(ledger.held(landing.untaken(ledger))))
         else:
             yield from reloads.follow(log, landing)
 

@@ -23,6 +23,7 @@ from lakehouse.formats.landed_files import LandedFile as LandedFile
 from lakehouse.formats.landed_files import local_stamp
 
 if TYPE_CHECKING:
+    from lakehouse.replicate.state.ledgers import Ledger
     from lakehouse.sources.files.shared_files import SharedFiles
 
 
@@ -68,6 +69,7 @@ class Landing:
         self._s3 = s3
         self._given = listed
         self._is_database = is_database
+        self._untaken: tuple[object, list[LandedFile]] = None, []
         self.shared: SharedFiles | None = None
         """For a database's table: what reads the files that it shares with the others."""
 
@@ -118,6 +120,12 @@ class Landing:
         of_events = [file for file in self.listed if not SIDECAR.fullmatch(file.path)]
         tombstones = [file for file in self.listed if TOMBSTONES.search(file.path)]
         return [*of_events, *tombstones] if tombstones and not self._has_delete_events(of_events) else of_events
+
+    def untaken(self, ledger: Ledger) -> list[LandedFile]:
+        """Return its files that are pending or held. Only a reload undoes a taking, so each call looks at fewer."""
+        asked, (last_asked, left) = (id(self.files), ledger.log.uuid, ledger.generation), self._untaken
+        self._untaken = asked, (left := ledger.untaken(left if asked == last_asked else self.files))
+        return left
 
     def _has_delete_events(self, files: list[LandedFile]) -> bool:
         """Whether the newest events are of a shape that has deletes, which tombstones then only repeat."""
@@ -230,13 +238,15 @@ class LocalTree:
             entries = {folder + entry.name + ("/" if entry.is_dir() else ""): entry for entry in listing}
         for path in sorted(path for path in entries if path.startswith(prefix)):
             entry = entries[path]
-            with suppress(FileNotFoundError):  # removed since it was listed
-                if path.endswith("/"):
+            try:
+                if path[-1] == "/":
                     if (path > after or after.startswith(path)) and not _is_ignored_folder(path, self._is_database):
                         yield from self._walk(path, prefix, after, parents | {real})
                 elif path > after and entry.is_file() and not IGNORED_FILE.match(entry.name):
                     stat = entry.stat()
                     yield LandedFile(path, entry.path, stat.st_size, local_stamp(stat), stat.st_mtime)
+            except FileNotFoundError:  # removed since it was listed
+                continue
 
 
 class S3Tree:

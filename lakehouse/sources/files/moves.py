@@ -37,8 +37,8 @@ def follow(lake: Lake, table: Table, ledger: Ledger, landing: Landing) -> Ledger
 
 def find(ledger: Ledger, landing: Landing) -> list[Entry]:
     """Return an entry for each new path that has a file which was taken under another."""
-    files = as_logged(ledger, landing).files
-    pending = ledger.pending(files)
+    logged = as_logged(ledger, landing)
+    files, pending = logged.files, ledger.pending(logged.untaken(ledger))
     taken = ledger.taken_among([file.path for file in pending])
     new = [file for file in pending if file.size and file.path not in taken]
     if not new:

@@ -51,6 +51,7 @@ UNPROVEN = (
     "If the source was reloaded, run `lakehouse reload --latest`, which passes over those changes; "
     "if the file was corrected, run `lakehouse reload`, which keeps them"
 )
+SAMPLED_FILES = 10
 DAY_SECONDS = 86400  # also the least age at which S3 expires an object
 # DMS starts another file once one is full, so a load that ends in a large file may not have ended.
 SURELY_LAST_BYTES = 2**20
@@ -108,6 +109,8 @@ def _after_returns(log: Log, ledger: Ledger, landing: Landing, reason: Reason, t
 
 def is_emptied(table: Table, ledger: Ledger, landing: Landing) -> bool:
     """Whether every file that was taken has gone, and sooner than `expire_days` explains."""
+    if _own(ledger, among=[file.path for file in landing.files[:SAMPLED_FILES]]):  # which spares a look at all
+        return False
     taken = _own(ledger)
     if not taken or taken.of_files([file.path for file in landing.files]):
         return False
@@ -281,9 +284,9 @@ def _shares_files(ledger: Ledger) -> bool:
     return len(_own(ledger).rows) < len(taken_files.landed(ledger).rows)
 
 
-def _own(ledger: Ledger) -> Entries:
+def _own(ledger: Ledger, among: Collection[str] | None = None) -> Entries:
     """Return the taken files with rows, but for the CDC_TXN files, which a truncate leaves."""
-    return taken_files.with_rows(ledger).not_under(TRANSACTIONS_PREFIX)
+    return taken_files.with_rows(ledger, among).not_under(TRANSACTIONS_PREFIX)
 
 
 def _went_young(table: Table, ledger: Ledger) -> bool:

@@ -42,9 +42,9 @@ def _landed(taken: Entries) -> Entries:
     return files.where(pc.or_(pc.invert(is_unread), pc.is_in(files["file"], read_later.unique())))
 
 
-def with_rows(ledger: Ledger) -> Entries:
+def with_rows(ledger: Ledger, among: Collection[str] | None = None) -> Entries:
     """Return the landed files but for those of statements and tombstones, which only remove rows."""
-    files = landed(ledger).not_under(SCHEMA_PREFIX)
+    files = _landed(ledger.taken if among is None else ledger.taken.of_files(among)).not_under(SCHEMA_PREFIX)
     return files.where(pc.invert(pc.match_substring_regex(files["file"], TOMBSTONES.pattern)))
 
 
