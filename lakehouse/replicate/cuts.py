@@ -4,7 +4,7 @@ Here a cut is recorded, looked up without Spark, and read. That of a consistent 
 last transaction that has wholly arrived, which gives each table a *limit* in its raw log.
 """
 
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from itertools import islice
@@ -208,11 +208,8 @@ def record(
 def newest_snapshots(lake: Lake, checked: Snapshots, members: Members, last: Cut | None) -> Snapshots:
     """Return the last cut's snapshots, moved on to those that a sync has `checked`. No unmoved table is loaded."""
     before = last.snapshots if last else {}
-    moved = {
-        name: _newer(stored, snapshot_id, before.get(name))
-        for name, snapshot_id in _differing(before, checked).items()
-        if (stored := lake.find(name, "table"))
-    }
+    differing = _loaded(lake, list(_differing(before, checked)))
+    moved = {stored.name: _newer(stored, checked[stored.name], before.get(stored.name)) for stored in differing}
     if not _differing(before, moved):
         return before
     names = members() or before
@@ -237,12 +234,16 @@ def snapshots_at_cutoff(
         return None
     differing = _differing(before, checked)
     snapshots = {name: before[name] for name in checked if name in idle and name not in differing}
-    for name in checked:
-        if name not in snapshots and (stored := lake.find(name, "table")):
-            if holds_back(stored, cutoff):
-                return None
-            snapshots[name] = stored.current_id
+    for stored in _loaded(lake, [name for name in checked if name not in snapshots]):
+        if holds_back(stored, cutoff):
+            return None
+        snapshots[stored.name] = stored.current_id
     return snapshots
+
+
+def _loaded(lake: Lake, names: Sequence[str]) -> list[StoredTable]:
+    """Return those of the tables that exist. Each takes a request, so several are loaded at a time."""
+    return list(filter(None, lake.in_threads(lambda name: lake.find(name, "table"), names))) if names else []
 
 
 def holds_back(table: StoredTable, cutoff: Cutoff) -> bool:

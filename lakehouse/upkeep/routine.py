@@ -86,23 +86,27 @@ def compact_days(lake: Lake, table: Table, first: date, last: date) -> dict[str,
 def next_due(lake: Lake, owner: Owner, settings: Upkeep | None = None) -> datetime | None:
     """Return when `keep_up` next has work if nobody writes to the owner's tables, or None if it never has."""
     settings, times = settings or _settings(owner), []
-    for stored in stored_tables(lake, owner):
+    for stored in stored_tables(lake, owner, only_in_use=True):
         if _needs_rewrite(lake, stored, settings) or thinning.is_due(lake, stored, settings):
             return datetime.now(UTC)
         times.append(expiry.due_at(stored, settings))
     return min(filter(None, times), default=None)
 
 
-def stored_tables(lake: Lake, owner: Owner) -> list[StoredTable]:
-    """Return the owner's Iceberg tables. A namesake that is not ours is left out."""
+def stored_tables(lake: Lake, owner: Owner, only_in_use: bool = False) -> list[StoredTable]:
+    """Return the owner's Iceberg tables. A namesake that is not ours is left out.
+
+    `only_in_use` spares the look for a history that has been turned off, which no longer grows.
+    """
     roles: dict[str, Role]
     if isinstance(owner, Table):
         roles = {
             owner.name: "table",
             owner.raw_log: "raw_log",
             owner.quarantine: "quarantine",
-            owner.history_table: "history",
         }
+        if owner.history or not only_in_use:
+            roles[owner.history_table] = "history"
     elif isinstance(owner, Database):
         roles = {owner.state_store: "state"}
         if owner.cuts_table:
