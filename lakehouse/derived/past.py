@@ -7,7 +7,7 @@ were merged between the two. A report's are its query's, on the snapshots that i
 from __future__ import annotations
 
 import uuid
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from itertools import takewhile
 from typing import TYPE_CHECKING
 
@@ -20,11 +20,11 @@ from lakehouse.errors import ConfigError
 from lakehouse.iceberg import sql
 from lakehouse.iceberg.lake import Lake
 from lakehouse.iceberg.snapshots import Snapshot, arrow_type
-from lakehouse.model import Progress
+from lakehouse.model import Batches, Commit, Progress
 from lakehouse.replicate import cuts, logs
 from lakehouse.replicate.checks.integrity import STAMPS
 from lakehouse.replicate.logs import Log
-from lakehouse.replicate.order import versions
+from lakehouse.replicate.order import ordering, versions
 from lakehouse.replicate.state import table_progress, thinned
 from lakehouse.replicate.state.thinned import UnthinnedTable
 
@@ -65,6 +65,20 @@ def require_known(log: Log, stored: UnthinnedTable, snapshot: Snapshot, as_defin
     rules = {one.progress.rules or log.definition.first_fingerprint for one in writes[:1] if one.progress}
     if as_defined_then and rules - {log.fingerprint}:
         raise _unknown(stored, snapshot, "the table's key, types or rules have changed since")
+    logged = {name.lower() for name in log.columns | log.table_types}
+    if writes and log.key and any(name.lower() not in logged for name in stored.columns) and _has_rebirths(log, writes):
+        raise _unknown(stored, snapshot, "a key was deleted and inserted again, which may have emptied its own columns")
+
+
+def _has_rebirths(log: Log, writes: Sequence[Commit]) -> bool:
+    """Whether these merges deleted a key that they left with a row."""
+    log = log.limited_to((writes[0].progress or Progress()).live)
+    deletes = ordering.per_key(log, log.rows(_merged_by(writes))).where(ordering.IS_DELETE)
+    return not versions.table_rows(log, log.rows(), deletes.selectExpr(*map(sql.name, log.key))).isEmpty()
+
+
+def _merged_by(writes: Sequence[Commit]) -> Batches:
+    return (writes[0].progress or Progress()).live - (writes[-1].previous or Progress()).live
 
 
 def table_rows(log: Log, stored: UnthinnedTable, snapshot: Snapshot) -> DataFrame:
@@ -91,7 +105,7 @@ def table_rows(log: Log, stored: UnthinnedTable, snapshot: Snapshot) -> DataFram
     if not log.key or any(commit.action == "load" for commit in writes):
         return versions.table_rows(log, log.rows()).selectExpr(*_selected(values, types))
 
-    keys = versions.keys_changed_by(log, then.live - (writes[-1].previous or Progress()).live)
+    keys = versions.keys_changed_by(log, _merged_by(writes))
     # Only here do the columns go by their places, since one may have had another's name of today.
     places = {name: f"_cdc_place_{place}" for place, name in enumerate(types)}
     key = {column: places[name] for name, column in logged.items() if column in log.key}

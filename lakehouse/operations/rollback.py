@@ -20,6 +20,7 @@ from lakehouse.pipeline.results import TableResult
 from lakehouse.replicate import cuts, logs
 from lakehouse.replicate.apply import audit
 from lakehouse.replicate.apply.apply import apply
+from lakehouse.replicate.apply.rebuild import rebuild
 from lakehouse.replicate.cuts import Cut
 from lakehouse.replicate.plan import Plan, is_redefined
 from lakehouse.replicate.plan import plan as plan_merge
@@ -140,7 +141,10 @@ def restore(lake: Lake, table: Table, target: Snapshot | None, with_unmerged: bo
         then = table_progress.at(stored, target) or _estimated(lake, table, target)
         goal = then.passing_over(undone).but(rules=planned.log.fingerprint)
         if planned.is_redefined or not _is_usable(planned, target, then):
-            return apply(replace(planned, goal=goal, restores=stored.nearest_kept(target.id)))
+            if stored.is_kept(target.id) or table_progress.was_edited(stored):
+                return apply(replace(planned, goal=goal, restores=stored.nearest_kept(target.id)))
+            from_log = replace(planned, goal=goal)  # an earlier snapshot may have rows that a reload then removed
+            return apply(from_log) if from_log.starts_over else rebuild(from_log)
         if not stored.is_kept(target.id):
             return _write_again(replace(planned, goal=goal), stored, target)
         commit = Commit(action="rollback", progress=goal, previous=planned.done)

@@ -46,13 +46,14 @@ def _survivors(stored: StoredTable, limit: int) -> list[int]:
     line = list(stored.lineage())
     last_write = next((place for place, one in enumerate(line) if not one.keeps_rows), 0)
     newest = line[: max(int(NEWEST * limit), last_write + 2)]  # a check compares the last write with its parent
-    older = [one for one in stored.snapshots.values() if one.sequence_number < newest[-1].sequence_number]
+    in_line = {one.id for one in newest}
+    older = [one for one in stored.snapshots.values() if one.id not in in_line]  # also those that a rollback undid
 
     def is_milestone(one: Snapshot) -> bool:
         """Whether it may be more than a merge into the snapshot before. Later ones are worked out from it."""
         parent = stored.snapshots.get(one.parent_id or 0)
         is_routine = one.keeps_rows or one.commit.action in ROUTINE_ACTIONS
-        return not is_routine or bool(parent and parent.schema_id != one.schema_id)
+        return not (is_routine and one.parent_id) or bool(parent and parent.schema_id != one.schema_id)
 
     milestones = _series(list(filter(is_milestone, older[1:])), line[0], int(MILESTONES * limit))
     return [one.id for one in (*newest, *_series(older, line[0], int(SERIES * limit)), *milestones)]

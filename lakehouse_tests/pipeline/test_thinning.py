@@ -101,6 +101,20 @@ def test_a_thinned_snapshot_keeps_what_only_the_table_holds_until_it_expires(mak
         lakehouse.changes("products", third.id, config=project.config)
 
 
+def test_thinning_undoes_no_outside_write_and_keeps_one_that_was_rolled_back(make_project):
+    project = make_project(NOTES | {"upkeep": FEW})
+    loaded = project.merge({LOAD: "I,1,a\n"}).snapshot.id
+    for number in range(8):
+        project.sql(f"UPDATE products SET note = 'theirs {number}'")
+    project.sync()
+    project.sync()
+    assert len(project.lake.table("products").snapshots) < 8 and project.rows() == [(1, "theirs 7")]
+
+    undone = project.snapshot()
+    project.run("rollback", "products", "--to", loaded, "--yes")
+    assert set(thinning._survivors(project.lake.table("products"), 100)) > {loaded, undone}
+
+
 def test_the_series_stays_dense_near_the_present_and_reaches_back_to_the_first():
     chance, start, kept = random.Random(0), datetime(2024, 1, 1, tzinfo=UTC), []
     for minute in range(0, 10_000, 100):

@@ -127,10 +127,11 @@ class Store:
         return self
 
     def create(self) -> StoredTable:
-        """Return the store's table, having made it, or brought its properties in line with the settings."""
+        """Return the store's table, having made it, or brought it in line with the settings."""
         with self._memory.lock:
             table = self.table
-            if table and ddl.standard_properties(self._lake, "state").items() <= table.properties.items():
+            wanted = ddl.standard_properties(self._lake, "state")
+            if table and wanted.items() <= table.properties.items() and COLUMNS.keys() <= table.columns.keys():
                 return table
             self.reload()
             return ddl.ensure(self._lake, ddl.Wanted(self.name, "state", COLUMNS, [Partition("owner")]))

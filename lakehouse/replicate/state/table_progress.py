@@ -29,9 +29,11 @@ def of(stored: StoredTable) -> Progress:
     state = stored.state
     if state.progress is None:
         return Progress()
-    # The copy speaks for an ancestor that has expired. After Iceberg's own rollback, it may be of no ancestor.
-    oldest = min((snapshot.sequence_number for snapshot in stored.lineage()), default=0)
-    is_abandoned = state.progress_snapshot in stored.snapshots or state.progress_sequence > oldest
+    # The copy speaks for an ancestor that has expired, or lies beyond a gap. After Iceberg's own rollback, or a
+    # REPLACE TABLE, it may be of no ancestor.
+    oldest = min(stored.lineage(), key=lambda snapshot: snapshot.sequence_number, default=None)
+    is_replaced = state.progress_snapshot in stored.snapshots and not (oldest and oldest.parent_id)
+    is_abandoned = is_replaced or state.progress_sequence > (oldest.sequence_number if oldest else 0)
     return state.progress.but(rules=UNKNOWN_RULES) if is_abandoned else state.progress
 
 
