@@ -1,5 +1,7 @@
 """Errors whose message is all a user needs: the command line prints them without a traceback."""
 
+from collections.abc import Iterable
+
 # The exit statuses of commands and of the job.
 DONE, FAILED, BAD_USAGE, INPUT_SET_ASIDE = range(4)
 
@@ -38,3 +40,8 @@ class FileMovedError(LakehouseError):
 
 class AuditError(LakehouseError):
     """A batch broke a rule and was not published."""
+
+
+def failure_status(errors: Iterable[Exception]) -> int:
+    """Return the exit status of work that has failed, with these errors or by a check."""
+    return BAD_USAGE if any(isinstance(error, ConfigError) for error in errors) else FAILED

@@ -8,6 +8,11 @@ def counted(count: int, noun: str, plural: str | None = None) -> str:
     return f"{count} {noun if count == 1 else plural or noun + 's'}"
 
 
+def about(subject: str, text: str) -> str:
+    """Return "subject: text", or the text if it starts with the subject already."""
+    return text if text.startswith(subject) else f"{subject}: {text}"
+
+
 def some_of(names: Sequence[str], shown: int = 5) -> str:
     """Return "a, b, c and 12 more"."""
     listed = ", ".join(names[:shown]) or "no file"

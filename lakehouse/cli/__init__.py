@@ -9,7 +9,7 @@ import warnings
 import click
 
 from lakehouse.cli import health, inspection, operating, projects, running, share
-from lakehouse.errors import BAD_USAGE, FAILED, ConfigError, LakehouseError
+from lakehouse.errors import LakehouseError, failure_status
 from lakehouse.iceberg.spark import failures
 from lakehouse.upkeep import background
 
@@ -23,7 +23,7 @@ class Commands(click.Group):
             if not expected or isinstance(error, BrokenPipeError) or os.environ.get("LAKEHOUSE_DEBUG"):
                 raise
             click.echo(f"Error: {failures.brief(error) if failures.is_from_spark(error) else error}", err=True)
-            context.exit(BAD_USAGE if isinstance(error, ConfigError) else FAILED)
+            context.exit(failure_status([error]))
 
 
 @click.group(cls=Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})

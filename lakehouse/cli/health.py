@@ -9,7 +9,7 @@ import click
 from lakehouse.cli import output, overview
 from lakehouse.cli.common import load, open_sources, tables_argument
 from lakehouse.cli.overview import Status
-from lakehouse.errors import BAD_USAGE, FAILED, INPUT_SET_ASIDE, ConfigError, LakehouseError
+from lakehouse.errors import FAILED, INPUT_SET_ASIDE, LakehouseError, failure_status
 
 
 @click.command()
@@ -60,7 +60,7 @@ def status(tables: tuple[str, ...], style: str, as_json: bool, check: bool, max_
     for message in dict.fromkeys(str(error) for name, error in errors.items() if name not in summed_up):
         click.echo(f"Error: {message}", err=True)
     if errors:
-        sys.exit(BAD_USAGE if any(isinstance(error, ConfigError) for error in errors.values()) else FAILED)
+        sys.exit(failure_status(errors.values()))
     if check and not (all(one["healthy"] for one in found.values()) and all(databases.values())):
         sys.exit(INPUT_SET_ASIDE)
 

@@ -15,7 +15,7 @@ import click
 from lakehouse.cli import overview
 from lakehouse.cli.common import confirm
 from lakehouse.cli.output import printable
-from lakehouse.errors import BAD_USAGE, DONE, FAILED, INPUT_SET_ASIDE, ConfigError, LakehouseError
+from lakehouse.errors import DONE, INPUT_SET_ASIDE, LakehouseError
 from lakehouse.iceberg.spark import failures
 from lakehouse.wording import counted
 
@@ -76,6 +76,8 @@ def _say(lake: Lake, results: Sequence[TableResult], databases: Databases) -> in
 
     The tables of `databases` are summed up, and every other has a line of its own.
     """
+    from lakehouse.pipeline.results import exit_status
+
     summed_up = {table for members in databases.values() for table in members}
     for result in results:
         if result.name not in summed_up and (line := _summary(result)):
@@ -89,8 +91,7 @@ def _say(lake: Lake, results: Sequence[TableResult], databases: Databases) -> in
             for finding in findings:
                 if not finding.passed:
                     click.echo(printable(f"Check failed: {name}, {finding.check}: {finding.description}"), err=True)
-    errors = {_error_message(step, error): error for result in results for step, error in result.failed.items()}
-    for message in errors:
+    for message in dict.fromkeys(_error_message(*failure) for result in results for failure in result.failed.items()):
         click.echo(f"Error: {message}", err=True)
     for database, members in databases.items():  # last, so that it is what stays on the screen
         for line in overview.of_sync(database, [result for result in results if result.name in members]):
@@ -99,9 +100,7 @@ def _say(lake: Lake, results: Sequence[TableResult], databases: Databases) -> in
         from lakehouse.defs import local
 
         local.record(lake, results)
-    if not all(result.succeeded for result in results):
-        return BAD_USAGE if any(isinstance(error, ConfigError) for error in errors.values()) else FAILED
-    return INPUT_SET_ASIDE if any(result.needs_attention for result in results) else DONE
+    return exit_status(results)
 
 
 @contextmanager

@@ -7,7 +7,7 @@ from functools import lru_cache
 
 import pyarrow as pa
 
-MAX_PRECISION = 38
+MAX_COLUMNS, MAX_PRECISION = 2000, 38
 MAX_DEPTH = 60
 """Arrow carries no batch that is nested much deeper."""
 UNBOUNDED_DECIMAL = pa.decimal128(MAX_PRECISION, 18)

@@ -27,7 +27,6 @@ if TYPE_CHECKING:
 ColumnType = Annotated[str, AfterValidator(lambda spelling: column_types.spell(column_types.parse(spelling)))]
 TimeUnit = Literal["milliseconds", "microseconds", "nanoseconds"]
 ByteEncoding = Literal["base64", "base64-url-safe", "hex"]
-MAX_COLUMNS = 2000
 ICEBERG_COLUMNS = ("_deleted", "_file", "_partition", "_pos", "_row_id", "_spec_id")
 TIME_TYPES = ("date", "timestamp", "timestamptz")
 # YAML reads a bare `null` as nothing.
@@ -199,7 +198,7 @@ class TableSettings(Placement):
 
     source: Source
     key: list[str] = Field(default_factory=list)
-    columns: dict[str, ColumnType] = Field(default_factory=dict, max_length=MAX_COLUMNS)
+    columns: dict[str, ColumnType] = Field(default_factory=dict, max_length=column_types.MAX_COLUMNS)
     sequence_by: str | None = None
     """The column that orders one key's changes."""
     partition_by: list[str] | None = None
@@ -240,7 +239,7 @@ class TableSettings(Placement):
 class Table(TableSettings):
     key: list[str]
     """Empty for a table without one."""
-    columns: dict[str, ColumnType] = Field(max_length=MAX_COLUMNS)
+    columns: dict[str, ColumnType] = Field(max_length=column_types.MAX_COLUMNS)
     """Spark SQL types, in the files' order."""
 
     _id: TableId = PrivateAttr()

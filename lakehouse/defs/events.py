@@ -94,7 +94,7 @@ class AssetEvents:
                 check_name=finding.check,
                 passed=finding.passed,
                 severity=dg.AssetCheckSeverity.WARN if finding.severity == "warning" else dg.AssetCheckSeverity.ERROR,
-                description=MARKUP.sub(r"\\\g<0>", finding.without_values or finding.description),
+                description=MARKUP.sub(r"\\\g<0>", finding.redacted),
                 metadata=finding.figures,
             )
 
@@ -210,5 +210,5 @@ class AssetEvents:
 
 
 def _entry(name: str, finding: Finding) -> str | None:
-    said = (finding.without_values or finding.description).encode(errors="replace")
+    said = (finding.redacted).encode(errors="replace")
     return None if finding.passed else f"{name} {finding.check} {hashlib.sha256(said).hexdigest()[:12]}"

@@ -13,6 +13,7 @@ from lakehouse.errors import LakehouseError
 from lakehouse.iceberg.spark import failures
 from lakehouse.job.tasks import JobError
 from lakehouse.pipeline.results import TableResult
+from lakehouse.wording import about
 
 SPARKS_CONDITION = re.compile(r"\[[A-Z_.]+\]")
 
@@ -39,7 +40,7 @@ class Failures:
         for name, findings in result.checked.items():
             for finding in findings:
                 if finding.blocks:
-                    self._described.append(f"{name}, {finding.check}: {finding.without_values or finding.description}")
+                    self._described.append(finding.line(name))
                     self._causes.append(self._described[-1])
         if not result.succeeded:
             self.tables.add(result.name)
@@ -57,8 +58,8 @@ class Failures:
             condition = SPARKS_CONDITION.match(cause)
             described = f"{condition[0] if condition else type(error).__name__}. Its message is under `causes`."
             self._traces += traceback.format_tb(error.__traceback__)
-        self._causes.append(cause if cause.startswith(step) else f"{step}: {cause}")
-        self._described.append(described if described.startswith(step) else f"{step}: {described}")
+        self._causes.append(about(step, cause))
+        self._described.append(about(step, described))
 
     def raise_if_any(self) -> None:
         """Raise one failure that names every cause."""

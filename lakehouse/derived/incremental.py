@@ -43,8 +43,6 @@ class Incremental:
     totals: Saved
     how: str
     """For people: "from 12 changed rows", or "in full, because ..."."""
-    is_full: bool = False
-    """Whether every input row was read after all, to set up the totals that later refreshes start from."""
 
     def save_totals(self, report: StoredTable) -> None:
         totals_file.save(report, self.totals)
@@ -166,7 +164,7 @@ class _Refresh:
         found = self._fetch(totals, totals.of_rows(self._source()))
         if not _is_exact(found):
             return self._in_full(Totals(self.query, None), reason)
-        return self._result(totals, found, f"in full, because {reason}", is_full=True)
+        return self._result(totals, found, f"in full, because {reason}")
 
     def _confirmed_totals(self) -> Totals:
         """Return the totals to keep, once Spark agrees that the query was understood and that they give its types."""
@@ -249,13 +247,13 @@ class _Refresh:
             raise self._refusal(f"it has more than {MAX_GROUPS:,} groups")
         return found
 
-    def _result(self, totals: Totals, found: pa.Table, how: str, is_full: bool = False) -> Incremental:
+    def _result(self, totals: Totals, found: pa.Table, how: str) -> Incremental:
         outputs = found.filter(found[KEPT]).columns[-len(self.query.outputs) :]
         if len(outputs) != len(self.names):
             raise NotIncrementalError("its columns have changed")
         types = None if totals.types is None else list(totals.types)
         saved = Saved(self.fingerprint, self.after, types, None, found.select(totals.names))
-        return Incremental(pa.table(outputs, names=self.names), saved, how, is_full)
+        return Incremental(pa.table(outputs, names=self.names), saved, how)
 
     def _refusal(self, reason: str) -> NotIncrementalError:
         if self.report:

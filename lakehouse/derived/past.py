@@ -7,17 +7,17 @@ were merged between the two. A report's are its query's, on the snapshots that i
 from __future__ import annotations
 
 import uuid
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from itertools import takewhile
 from typing import TYPE_CHECKING
 
 import pyarrow as pa
 
-from lakehouse.columns.column_types import spark_sql
 from lakehouse.config import Report, Table
 from lakehouse.config.query import Query
 from lakehouse.errors import ConfigError
 from lakehouse.iceberg import sql
+from lakehouse.iceberg.casts import selected
 from lakehouse.iceberg.lake import Lake
 from lakehouse.iceberg.snapshots import Snapshot, arrow_type
 from lakehouse.model import Batches, Commit, Progress
@@ -89,7 +89,7 @@ def table_rows(log: Log, stored: UnthinnedTable, snapshot: Snapshot) -> DataFram
     types = {field.name: arrow_type(field.field_type) for field in fields}
     earlier, today = ({one.field_id: one.name for one in stored.schema_at(at).fields} for at in (start.id, None))
     kept = log.lake.read(stored.name, start.id).selectExpr(
-        *_selected({one.name: sql.name(earlier[one.field_id]) for one in fields if one.field_id in earlier}, types)
+        *selected({one.name: sql.name(earlier[one.field_id]) for one in fields if one.field_id in earlier}, types)
     )
     if not (then := writes[0].progress if writes else None):
         return kept
@@ -103,7 +103,7 @@ def table_rows(log: Log, stored: UnthinnedTable, snapshot: Snapshot) -> DataFram
     logged = {name: column for name, column in named.items() if column}
     values = {name: sql.name(column) for name, column in logged.items()}
     if not log.key or any(commit.action == "load" for commit in writes):
-        return versions.table_rows(log, log.rows()).selectExpr(*_selected(values, types))
+        return versions.table_rows(log, log.rows()).selectExpr(*selected(values, types))
 
     keys = versions.keys_changed_by(log, _merged_by(writes))
     # Only here do the columns go by their places, since one may have had another's name of today.
@@ -116,8 +116,8 @@ def table_rows(log: Log, stored: UnthinnedTable, snapshot: Snapshot) -> DataFram
     if own:  # what only the table holds stays through a merge
         changed = changed.join(kept.dropDuplicates(log.key), log.key, "left")
         values |= {n: f"IF({flag}, {places[n]}, {values[n]})" if flag else places[n] for n, flag in own.items()}
-    unchanged = kept.join(keys, log.key, "anti").selectExpr(*_selected(places, types))
-    return unchanged.union(changed.selectExpr(*_selected(values, types)))
+    unchanged = kept.join(keys, log.key, "anti").selectExpr(*selected(places, types))
+    return unchanged.union(changed.selectExpr(*selected(values, types)))
 
 
 def _report_rows(
@@ -132,7 +132,7 @@ def _report_rows(
         raise _unknown(stored, snapshot, "its query may not give the same values twice")
     rows = lake.spark.sql(pinned(lake, tables, report.query, made.inputs))
     types = stored.types_at(snapshot.id)
-    return rows.selectExpr(*_selected({name: sql.name(name) for name in types}, types))
+    return rows.selectExpr(*selected({name: sql.name(name) for name in types}, types))
 
 
 def _has_inexact_values(lake: Lake, report: Report, stored: UnthinnedTable, snapshot: Snapshot) -> bool:
@@ -148,12 +148,6 @@ def _writes(stored: UnthinnedTable, snapshot: Snapshot) -> list[Snapshot]:
     """Return the thinned snapshots that changed rows, from this one back to the nearest that is kept."""
     gone = takewhile(lambda one: not stored.is_kept(one.id), stored.lineage(snapshot.id))
     return [one for one in gone if not one.keeps_rows and one.commit.action not in STAMPS]
-
-
-def _selected(values: Mapping[str, str], types: Mapping[str, pa.DataType]) -> list[str]:
-    return [
-        f"CAST({values.get(name, 'NULL')} AS {spark_sql(kind)}) AS {sql.name(name)}" for name, kind in types.items()
-    ]
 
 
 def _unknown(stored: UnthinnedTable, snapshot: Snapshot, why: str) -> ConfigError:

@@ -152,5 +152,4 @@ def clock_due(report: Report, stored: StoredTable | None) -> datetime | None:
 
 def last_write(stored: StoredTable | None) -> Commit | None:
     """Return the commit that gave the report its rows."""
-    lineage = stored.lineage() if stored else ()
-    return next((snapshot.commit for snapshot in lineage if not snapshot.keeps_rows), None)
+    return stored.last_write.commit if stored and stored.last_write else None

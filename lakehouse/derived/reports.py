@@ -37,7 +37,6 @@ CLOCK_GRACE = timedelta(minutes=30)
 
 class Refresh(NamedTuple):
     snapshot: Snapshot
-    is_incremental: bool
     how: str
     """For people: "from 12 changed rows", or "in full, because ..."."""
 
@@ -143,13 +142,13 @@ def _write(
         is_few = is_small and stored and stored.total("records") <= tasks.FEW_ROWS
         rows, fetched = _run_small(lake, report, after) if is_few else (query(lake, report, after), None)
         snapshot = _replace(lake, report, stored, rows, fetched, commit)
-        return Refresh(snapshot, False, f"in full, because {start if isinstance(start, str) else found}")
+        return Refresh(snapshot, f"in full, because {start if isinstance(start, str) else found}")
     if stored and not isinstance(start, str):
         snapshot = writers.replace(lake, stored, found.rows, commit)
     else:
         snapshot = _replace(lake, report, stored, query(lake, report, after), found.rows, commit)
     found.save_totals(lake.table(report.name))
-    return Refresh(snapshot, not found.is_full, found.how)
+    return Refresh(snapshot, found.how)
 
 
 def _run_small(lake: Lake, report: Report, after: Snapshots) -> tuple[DataFrame, pa.Table | None]:

@@ -23,6 +23,7 @@ from typing import Any, NamedTuple
 import fastavro
 import pyarrow as pa
 
+from lakehouse.columns.column_types import MAX_PRECISION
 from lakehouse.derived.grouped_query import Grouped, Measure, key, measure
 from lakehouse.iceberg import sql
 from lakehouse.iceberg.snapshots import StoredTable
@@ -31,7 +32,6 @@ SIGN = "_cdc_sign"
 """1 for a row that was added, and -1 for one that was removed."""
 ROWS, KEPT, IS_EXACT = "_cdc_rows", "_cdc_kept", "_cdc_is_exact"
 INTEGERS = ("tinyint", "smallint", "int", "bigint")
-MAX_PRECISION = 38
 # Spark's minus sign rounds a decimal to this many digits.
 EXACTLY_NEGATED_DIGITS = 34
 # Spark averages integers, and decimals of up to this precision, in doubles. Those add exactly up to 2^53.
@@ -219,7 +219,7 @@ def _average(total: str, count: str, number: Number) -> str:
         unscaled = f"double(bigint({total} * {10**number.scale}BD))"
         return f"CAST({unscaled} / double({count}) / 1e{number.scale} AS decimal({precision},{scale}))"
     # Rounded half up, in whole numbers. A decimal division would round once before that.
-    doubled = f"(CAST(abs({total}) * {2 * 10**scale}BD AS decimal(38,0)) + {count})"
+    doubled = f"(CAST(abs({total}) * {2 * 10**scale}BD AS decimal({MAX_PRECISION},0)) + {count})"
     units = f"CAST(({doubled} - {doubled} % (2 * {count})) / (2 * {count}) AS decimal({precision},0))"
     return f"CAST(IF({total} < 0, -{units}, {units}) * 0.{1:0{scale}}BD AS decimal({precision},{scale}))"
 

@@ -11,9 +11,9 @@ from functools import cached_property
 import pyarrow as pa
 
 from lakehouse.columns.column_names import column_name, column_names, signed_name, simplified
+from lakehouse.columns.column_types import MAX_COLUMNS
 from lakehouse.errors import UnreadableFileError
 
-MAX_COLUMNS = 2000
 MAX_ROW_BYTES = 16 * 2**20
 OP_NAMES = ("op", "operation")
 

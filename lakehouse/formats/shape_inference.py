@@ -8,12 +8,12 @@ from functools import reduce
 import pyarrow as pa
 
 from lakehouse.columns import column_types
-from lakehouse.columns.column_types import MAX_PRECISION, are_flags, common, widens
+from lakehouse.columns.column_types import MAX_COLUMNS, MAX_PRECISION, are_flags, common, widens
 from lakehouse.errors import UnreadableFileError
 from lakehouse.formats.debezium import encodings
 from lakehouse.formats.dms.csv import NULL_WORDS
 from lakehouse.formats.file_report import Clue, ColumnStats, Default, Digits, FileReport
-from lakehouse.formats.shape import MAX_COLUMNS, Column, Settings, Shape
+from lakehouse.formats.shape import Column, Settings, Shape
 
 SURPRISES_TO_HOLD = 3
 """One or two odd values may be just that."""

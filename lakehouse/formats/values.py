@@ -7,7 +7,7 @@ Arrow reads the spellings that databases write a column at a time, and `spelling
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -99,17 +99,6 @@ def parse(texts: pa.Array, kind: pa.DataType, settings: Settings, point_is_ambig
     if kind == pa.string():
         return Parsed(texts)
     return replace(_parse_forms(texts, _standard_forms(kind), kind, Speller(settings, point_is_ambiguous)), given=texts)
-
-
-def parse_one(text: str, kind: pa.DataType, settings: Settings) -> Any:
-    """Return the Python value that one text spells, in the type that stores `kind`. Raises ValueError."""
-    parsed = parse(pa.array([text], pa.string()), kind, settings)
-    if parsed.faults:
-        raise ValueError(f'"{text}" {parsed.faults[0]}')
-    try:
-        return parsed.values[0].as_py()
-    except OverflowError:  # Python has only the years 1 to 9999
-        raise ValueError(f'"{text}" {does_not_fit(kind)}') from None
 
 
 def default_of(shape: Shape, name: str) -> pa.Scalar:

@@ -1,5 +1,7 @@
 """SQL that moves a value from one column type to another, or makes two comparable."""
 
+from collections.abc import Mapping
+
 import pyarrow as pa
 
 from lakehouse.columns.column_types import spark_sql, stored
@@ -8,6 +10,16 @@ from lakehouse.iceberg import sql
 JSON_OPTIONS = (
     "map('timestampFormat', 'yyyy-MM-dd HH:mm:ss.SSSSSSXXX', 'timestampNTZFormat', 'yyyy-MM-dd HH:mm:ss.SSSSSS')"
 )
+
+
+def literal(value: object, kind: pa.DataType) -> str:
+    """Return SQL for a value of this type, by way of its text."""
+    return f"CAST({sql.text(value)} AS {spark_sql(kind)})"
+
+
+def selected(values: Mapping[str, str], types: Mapping[str, pa.DataType]) -> list[str]:
+    """Return SQL for each of these columns in its type. One without a value is null."""
+    return [f"CAST({values.get(n, 'NULL')} AS {spark_sql(kind)}) AS {sql.name(n)}" for n, kind in types.items()]
 
 
 def converted(value: str, old: pa.DataType, new: pa.DataType) -> str:

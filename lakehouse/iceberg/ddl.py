@@ -98,16 +98,17 @@ def create_namespace(lake: Lake, table: str) -> str | None:
     """Try to create the table's namespace, and return any trouble. Of two first runs that both try, one may fail."""
     namespace = lake.config.locate(table)[0]
     registry.require_registered(lake, namespace)
-    return _trouble_with(lake, f"CREATE NAMESPACE IF NOT EXISTS {lake.namespace_id(namespace)}")
+    return trouble_with(lake, f"CREATE NAMESPACE IF NOT EXISTS {lake.namespace_id(namespace)}")
 
 
 def _try(lake: Lake, wanted: Wanted, statement: str) -> str:
     """Run the statement, and return what to say if it turns out not to have worked."""
     earlier = create_namespace(lake, wanted.name) if statement.startswith("CREATE") else None
-    return "; then: ".join(filter(None, [earlier, _trouble_with(lake, statement)])) or "the statement had no effect"
+    return "; then: ".join(filter(None, [earlier, trouble_with(lake, statement)])) or "the statement had no effect"
 
 
-def _trouble_with(lake: Lake, statement: str) -> str | None:
+def trouble_with(lake: Lake, statement: str) -> str | None:
+    """Run the statement, and return why Spark refused it, if it did."""
     try:
         lake.spark.sql(statement)
     except Exception as error:

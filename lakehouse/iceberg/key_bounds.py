@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from lakehouse.columns.column_types import spark_sql
-from lakehouse.iceberg import sql
+from lakehouse.iceberg import casts, sql
 
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame
@@ -39,7 +39,7 @@ def _among(column: str, values: pa.ChunkedArray, is_listed: bool) -> str:
     if pa.types.is_date(kind):  # Python has only the years 1 to 9999
         literals = [f"date_from_unix_date({days})" for days in distinct.cast(pa.int32()).to_pylist()]
     else:
-        literals = [f"CAST({sql.text(value)} AS {spark_sql(kind)})" for value in distinct.to_pylist()]
+        literals = [casts.literal(value, kind) for value in distinct.to_pylist()]
     conditions = [f"{column} IS NULL"] if values.null_count or not literals else []
     if literals and is_listed:
         conditions.append(f"{column} IN ({', '.join(literals)})")

@@ -84,6 +84,11 @@ class StoredTable:
     def current(self) -> Snapshot | None:
         return next(self.lineage(), None)
 
+    @property
+    def last_write(self) -> Snapshot | None:
+        """The newest in its lineage that is no compaction."""
+        return next((snapshot for snapshot in self.lineage() if not snapshot.keeps_rows), None)
+
     def lineage(self, start: int | None = None) -> Iterator[Snapshot]:
         """Yield a snapshot, by default the current one, and then its ancestors as far as they have not expired.
 

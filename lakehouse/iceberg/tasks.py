@@ -73,17 +73,19 @@ def handed_over(lake: Lake, rows: pa.Table) -> DataFrame:
 
 def rows_from(lake: Lake, work: Callable[[T], pa.Table], groups: Sequence[Sequence[T]], schema: pa.Schema) -> DataFrame:
     """Return the rows that `work` gives for each item. Each group is a task."""
-    package.ship(spark := lake.spark)
-    columns = ", ".join(f"{sql.name(field.name)} {spark_sql(field.type)}" for field in schema)
-    task: Any = partial(rows_for_groups, work, groups)
-    return spark.range(0, len(groups), 1, len(groups)).mapInArrow(task, columns)
+    return mapped(lake.spark.range(0, len(groups), 1, len(groups)), partial(rows_for_groups, work, groups), schema)
+
+
+def mapped(rows: DataFrame, task: Callable[..., Any], schema: pa.Schema) -> DataFrame:
+    """Return the batches that `task` makes of each partition's. The workers get this package first."""
+    package.ship(rows.sparkSession)
+    return rows.mapInArrow(task, ", ".join(f"{sql.name(field.name)} {spark_sql(field.type)}" for field in schema))
 
 
 def for_partitions(rows: DataFrame, work: Callable[[Iterator[pa.Table]], R]) -> list[R]:
     """Return the result of `work` for the rows of each of Spark's partitions, in order."""
-    package.ship(rows.sparkSession)
-    task: Any = partial(pickled, work)
-    return [pickle.loads(result) for (result,) in rows.mapInArrow(task, "result binary").collect()]
+    results = mapped(rows, partial(pickled, work), pa.schema({"result": pa.binary()}))
+    return [pickle.loads(result) for (result,) in results.collect()]
 
 
 def grouped(items: Sequence[T], sizes: Sequence[int], task_bytes: int) -> list[list[T]]:

@@ -25,18 +25,17 @@ from lakehouse.aws import clients
 from lakehouse.aws.folder import Folder
 from lakehouse.aws.sdk import AwsError, aws_errors
 from lakehouse.config import Config, load_config
-from lakehouse.errors import BAD_USAGE, DONE, FAILED, INPUT_SET_ASIDE, ConfigError, LakehouseError
+from lakehouse.errors import ConfigError, LakehouseError
 from lakehouse.iceberg.lake import Lake
 from lakehouse.iceberg.spark.failures import describe
 from lakehouse.job import tasks
-from lakehouse.model import Finding
 from lakehouse.operations import shares
 from lakehouse.operations.alerts import Alerter
 from lakehouse.pipeline import sync
-from lakehouse.pipeline.results import TableResult
+from lakehouse.pipeline.results import TableResult, exit_status
 from lakehouse.sources.lookup import Sources
 from lakehouse.upkeep import background
-from lakehouse.wording import counted
+from lakehouse.wording import about, counted
 
 if TYPE_CHECKING:
     from dagster_pipes import PipesContext
@@ -114,29 +113,23 @@ class Outcome:
     """What a job's results come to: lines for its log, and its exit status."""
 
     _warned: set[str] = field(default_factory=set)
-    _statuses: set[int] = field(default_factory=set)
+    _results: list[TableResult] = field(default_factory=list)
 
     @property
     def status(self) -> int:
-        return next((status for status in (BAD_USAGE, FAILED, INPUT_SET_ASIDE) if status in self._statuses), DONE)
+        return exit_status(self._results)
 
     def add_result(self, result: TableResult) -> None:
+        self._results.append(result)
         if result.taken and result.taken.files and result.merged:
             logger.info("%s: %s taken; %s", result.name, counted(result.taken.files, "file"), result.merged.counts)
         for step, error in result.failed.items():
-            self.add_error(step, error)
+            trace = None if isinstance(error, LakehouseError) else error
+            logger.error("%s", about(step, describe(error)), exc_info=trace)
         for name, findings in result.checked.items():
             for finding in findings:
-                self.add_finding(name, finding)
-        if result.needs_attention:
-            self._statuses.add(INPUT_SET_ASIDE)
-
-    def add_finding(self, name: str, finding: Finding) -> None:
-        if finding.passed:
-            return
-        self.add_warning(f"{name}, {finding.check}: {finding.without_values or finding.description}")
-        if finding.severity != "warning":
-            self._statuses.add(FAILED if finding.blocks else INPUT_SET_ASIDE)
+                if not finding.passed:
+                    self.add_warning(finding.line(name))
 
     def add_warning(self, problem: str) -> None:
         if problem not in self._warned:
@@ -144,10 +137,7 @@ class Outcome:
             logger.warning("%s", problem)
 
     def add_error(self, step: str, error: Exception) -> None:
-        cause = describe(error)
-        problem = cause if cause.startswith(step) else f"{step}: {cause}"
-        logger.error("%s", problem, exc_info=None if isinstance(error, LakehouseError) else error)
-        self._statuses.add(BAD_USAGE if isinstance(error, ConfigError) else FAILED)
+        self.add_result(TableResult(step, failed={step: error}))
 
 
 class Memory(msgspec.Struct):
@@ -237,7 +227,7 @@ def _audit(
     memory.audited_on = today
     if sources.lake.config.lake_formation:
         drift = shares.drift(shares.plan(sources.lake))
-        outcome.add_finding("lakehouse_shares", drift)
+        outcome.add_result(TableResult("lakehouse_shares", checked={"lakehouse_shares": [drift]}))
         alerter.observe_finding("lakehouse_shares", drift)
 
 

@@ -91,6 +91,13 @@ class Privacy(BaseModel):
         """The columns whose values are thrown away."""
         return {*self.exclude_columns, *self.mask} - self.hashed
 
+    def keeps_private(self, column: str, was_hashed: bool) -> bool:
+        """Whether these settings store no more of a private column than was stored of it."""
+        return column in self.unread or (was_hashed and column in self.hashed)
+
+    def has_other_key(self, before: Self) -> bool:
+        return bool(before.key_digest and self.key_digest and before.key_digest != self.key_digest)
+
 
 class FoundAt(BaseModel):
     """Where a database's table was found, so that it is still known when its files have gone."""

@@ -86,6 +86,15 @@ class Finding:
     def blocks(self) -> bool:
         return not self.passed and self.severity == "blocking"
 
+    @property
+    def redacted(self) -> str:
+        """The description, or what stands in for it where no row may be quoted."""
+        return self.without_values or self.description
+
+    def line(self, table: str) -> str:
+        """Return what a job's log or a failed run says of it."""
+        return f"{table}, {self.check}: {self.redacted}"
+
     @staticmethod
     def unless(check: str, trouble: str | None) -> "Finding":
         """Return a finding that has passed unless there is trouble."""

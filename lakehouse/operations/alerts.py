@@ -180,7 +180,7 @@ class Alerter:
 
     def observe_finding(self, name: str, finding: Finding) -> None:
         subject = f"{name}, {finding.check}"
-        problem = None if finding.passed else finding.without_values or finding.description
+        problem = None if finding.passed else finding.redacted
         if finding.is_in_full:  # the quick form of the check cannot see this, and so must not clear it
             self.observe(f"{subject} in full", problem)
         if finding.passed or not finding.is_in_full:

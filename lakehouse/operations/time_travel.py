@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from datetime import UTC, datetime
+from datetime import datetime
 from typing import TYPE_CHECKING, NamedTuple
 
 from lakehouse.config import Config, Database, Table
@@ -88,11 +88,7 @@ def resolve(stored: StoredTable, reference: str) -> Snapshot:
 
 def as_time(reference: str) -> datetime | None:
     """Return the time that a reference spells, if any. It is UTC unless it says otherwise."""
-    try:
-        moment = datetime.fromisoformat(reference)
-    except ValueError:
-        return None
-    return None if _is_number(reference) else moment.replace(tzinfo=moment.tzinfo or UTC)
+    return None if _is_number(reference) else cuts.parse_time(reference)
 
 
 def _is_number(reference: str) -> bool:

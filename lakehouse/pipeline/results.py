@@ -1,9 +1,10 @@
 """What a sync did."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
+from lakehouse.errors import DONE, INPUT_SET_ASIDE, failure_status
 from lakehouse.iceberg.snapshots import Snapshot
 from lakehouse.model import Finding
 from lakehouse.replicate.apply.merge import Merged
@@ -84,6 +85,13 @@ class TableResult:
         """Whether this sync quarantined rows, or a check says that the table may not equal its source."""
         has_error = any(not finding.passed and finding.severity == "error" for finding in self.findings)
         return has_error or bool(self.taken and self.taken.quarantined)
+
+
+def exit_status(results: Sequence[TableResult]) -> int:
+    """Return the exit status of a command or a job that came to these results."""
+    if not all(result.succeeded for result in results):
+        return failure_status(error for result in results for error in result.errors)
+    return INPUT_SET_ASIDE if any(result.needs_attention for result in results) else DONE
 
 
 @dataclass

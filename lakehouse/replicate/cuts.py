@@ -90,6 +90,15 @@ def resolve(lake: Lake, database_name: str, reference: str | int) -> Cut:
     )
 
 
+def parse_time(reference: str) -> datetime | None:
+    """Return the time that a user has typed, if it is one. It is UTC unless it says otherwise."""
+    try:
+        moment = datetime.fromisoformat(reference)
+    except ValueError:
+        return None
+    return moment.replace(tzinfo=moment.tzinfo or UTC)
+
+
 def number_at(stored: StoredTable, moment: datetime) -> int:
     """Return the number of the cut that was the latest at that moment, or 0."""
     then = moment.astimezone(UTC).replace(tzinfo=None)
@@ -290,13 +299,9 @@ def _newer(stored: StoredTable, ours: int | None, theirs: int | None) -> int | N
 
 
 def _moment(reference: str) -> datetime:
-    try:
-        moment = datetime.fromisoformat(reference)
-    except ValueError:
-        raise ConfigError(
-            f"`{reference}` is not a cut. Give `latest`, a cut's number, or a time such as 2024-06-12T10:00."
-        ) from None
-    return moment.replace(tzinfo=moment.tzinfo or UTC)
+    if moment := parse_time(reference):
+        return moment
+    raise ConfigError(f"`{reference}` is not a cut. Give `latest`, a cut's number, or a time such as 2024-06-12T10:00.")
 
 
 def _latest_in(stored: StoredTable | None, database: str) -> Cut | None:

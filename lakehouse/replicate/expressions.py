@@ -16,7 +16,7 @@ import pyarrow.compute as pc
 
 from lakehouse.columns.column_types import TIMESTAMP
 from lakehouse.iceberg import sql
-from lakehouse.iceberg.arrow.target import Mask
+from lakehouse.iceberg.arrow.target import Mask, as_mask
 
 TRANSACTION = ("_cdc_transaction", "_cdc_file")
 """The first of these that has a value divides a batch. So a change without a transaction goes by its file."""
@@ -61,8 +61,7 @@ class Omission(NamedTuple):
     """The names under which `_cdc_unchanged` may list it."""
 
     def as_sql(self) -> str:
-        listed = f"arrays_overlap(from_json(_cdc_unchanged, 'array<string>'), array({sql.texts(self.listed_as)}))"
-        ways = [f"_cdc_unchanged IS NOT NULL AND {listed}"] if self.listed_as else []
+        ways = [f"_cdc_unchanged IS NOT NULL AND {lists_unchanged(self.listed_as)}"] if self.listed_as else []
         if self.by_null:
             ways.append(f"_cdc_op = 'U' AND {sql.name(self.column)} IS NULL")
         return sql.any_of(ways)
@@ -88,6 +87,11 @@ class Clock(NamedTuple):
         return pc.coalesce(*(rows[name].cast(TIMESTAMP) for name in self.columns))
 
 
-def as_mask(flags: pa.ChunkedArray) -> Mask:
-    """Return the flags with a null as false, as a WHERE takes it."""
-    return np.array(flags.fill_null(False).to_numpy(), bool)
+def lists_unchanged(names: Sequence[str]) -> str:
+    """Return SQL for whether `_cdc_unchanged` lists any of these columns."""
+    return f"arrays_overlap(from_json(_cdc_unchanged, 'array<string>'), array({sql.texts(names)}))"
+
+
+def unknown(place: int) -> str:
+    """Return the name of the flag that is true where the log holds no value for the `Omission` at this place."""
+    return f"_cdc_unknown_{place}"

@@ -276,6 +276,11 @@ def in_batches(batches: Batches) -> str:
     return InBatches(batches.root, batches.parts).as_sql()
 
 
+def has_only_read_rows(file: FileStatistics) -> bool:
+    """Whether a file of the raw log holds only a full load's rows, or only a snapshot's."""
+    return file.has_only("_cdc_load", True) or not file.may_have_nulls("_cdc_snapshot")
+
+
 def is_set_up(lake: Lake, table: Table) -> bool:
     """Whether a sync has made the raw log and quarantine."""
     return lake.find(table.quarantine, "quarantine") is not None  # it is created last

@@ -30,7 +30,6 @@ from lakehouse.iceberg import ddl, purge, writers
 from lakehouse.iceberg.lake import Lake
 from lakehouse.iceberg.retry import remember, retrying
 from lakehouse.iceberg.snapshots import StoredTable
-from lakehouse.iceberg.spark import failures
 from lakehouse.iceberg.writers import statements
 from lakehouse.model import FORMAT, RELOADED, SNAPSHOT_DUE, Commit, Entry, Reason, Role, Rules, StoreState, TableState
 from lakehouse.replicate import logs
@@ -185,7 +184,7 @@ def _record_report_inputs(old: Outdated) -> None:
 
     def attempt(name: str, table: str) -> None:
         stored = old.lake.reloaded(name)
-        written = next((snapshot for snapshot in stored.lineage() if not snapshot.keeps_rows), None)
+        written = stored.last_write
         if written and written.commit.inputs is None and (read := written.summary.get("lakehouse.source-snapshot")):
             commit = Commit(action="report", inputs={table: int(read)}, query=written.commit.query)
             writers.replace(old.lake, stored, old.lake.read(name, stored.current_id), commit)
@@ -309,14 +308,9 @@ def _remove_replaced_state(old: Outdated) -> None:
 
 def _drop(lake: Lake, stored: StoredTable) -> None:
     """Drop the table. A role that may not, as the Glue job's, empties it, since no erase would reach its rows."""
-    try:
-        lake.spark.sql(f"DROP TABLE IF EXISTS {lake.id(stored.name)}{' PURGE' * stored.allows_expiry}")
-    except Exception as error:
-        if not failures.is_from_spark(error):
-            raise
-        if not lake.find(stored.name):  # a racing run has dropped it
-            return
-        logger.warning("%s is no longer used, and cannot be dropped. Drop it: %s", stored.name, failures.brief(error))
+    trouble = ddl.trouble_with(lake, f"DROP TABLE IF EXISTS {lake.id(stored.name)}{' PURGE' * stored.allows_expiry}")
+    if trouble and lake.find(stored.name):  # a racing run may have dropped it
+        logger.warning("%s is no longer used, and cannot be dropped. Drop it: %s", stored.name, trouble)
         statements.delete(lake, stored.name)
         if stored.allows_expiry and not lake.can.does_upkeep:
             purge.purge(lake, stored.name, lambda _: True)

@@ -117,7 +117,7 @@ def test_incremental_equals_full_and_the_feed_leads_from_one_snapshot_to_another
     project.merge({"LOAD00000001.csv": header + "".join(line("I", key, chance) for key in range(60))})
     lake.spark.sql("CREATE TABLE kinds USING iceberg AS FROM VALUES ('a', 'x', 2), ('a', 'y', 3) k(name, label, rate)")
     reports, seen = Reports(lake, BY_DELTA | BY_GROUP), [project.snapshot()]
-    assert all(reports.refresh(name).is_full for name in reports.queries)
+    assert all(reports.refresh(name).how.startswith("in full") for name in reports.queries)
 
     def change(count):
         lines = [line(chance.choice("UUUID"), chance.randrange(70), chance) for _ in range(count)]
@@ -158,7 +158,7 @@ def test_averages_round_as_sparks_do_and_totals_that_cannot_be_trusted_are_not_u
     lake.spark.sql(f"CREATE TABLE products USING iceberg AS {values.format(6000)}")
     query = "SELECT g, avg(narrow) AS a, avg(wide) AS b, avg(whole) AS c FROM products GROUP BY g"
     reports = Reports(lake, {"means": query})
-    assert reports.refresh("means").is_full
+    assert reports.refresh("means").how.startswith("in full")
     lake.spark.sql(f"INSERT INTO products {values.format('6000, 12800')}")
     assert reports.refresh("means").how == "from 6,800 added and 0 removed rows"
 
@@ -201,7 +201,7 @@ def test_joins_follow_changes_to_any_of_their_sides(project):
     def in_full(*statements):
         for statement in statements:
             run(statement)
-        return {name for name in queries if reports.refresh(name).is_full}
+        return {name for name in queries if reports.refresh(name).how.startswith("in full")}
 
     assert in_full() == set(queries)
     assert not in_full("UPDATE kinds SET note = 'read by no query'")

@@ -5,8 +5,9 @@ from decimal import Decimal
 import pytest
 
 from lakehouse.columns import column_types
+from lakehouse.columns.column_types import MAX_COLUMNS
 from lakehouse.formats.file_report import ColumnStats, FileReport
-from lakehouse.formats.shape import MAX_COLUMNS, Column, Shape
+from lakehouse.formats.shape import Column, Shape
 from lakehouse.formats.shape_inference import Inferred, infer_shape
 from lakehouse_tests.support.debezium import (
     INT,

@@ -1,6 +1,6 @@
 """Each type's spellings: read exactly, or refused."""
 
-from datetime import UTC, date, datetime
+from datetime import date
 from decimal import Decimal
 
 import pyarrow as pa
@@ -189,13 +189,6 @@ def test_adjusted_values_are_counted():
     moments += ["infinity", "-infinity", "infinity", "0000-00-00 00:00:00"]
     reading = read("".join(f"I,1,{moment}\n" for moment in moments), shape_of({"id": "int", "v": "timestamp"}))
     assert reading.report.adjusted == {"cut": 2, "infinite": 3, "zero_date": 1}
-
-
-def test_one_text_gives_a_python_value():
-    assert values.parse_one("1.5", pa.decimal128(6, 2), Settings()) == Decimal("1.50")
-    assert values.parse_one("2024-06-12", column_types.TIMESTAMPTZ, Settings()) == datetime(2024, 6, 12, tzinfo=UTC)
-    with pytest.raises(ValueError, match='"x" does not fit int'):
-        values.parse_one("x", pa.int32(), Settings())
 
 
 TEXT_MAP = pa.map_(pa.string(), pa.string())

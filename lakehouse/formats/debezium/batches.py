@@ -16,7 +16,7 @@ import pyarrow.compute as pc
 
 from lakehouse.columns import column_types
 from lakehouse.columns.column_names import column_name
-from lakehouse.columns.column_types import UNBOUNDED_DECIMAL, common
+from lakehouse.columns.column_types import MAX_COLUMNS, UNBOUNDED_DECIMAL, common
 from lakehouse.errors import UnreadableFileError
 from lakehouse.formats import change_batches, values
 from lakehouse.formats.debezium import json_values, scalars
@@ -27,7 +27,7 @@ from lakehouse.formats.debezium.events import NO_FIELDS, NO_ORIGIN, Origin, Row,
 from lakehouse.formats.debezium.transaction_topic import logged_id
 from lakehouse.formats.file_report import ColumnStats, Default, Digits, FileReport
 from lakehouse.formats.rendering import as_text
-from lakehouse.formats.shape import MAX_COLUMNS, Column, Settings, Shape
+from lakehouse.formats.shape import Column, Settings, Shape
 from lakehouse.formats.values import Parsed
 
 BATCH_BYTES = 16 * 2**20

@@ -13,6 +13,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from lakehouse.columns.column_types import MAX_COLUMNS
 from lakehouse.errors import UnreadableFileError
 from lakehouse.formats import change_batches, file_names, text, values
 from lakehouse.formats.buffering import Spool, in_parallel
@@ -20,7 +21,7 @@ from lakehouse.formats.dms import cdc_txn, csv_layout, csv_records, limits
 from lakehouse.formats.dms.csv_layout import CsvLayout
 from lakehouse.formats.dms.csv_records import Dialect
 from lakehouse.formats.file_report import ColumnStats, FileReport
-from lakehouse.formats.shape import MAX_COLUMNS, Shape
+from lakehouse.formats.shape import Shape
 from lakehouse.wording import counted
 
 NULL_WORDS = ("NULL", "\\N")

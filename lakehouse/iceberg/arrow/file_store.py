@@ -34,9 +34,13 @@ def plain(location: str) -> str:
 class FileStore:
     s3: Address | None = None
 
+    @property
+    def s3_in_tasks(self) -> Address | None:
+        """Without the profile. A JVM of ours has it in its environment, and a cluster has its own roles."""
+        return self.s3._replace(profile=None) if self.s3 else None
+
     def __getstate__(self) -> dict[str, Any]:
-        """Leave the profile behind. A JVM of ours has it in its environment, and a cluster has its own roles."""
-        return {"s3": self.s3 and self.s3._replace(profile=None)}
+        return {"s3": self.s3_in_tasks}
 
     def reaches(self, url: str) -> bool:
         return plain(url).startswith(("/", "s3://") if self.s3 else "/")

@@ -230,10 +230,13 @@ def _order(keys: pa.Table) -> pa.Array:
     return pc.sort_indices(keys.rename_columns(names), [(name, "ascending") for name in names])
 
 
+def as_mask(flags: pa.ChunkedArray) -> Mask:
+    """Return the flags with a null as false, as a WHERE takes it."""
+    return np.array(flags.fill_null(False).to_numpy(), bool)
+
+
 def _flag(rows: pa.Table, name: str | None) -> Mask:
-    if name not in rows.column_names:
-        return np.zeros(len(rows), bool)
-    return np.array(rows[name].fill_null(False).to_numpy(), bool)
+    return as_mask(rows[name]) if name in rows.column_names else np.zeros(len(rows), bool)
 
 
 def _are_equal(old: pa.ChunkedArray, new: pa.ChunkedArray) -> Mask:

@@ -11,7 +11,7 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from lakehouse.columns.log_columns import FILE_AND_LINE, LOG_COLUMNS
+from lakehouse.columns.log_columns import FILE_AND_LINE, IS_SHUT, LOG_COLUMNS
 from lakehouse.derived import history
 from lakehouse.iceberg import ddl, sql, tasks, writers
 from lakehouse.iceberg.key_bounds import key_bounds
@@ -209,8 +209,7 @@ def _unmark(target: Target) -> int:
     log = target.log
     if not log.key:
         return 0
-    shut = target.among(log.rows().where("_cdc_op = 'E' OR _cdc_op = 'B' AND _cdc_columns IS NOT NULL"))
-    shut = materialize(shut)
+    shut = materialize(target.among(log.rows().where(IS_SHUT)))
     as_deletes = {"_cdc_op": "'D'", "_cdc_blanked": "false", "_cdc_erased_op": "NULL"}
     _update(log, shut.where("_cdc_op = 'E'"), lambda _: [], as_deletes)
     _update(log, shut.where("_cdc_op = 'B'"), lambda _: [], {"_cdc_columns": "NULL"})

@@ -22,7 +22,7 @@ from lakehouse.iceberg.arrow.target import KeyIndex
 from lakehouse.iceberg.snapshots import Snapshot
 from lakehouse.model import Batches, Reason
 from lakehouse.replicate.apply import plain_load
-from lakehouse.replicate.apply.upsert import MAX_CHANGED_BYTES, MAX_CHANGES
+from lakehouse.replicate.apply.upsert import are_few
 from lakehouse.replicate.apply.upsert_tasks import MAX_DELTA_ROWS
 from lakehouse.replicate.expressions import TRANSACTION, InBatches
 from lakehouse.replicate.logs import Log
@@ -51,10 +51,10 @@ def replacement(plan: Plan) -> Replacement | None:
         return None
     if not scan.is_readable(log.stored) or log.stored.total("delete-files"):
         return None
-    changes, stale, earlier = new.rows(), None, []
+    changes, stale, earlier, files = new.rows(), None, [], log.files_of(plan.new)
     if multiset.may_have_deletes(log):
         columns = _searched_columns(plan)
-        if not (columns and _is_few(plan) and _is_as_logged(plan)):
+        if not (columns and are_few(files) and _is_as_logged(plan)):
             return None
         stale = _deleted(plan, columns)
         for rows in _matching(log, plan.done.live, stale):
@@ -68,10 +68,10 @@ def replacement(plan: Plan) -> Replacement | None:
     if earlier:
         changes = changes.unionByName(log.rows(stored_rows=pa.concat_tables(earlier)))
     shown = list(map(sql.name, log.table_types))
-    if not _is_few(plan) or plain_load.is_load(plan):
+    if not are_few(files) or plain_load.is_load(plan):
         return Replacement(versions.table_rows(log, changes).selectExpr(*shown))
     judged = versions.with_sync_time(log, multiset.judged(log, changes))
-    with tasks.for_few_rows(log.lake, sum(map(len, earlier)) + sum(file.rows for file in log.files_of(plan.new))):
+    with tasks.for_few_rows(log.lake, sum(map(len, earlier)) + sum(file.rows for file in files)):
         found = judged.selectExpr(*shown, "_cdc_is_left", "_cdc_is_unmatched").toArrow()
     # The source's deletes are judged against all that it sent, which has what was undone here.
     fits = not (pc.any(found["_cdc_is_unmatched"]).as_py() or plan.sent - plan.goal.live)
@@ -120,12 +120,6 @@ def _judge_updates(plan: Plan) -> bool:
     elif plan.starts_over:
         log.set_reasons({"keyless_update": None})
     return bool(has_snapshots)
-
-
-def _is_few(plan: Plan) -> bool:
-    files = plan.log.files_of(plan.new)
-    size = sum(file.file.file_size_in_bytes for file in files)
-    return sum(file.rows for file in files) <= MAX_CHANGES and size <= MAX_CHANGED_BYTES
 
 
 def _searched_columns(plan: Plan) -> list[str]:

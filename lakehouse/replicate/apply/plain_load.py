@@ -12,7 +12,7 @@ from lakehouse.iceberg.arrow.file_writer import Destination, Output
 from lakehouse.iceberg.scan import FileStatistics
 from lakehouse.iceberg.snapshots import Snapshot
 from lakehouse.replicate.apply.plain_load_tasks import Copied, Copier, joined
-from lakehouse.replicate.logs import Log
+from lakehouse.replicate.logs import Log, has_only_read_rows
 from lakehouse.replicate.order import key_counts
 from lakehouse.replicate.plan import Plan
 
@@ -50,8 +50,7 @@ def _are_distinct(plan: Plan, files: Sequence[FileStatistics], copied: Sequence[
 
 
 def _is_loaded(file: FileStatistics) -> bool:
-    is_first_read = file.has_only("_cdc_load", True) or not file.may_have_nulls("_cdc_snapshot")
-    return is_first_read and file.has_only("_cdc_op", "I") and not file.may_have_values("_cdc_unchanged")
+    return has_only_read_rows(file) and file.has_only("_cdc_op", "I") and not file.may_have_values("_cdc_unchanged")
 
 
 def _has_only_the_load(plan: Plan) -> bool:
@@ -60,10 +59,9 @@ def _has_only_the_load(plan: Plan) -> bool:
         return False
     if not plan.done.live:
         return not base.total("records")
-    last_write = next((snapshot for snapshot in base.lineage() if not snapshot.keeps_rows), None)
     return (
-        last_write is not None
-        and last_write.commit.action in ("load", "extend")
+        base.last_write is not None
+        and base.last_write.commit.action in ("load", "extend")
         and all(map(_is_loaded, log.files_of(plan.done.live)))
         and log.count_from_statistics(plan.done.live) == base.total("records")
     )

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 import pyarrow as pa
 
-from lakehouse.columns.column_types import spark_sql, stored
+from lakehouse.columns.column_types import stored
 from lakehouse.iceberg import casts, ddl, sql, writers
 from lakehouse.iceberg.snapshots import Snapshot
 from lakehouse.model import Reason
@@ -52,24 +52,20 @@ def _with_own_values(plan: Plan, changes: DataFrame, rows: DataFrame, types: dic
     """
     log, base = plan.log, plan.base
     ours = {name.lower(): name for name in log.table_types}
-
-    def selected(values: dict[str, str]) -> list[str]:
-        return [f"CAST({values.get(n, 'NULL')} AS {spark_sql(kind)}) AS {sql.name(n)}" for n, kind in types.items()]
-
     values = {name: sql.name(name) for name in types if name.lower() in ours}
     source = plan.restores or base.current
     if not (source and source.count("total-records") and log.key):
-        return rows.selectExpr(*selected(values))
+        return rows.selectExpr(*casts.selected(values, types))
     as_retyped = {
         n: casts.converted(sql.name(old), kind, types[n]) for n, (old, kind) in base.columns_at(source).items()
     }
-    present = log.lake.read(base.name, source.id).selectExpr(*selected(as_retyped))
+    present = log.lake.read(base.name, source.id).selectExpr(*casts.selected(as_retyped, types))
     flags = {name: flag for name in types if (flag := versions.unknown_flags(log).get(ours.get(name.lower(), "")))}
     kept = [name for name in types if name.lower() not in ours or (name in flags and flags[name] in rows.columns)]
     if kept:
         rows, own = versions.with_kept_values(log, rows, present, {name: flags.get(name) for name in kept})
         values |= own
-    rows = rows.selectExpr(*selected(values))
+    rows = rows.selectExpr(*casts.selected(values, types))
     if plan.is_reload:
         return rows
     merged = plan.goal.live if plan.restores else plan.done.live | plan.goal.live

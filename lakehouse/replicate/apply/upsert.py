@@ -6,7 +6,7 @@ other table goes to Iceberg's MERGE. The SQL that orders the changes is the same
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 from functools import partial, reduce
 from typing import TYPE_CHECKING, NamedTuple
@@ -42,7 +42,7 @@ from lakehouse.replicate.apply.upsert_tasks import (
     omits,
     value,
 )
-from lakehouse.replicate.expressions import InBatches
+from lakehouse.replicate.expressions import InBatches, unknown
 from lakehouse.replicate.invariants import judging, keys_and_order
 from lakehouse.replicate.logs import Log, in_batches
 from lakehouse.replicate.order import log_order, ordering, versions
@@ -81,8 +81,8 @@ def part_of(plan: Plan, delta_columns: Sequence[str] = ()) -> Part | None:
     new = {file.file.file_path: file for file in log.files_of(plan.new)}
     before = (f for f in log.files_of(earlier.batches) if earlier.has_loads or not f.has_only("_cdc_load", True))
     files = new | {file.file.file_path: file for file in before}
-    rows, size = sum(file.rows for file in new.values()), _size(list(files.values()))
-    is_few = 0 < rows <= MAX_CHANGES and _size(list(new.values())) <= MAX_CHANGED_BYTES and size <= MAX_EARLIER_BYTES
+    rows, size = sum(file.rows for file in new.values()), _size(files.values())
+    is_few = rows and are_few(new.values()) and size <= MAX_EARLIER_BYTES
     if not (is_few and all(map(writer.destination.store.reaches, files)) and _can_be_narrowed(log, plan)):
         return None
     omissions = versions.omissions(log)
@@ -105,6 +105,11 @@ def part_of(plan: Plan, delta_columns: Sequence[str] = ()) -> Part | None:
         clock=versions.clock(log) if has_versions else None,
     )
     return Part(job, Order.of(log), rows, size, plan.base.total("records"))
+
+
+def are_few(files: Collection[FileStatistics]) -> bool:
+    """Whether one task can take the changes in these files of the raw log."""
+    return sum(file.rows for file in files) <= MAX_CHANGES and _size(files) <= MAX_CHANGED_BYTES
 
 
 def write(lake: Lake, parts: Sequence[Part]) -> list[WrittenUpsert | None]:
@@ -164,7 +169,7 @@ def _ordered(lake: Lake, parts: dict[int, Part], is_small: bool) -> DataFrame:
     changes = versions.filled(order, changes, {value(place): omits(place) for place in places})
     soft_delete = IS_SOFT if any(job.soft_delete for job in jobs.values()) else None
     changes = _with_outcome(order, changes, [VALUES, *map(value, places)], soft_delete)
-    pointers = [CHANGE, VALUES, *map(value, places), *map(upsert_tasks.unknown, places), *filter(None, [soft_delete])]
+    pointers = [CHANGE, VALUES, *map(value, places), *map(unknown, places), *filter(None, [soft_delete])]
     shown = [TABLE, "_cdc_op", "_cdc_wins", *OUTCOME, *pointers]
     if any(job.clock for job in jobs.values()):  # a history needs the changes that lost too
         changes, shown = versions.with_validity(order, changes, MOMENT), [*shown, *VALIDITY]
@@ -242,5 +247,5 @@ def _can_be_narrowed(log: Log, plan: Plan) -> bool:
     )
 
 
-def _size(files: Sequence[FileStatistics]) -> int:
+def _size(files: Collection[FileStatistics]) -> int:
     return sum(file.file.file_size_in_bytes for file in files)

@@ -18,8 +18,8 @@ import pyarrow.compute as pc
 from lakehouse.iceberg.arrow import file_reader
 from lakehouse.iceberg.arrow.file_reader import Positions
 from lakehouse.iceberg.arrow.file_writer import Output
-from lakehouse.iceberg.arrow.target import DELETE, KeyIndex, Target, Upserted, in_threads
-from lakehouse.replicate.expressions import TRANSACTION, Clock, InBatches, Omission, as_mask
+from lakehouse.iceberg.arrow.target import DELETE, KeyIndex, Target, Upserted, as_mask, in_threads
+from lakehouse.replicate.expressions import TRANSACTION, Clock, InBatches, Omission, unknown
 
 TABLE, KEY, OLD_KEY, RANK = "_cdc_target", "_cdc_key", "_cdc_old_key", "_cdc_rank"
 """Numbers that stand for the table, the key, the before-image's key and the sequence value."""
@@ -39,11 +39,6 @@ def value(place: int) -> str:
 
 def omits(place: int) -> str:
     return f"_cdc_omits_{place}"
-
-
-def unknown(place: int) -> str:
-    """Return the name of the flag that is true where the log holds no value for such a column."""
-    return f"_cdc_unknown_{place}"
 
 
 class Figures(NamedTuple):

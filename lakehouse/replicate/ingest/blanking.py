@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 from lakehouse.errors import ConfigError
 from lakehouse.iceberg import sql
 from lakehouse.iceberg.spark import failures
+from lakehouse.replicate.expressions import lists_unchanged
 from lakehouse.replicate.logs import Log
 from lakehouse.replicate.order.ordering import LOGGED_OP
 
@@ -112,8 +113,7 @@ def filtered(log: Log, rows: DataFrame) -> DataFrame:
     if not log.key:
         return rows.where(f"_cdc_passes OR NOT ({is_change})").drop("_cdc_passes")
     used = [name for name in log.columns if re.search(rf"(?i)(?<!\w){re.escape(name)}(?!\w)", where)]
-    needs_unchanged = f"arrays_overlap(from_json(_cdc_unchanged, 'array<string>'), array({sql.texts(['', *used])}))"
-    is_undecided = f"{is_change} AND _cdc_op != 'D' AND {needs_unchanged}"
+    is_undecided = f"{is_change} AND _cdc_op != 'D' AND {lists_unchanged(['', *used])}"
     rows = _changed(rows, is_undecided, {"_cdc_fault": sql.text(UNDECIDED)})
     blanked = dict.fromkeys([*value_columns(log, keeps_order=True), "_cdc_unchanged"], "NULL")
     return _changed(rows, f"{is_change} AND NOT _cdc_passes <=> true", blanked | {"_cdc_op": "'D'"}).drop("_cdc_passes")

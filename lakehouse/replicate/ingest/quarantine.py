@@ -56,8 +56,8 @@ def remove_text(lake: Lake, table: Table, where: str, keeps_key: bool = True) ->
 
 def is_ahead(lake: Lake, table: Table, last_batch: int) -> bool:
     """Whether an attempt wrote to quarantine and did not reach the raw log."""
-    lineage = lake.table(table.quarantine).lineage()
-    return next((snapshot.commit.batch for snapshot in lineage if not snapshot.keeps_rows), 0) > last_batch
+    written = lake.table(table.quarantine).last_write
+    return written is not None and written.commit.batch > last_batch
 
 
 def release(lake: Lake, table: Table, files: Collection[str], read_again: DataFrame | None) -> None:

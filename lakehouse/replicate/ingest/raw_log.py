@@ -170,11 +170,12 @@ def write_batch(log: Log, ledger: Ledger, rows: DataFrame | Sequence[WrittenFile
 def markers(log: Log, op: str, keys: DataFrame | None = None, token: str = "") -> tuple[Changes, Entry]:
     """Return a row for each key, or just one, that comes from a command. It sorts as a full load, before all others."""
     entry = command_entry()
+    delivery = _literals(delivery_of(entry.file, log.table.source.format).columns)
     rows = (log.lake.spark.sql("SELECT 0 AS _cdc_unused") if keys is None else keys).selectExpr(
         "*",
         *(f"{sql.text(entry.file)} AS _cdc_file", f"{sql.text(token)} AS _cdc_digest", f"{sql.text(op)} AS _cdc_op"),
         *("true AS _cdc_load", "row_number() OVER (PARTITION BY 0 ORDER BY 0) AS _cdc_line"),
-        *_literals(delivery_of(entry.file, log.table.source.format).columns),
+        *(f"{value} AS {name}" for name, value in delivery.items()),
     )
     return Changes(shape_of(log), rows), entry
 
@@ -219,13 +220,11 @@ def in_logged_types(log: Log, changes: Changes, rows: DataFrame) -> DataFrame:
         if name in rows.columns and name not in nulled
     }
     values |= {name: name for name in rows.columns if name.startswith("_cdc_")}
-    types = {name: spark_sql(kind) for name, kind in (log.columns | LOG_COLUMNS).items()}
-    types |= dict.fromkeys(FAULT_FIELDS, "string")
-    return rows.selectExpr(*(f"CAST({values.get(n, 'NULL')} AS {kind}) AS {sql.name(n)}" for n, kind in types.items()))
+    return rows.selectExpr(*casts.selected(values, log.columns | LOG_COLUMNS | FAULT_FIELDS))
 
 
-def _literals(values: Mapping[str, Any]) -> list[str]:
-    return [f"CAST({sql.text(value)} AS {spark_sql(LOG_COLUMNS[name])}) AS {name}" for name, value in values.items()]
+def _literals(values: Mapping[str, Any]) -> dict[str, str]:
+    return {name: casts.literal(value, LOG_COLUMNS[name]) for name, value in values.items()}
 
 
 def _stamps(number: int, generation: int) -> dict[str, Any]:
@@ -234,8 +233,7 @@ def _stamps(number: int, generation: int) -> dict[str, Any]:
 
 
 def _stamped(log: Log, rows: DataFrame, stamps: dict[str, Any]) -> DataFrame:
-    values = {name: sql.name(name) for name in rows.columns}
-    values |= {name: f"CAST({sql.text(value)} AS {spark_sql(LOG_COLUMNS[name])})" for name, value in stamps.items()}
+    values = {name: sql.name(name) for name in rows.columns} | _literals(stamps)
     return rows.where("_cdc_fault IS NULL").selectExpr(
         *(f"{values.get(n, f'CAST(NULL AS {spark_sql(k)})')} AS {sql.name(n)}" for n, k in log.stored.columns.items())
     )

@@ -14,8 +14,6 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import pyarrow as pa
 
-from lakehouse.aws import clients
-from lakehouse.columns.column_types import spark_sql
 from lakehouse.config.base import misspelling_of
 from lakehouse.errors import LakehouseError
 from lakehouse.formats import buffering
@@ -23,9 +21,8 @@ from lakehouse.formats.file_report import FileReport
 from lakehouse.formats.read_tasks import REPORT, Outcome, Reader, RecordBatches, as_schema, unpack
 from lakehouse.formats.shape import Shape
 from lakehouse.formats.shape_inference import infer_shape
-from lakehouse.iceberg import sql
+from lakehouse.iceberg import scan, sql, tasks
 from lakehouse.iceberg.arrow.file_writer import WrittenFile
-from lakehouse.iceberg.spark import package
 from lakehouse.iceberg.spark.connect import materialize
 from lakehouse.iceberg.writers import ArrowWriter
 from lakehouse.model import LoggedColumn
@@ -186,21 +183,15 @@ def _run(log: Log, work: Sequence[Work], shape: Shape, stage: Stage | None) -> _
 
 
 def _reader(log: Log, shape: Shape, is_here: bool) -> Reader:
-    config = log.lake.config
-    s3 = clients.address(config, "s3") if config.uses_aws else None
-    if s3 and not is_here:  # a JVM of ours has the profile in its environment, and a cluster has its own roles
-        s3 = s3._replace(profile=None)
-    return Reader(shape, masks_of(log), s3)
+    store = scan.store(log.lake.config)
+    return Reader(shape, masks_of(log), store.s3 if is_here else store.s3_in_tasks)
 
 
 def _in_tasks(rows: DataFrame, reader: Reader, task: Callable[..., RecordBatches]) -> DataFrame:
     from pyspark import StorageLevel
 
-    package.ship(rows.sparkSession)
-    schema = reader.plain_schema
-    columns = ", ".join(f"{sql.name(column.name)} {spark_sql(column.type)}" for column in schema)
-    mapped: Any = partial(as_schema, schema, task)
-    return materialize(rows.mapInArrow(mapped, columns), eager=False, level=StorageLevel.DISK_ONLY)
+    mapped = tasks.mapped(rows, partial(as_schema, reader.plain_schema, task), reader.plain_schema)
+    return materialize(mapped, eager=False, level=StorageLevel.DISK_ONLY)
 
 
 def _without_results(batches: RecordBatches, results: list[Any]) -> RecordBatches:

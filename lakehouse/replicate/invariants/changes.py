@@ -11,7 +11,7 @@ from lakehouse.iceberg import casts, sql, tasks
 from lakehouse.model import Batches, Reason
 from lakehouse.replicate.ingest import quarantine
 from lakehouse.replicate.invariants.keys_and_order import IS_LOADED
-from lakehouse.replicate.logs import in_batches
+from lakehouse.replicate.logs import has_only_read_rows, in_batches
 from lakehouse.replicate.order import multiset, ordering, versions
 from lakehouse.replicate.plan import Plan
 from lakehouse.replicate.state.table_progress import was_edited
@@ -76,7 +76,7 @@ def judge_adoption(plan: Plan) -> dict[str, Reason | None]:
 def _is_suspect(plan: Plan, fits: bool) -> bool:
     """Whether a new change may have found something else than it should have."""
     files = plan.log.files_of(plan.new)
-    are_read = all(file.has_only("_cdc_load", True) or not file.may_have_nulls("_cdc_snapshot") for file in files)
+    are_read = all(map(has_only_read_rows, files))
     return not (fits or are_read or (not plan.log.key and all(file.has_only("_cdc_op", "I") for file in files)))
 
 

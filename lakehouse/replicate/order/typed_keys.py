@@ -7,11 +7,11 @@ from typing import TYPE_CHECKING
 
 import pyarrow as pa
 
-from lakehouse.columns.column_types import parse, spark_sql, spell
+from lakehouse.columns.column_types import parse, spell
 from lakehouse.errors import ConfigError
 from lakehouse.formats import rendering, values
 from lakehouse.formats.shape import Settings
-from lakehouse.iceberg import sql
+from lakehouse.iceberg import casts, sql
 from lakehouse.replicate.logs import Log
 from lakehouse.replicate.schema.shapes import masks_of
 
@@ -36,9 +36,7 @@ def literals(log: Log, given: Sequence[str]) -> list[str]:
             kind, value = pa.string(), masks.hashed(value)
         elif pa.types.is_binary(parsed.values.type):
             value = parsed.values[0].as_py()
-        found.append(
-            f"X'{value.hex()}'" if isinstance(value, bytes) else f"CAST({sql.text(value)} AS {spark_sql(kind)})"
-        )
+        found.append(f"X'{value.hex()}'" if isinstance(value, bytes) else casts.literal(value, kind))
     return found
 
 

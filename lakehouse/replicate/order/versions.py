@@ -10,7 +10,7 @@ import pyarrow as pa
 from lakehouse.iceberg import sql
 from lakehouse.iceberg.spark.connect import materialize
 from lakehouse.model import Batches
-from lakehouse.replicate.expressions import Clock, Omission
+from lakehouse.replicate.expressions import Clock, Omission, unknown
 from lakehouse.replicate.logs import Log
 from lakehouse.replicate.order import multiset, ordering
 from lakehouse.replicate.order.log_order import FILE_ORDER
@@ -48,7 +48,7 @@ def looks_back(log: Log) -> bool:
 
 def unknown_flags(log: Log) -> dict[str, str]:
     """Return, for each such column, the flag that is true where the log holds no value, as for an adopted row."""
-    return {one.column: f"_cdc_unknown_{index}" for index, one in enumerate(omissions(log))}
+    return {one.column: unknown(index) for index, one in enumerate(omissions(log))}
 
 
 def versions(log: Log, rows: DataFrame, keys: DataFrame | None = None) -> DataFrame:
@@ -81,7 +81,7 @@ def filled(order: Order, changes: DataFrame, omitted: Mapping[str, str], follows
     return changes.selectExpr(
         f"* EXCEPT ({sql.names([*settings, *settings.values()])})",
         *(f"(last({name}, true) {so_far}).value AS {sql.name(column)}" for column, name in settings.items()),
-        *(f"last({name}, true) {so_far} IS NULL AS _cdc_unknown_{i}" for i, name in enumerate(settings.values())),
+        *(f"last({name}, true) {so_far} IS NULL AS {unknown(i)}" for i, name in enumerate(settings.values())),
     )
 
 

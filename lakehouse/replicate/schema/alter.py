@@ -159,9 +159,8 @@ def notice_missing_values(before: Log, definition: Definition) -> None:
     was, now, table = before.definition.privacy, definition.privacy, before.table
     private = {table.renamed.get(name, name) for name in (*was.exclude_columns, *was.mask)}
     hashed = {table.renamed.get(name, name) for name in was.hashed}
-    opened = sorted((private - {*now.exclude_columns, *now.mask}) | ((private - hashed) & now.hashed))
-    is_rekeyed = was.key_digest and now.key_digest and was.key_digest != now.key_digest
-    if before.stored.total("records") and (opened or is_rekeyed or was.where not in (None, now.where)):
+    opened = sorted(name for name in private if not now.keeps_private(name, name in hashed))
+    if before.stored.total("records") and (opened or now.has_other_key(was) or was.where not in (None, now.where)):
         setting = f"`{opened[0]}`" if opened else "`where` or `mask_key`"
         trouble = f"Earlier rows were stored under other settings for {setting}, so they differ from newer ones"
         _ask_for_reload(before, trouble)

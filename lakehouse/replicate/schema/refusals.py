@@ -164,17 +164,12 @@ def no_longer_private(log: Log, now: Privacy) -> list[str]:
     was, renamed = log.definition.privacy, log.table.renamed
     if not log.stored.current:  # nothing was ever stored under them
         return []
-    unstored = {*now.exclude_columns, *now.mask} - now.hashed
     kept_out = {name: f"`mask: {{{name}: {how}}}`" for name, how in was.mask.items()}
     kept_out |= {name: f"`exclude_columns: [{name}]`" for name in was.exclude_columns}
-    lifted = [
-        setting
-        for name, setting in kept_out.items()
-        if renamed.get(name, name) not in unstored | (now.hashed if name in was.hashed else set())
-    ]
+    lifted = [text for n, text in kept_out.items() if not now.keeps_private(renamed.get(n, n), n in was.hashed)]
     if was.where and not now.where:
         lifted.append("a `where`")
-    if was.key_digest and now.key_digest and was.key_digest != now.key_digest:
+    if now.has_other_key(was):
         lifted.append("another `mask_key`")
     return lifted
 

@@ -15,12 +15,7 @@ from typing import TYPE_CHECKING, Literal
 
 from lakehouse.config import Table
 from lakehouse.errors import LakehouseError, UnreadableFileError
-from lakehouse.formats.file_names import (
-    STREAMS_PREFIX,
-    TRANSACTIONS_PREFIX,
-    file_order,
-    is_full_load,
-)
+from lakehouse.formats.file_names import STREAMS_PREFIX, TRANSACTIONS_PREFIX, file_order, is_full_load
 from lakehouse.iceberg import casts, sql
 from lakehouse.iceberg.lake import Lake
 from lakehouse.model import RELOADED, Batches, Entry, Reason
