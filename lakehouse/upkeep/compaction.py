@@ -8,8 +8,9 @@ from typing import NamedTuple
 
 from lakehouse.columns.column_types import spark_sql
 from lakehouse.config.table import Upkeep
-from lakehouse.iceberg import maintenance, scan, sql
+from lakehouse.iceberg import maintenance, scan, sql, writers
 from lakehouse.iceberg.lake import Lake
+from lakehouse.iceberg.retry import retrying
 from lakehouse.iceberg.snapshots import StoredTable
 from lakehouse.replicate.checks import file_health as health
 from lakehouse.wording import counted
@@ -54,7 +55,8 @@ def compact(
     small_bytes = min(max(typical // 4, MIB // 64), 64 * MIB)
     while True:
         options = _next_slice(stored, settings, small_bytes) if is_sliced else maintenance.EVERY_FILE_WITH_DELETES
-        count = maintenance.rewrite_files(lake, name, options, where)
+        count = None if is_sliced or days else _in_place(lake, name)
+        count = maintenance.rewrite_files(lake, name, options, where) if count is None else count
         rewritten, stored = rewritten + count, lake.table(name)
         if not (is_sliced and count) or (count < options["max-files-to-rewrite"] and options["min-input-files"] == 2):
             break
@@ -65,6 +67,18 @@ def compact(
     if not days:
         health.record_settled(lake, lake.table(name))
     return rewritten
+
+
+def _in_place(lake: Lake, name: str) -> int | None:
+    """Let the Arrow writer compact a small table, for which Spark would run two jobs a partition. None if it cannot."""
+
+    def attempt() -> int | None:
+        stored = lake.reloaded(name)
+        writer = writers.choose(lake, stored, may_copy=True)
+        is_small = stored.total("files-size") < SMALL_TABLE_BYTES
+        return writer.compact() if is_small and isinstance(writer, writers.ArrowWriter) else None
+
+    return retrying(lake, name, attempt, lake.config.retry.maintenance)[0]
 
 
 def _next_slice(stored: StoredTable, settings: Upkeep, small_bytes: int) -> Mapping[str, float]:

@@ -70,8 +70,7 @@ def _remember_proof(lake: Lake, stored: StoredTable) -> None:
             lake.set_properties(
                 stored.name, state.written(), {key: stored.properties.get(key) for key in state.written()}
             )
-    if table_progress.was_edited(stored) and not stored.state.edited:
-        remember(lake, stored.name, TableState(edited=True))
+    table_progress.remember_edits(lake, stored)
 
 
 def _oldest_needed(stored: UnthinnedTable, start: datetime, held: Collection[int]) -> datetime:

@@ -65,7 +65,7 @@ def test_a_run_is_one_sync_and_a_user_s_blocking_check_stops_their_asset(make_pr
         daemon.follow()
     pages = Pages(daemon)
     assert syncs.call_count == 3 and pages.column("joined", "n") == ["3"]
-    assert pages.of("inventory_report")["refreshed"].startswith("from 1 added")
+    assert pages.of("inventory_report")["refreshed"] == "in full, because its inputs are small"
     assert "up to date" not in pages.of("joined")["refreshed"]
 
     project.land({THIRD: change("U", 1, -5, 3)})

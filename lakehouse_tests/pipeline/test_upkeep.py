@@ -1,13 +1,15 @@
 import os
 import time
+from contextlib import nullcontext
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
 import pytest
 
-from lakehouse.errors import ConfigError
+from lakehouse.errors import ConfigError, ConflictError
+from lakehouse.iceberg.writers import ArrowWriter
 from lakehouse.upkeep import routine
-from lakehouse_tests.support.project import FIRST, PRODUCTS, SECOND, THIRD, THREE_ROWS, change
+from lakehouse_tests.support.project import FIRST, LOAD, NOTES, PRODUCTS, SECOND, THIRD, THREE_ROWS, change
 
 
 def test_files_are_rewritten_once_they_pass_the_threshold(make_project):
@@ -69,3 +71,17 @@ def test_today_is_never_compacted(project):
     today = datetime.now(UTC).date()
     with pytest.raises(ConfigError, match="not over yet"):
         routine.compact_days(project.lake, project.table, today, today)
+
+
+@pytest.mark.parametrize(("rival", "rows"), [("I,3,c\n", [(1, "b"), (3, "c")]), ("D,1,\n", [])])
+def test_a_small_compaction_lets_an_insert_through_and_loses_no_delete(make_project, rival, rows):
+    project = make_project(NOTES)
+    project.merge({LOAD: "I,1,a\n"})
+    project.merge({FIRST: "U,1,b\n"})
+    writer = ArrowWriter(project.lake, project.lake.table("products"))
+    project.merge({SECOND: rival})
+    with nullcontext() if rows else pytest.raises(ConflictError):
+        assert writer.compact() == 2
+    stored = project.lake.table("products")
+    assert project.rows() == rows and stored.current.keeps_rows == bool(rows)
+    assert stored.total("records") - stored.total("position-deletes") == len(rows)

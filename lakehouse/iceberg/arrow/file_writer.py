@@ -48,6 +48,8 @@ class Output(NamedTuple):
     """The keys that they were written for. With None, any other write to the table is in conflict with them."""
     removed: Collection[str] = ()
     """The table's files that they take the place of."""
+    tolerates_appends: bool = False
+    """Whether they concern only the rows of those files, so that a rival is in their way only if it deletes any."""
 
 
 @dataclass(frozen=True)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
@@ -9,6 +10,7 @@ from itertools import chain
 from typing import TYPE_CHECKING
 
 import pyarrow as pa
+from pyiceberg.manifest import DataFileContent
 from pyiceberg.table.snapshots import Operation, Summary
 from pyiceberg.table.snapshots import Snapshot as IcebergSnapshot
 from pyiceberg.table.update import AddSnapshotUpdate, SetPropertiesUpdate, SetSnapshotRefUpdate, TableUpdate
@@ -16,7 +18,7 @@ from pyiceberg.table.update import AddSnapshotUpdate, SetPropertiesUpdate, SetSn
 from lakehouse.config.table import Partition
 from lakehouse.errors import ConflictError
 from lakehouse.iceberg import scan, sql, tasks
-from lakehouse.iceberg.arrow.copying import copy_without
+from lakehouse.iceberg.arrow.copying import copy_together, copy_without
 from lakehouse.iceberg.arrow.file_reader import NO_POSITIONS, PlannedFile, Positions
 from lakehouse.iceberg.arrow.file_store import plain
 from lakehouse.iceberg.arrow.file_writer import Destination, Output, PartitionField, WrittenFile, write_clustered
@@ -61,16 +63,39 @@ class ArrowWriter(Writer):
             if takes_deletes(self.base):
                 return self.commit(target.write(rows, found), commit)
             gone = [(target.files[number], found.positions[found.files == number]) for number in found.deleted]
-            return self._copy(gone, rows, commit, {url for file, _ in gone for url in file.own_deletes})
+            deletes = {url for file, _ in gone for url in file.own_deletes}
+            return self._copy(
+                gone, rows, commit, deletes, self.base.role == "raw_log"
+            )  # whose later rows have new places
         output = Output(self._write(retyped.table if retyped else self.base, rows))
         return self._commit(output, commit, replaces=True, retyped=retyped)
 
     def apply_deletes(self, commit: Commit) -> Snapshot:
         """Write again each data file that has deleted rows, and drop all delete files."""
         planned = scan.plan_files(self.base, ())
-        deletes = {entry.data_file.file_path for entry in scan.entries(self.base)} - {file.url for file in planned}
         files = [(file, NO_POSITIONS) for file in planned if file.own_deletes or file.shared_deletes]
-        return self._copy(files, pa.table({}), commit, deletes)
+        return self._copy(files, pa.table({}), commit, self._delete_files, tolerates_appends=True)
+
+    def compact(self) -> int:
+        """Fold each partition of a small table into one file, in place. Returns how many data files went."""
+        partitions = defaultdict[object, list[PlannedFile]](list)
+        for file in scan.plan_files(self.base, ()):
+            partitions[file.spec_id, file.partition].append(file)
+        files = [
+            file
+            for some in partitions.values()
+            for file in reversed(some)  # as a rule, the oldest first
+            if len(some) > 1 or file.own_deletes or file.shared_deletes
+        ]
+        if removed := {*(file.url for file in files), *self._delete_files}:
+            output = Output(copy_together(self.destination, files), removed=removed, tolerates_appends=True)
+            self._commit(output, Commit(), Operation.REPLACE)
+        return len(files)
+
+    @property
+    def _delete_files(self) -> set[str]:
+        files = (entry.data_file for entry in scan.entries(self.base))
+        return {file.file_path for file in files if file.content != DataFileContent.DATA}
 
     @property
     def destination(self) -> Destination:
@@ -92,14 +117,19 @@ class ArrowWriter(Writer):
                 self.base.iceberg.io.delete(file.url)
 
     def _copy(
-        self, files: Sequence[tuple[PlannedFile, Positions]], rows: Rows, commit: Commit, deletes: set[str]
+        self,
+        files: Sequence[tuple[PlannedFile, Positions]],
+        rows: Rows,
+        commit: Commit,
+        deletes: set[str],
+        tolerates_appends: bool,
     ) -> Snapshot:
         """Put copies without those positions in place of the files, add the rows, and drop these delete files."""
         sizes = {entry.data_file.file_path: entry.data_file.file_size_in_bytes for entry in scan.entries(self.base)}
         urls = [file.url for file, _ in files]
         copies = tasks.run(self.lake, partial(copy_without, self.destination), files, [sizes[url] for url in urls])
         output = Output([*chain.from_iterable(copies), *self._write(self.base, rows)], removed={*urls, *deletes})
-        return self._commit(output, commit)
+        return self._commit(output._replace(tolerates_appends=tolerates_appends), commit)
 
     def _write(self, table: StoredTable, rows: Rows) -> list[WrittenFile]:
         write = partial(write_clustered, destination(self.lake, table))

@@ -19,6 +19,11 @@ def validate(base: StoredTable, now: StoredTable, head: int | None, output: Outp
     touched = {file.deletes_from.url for file in output.files if file.deletes_from}
     lets_inserts_through = base.properties.get("write.merge.isolation-level") == "snapshot"
     for rival in _rivals(base, now, head):
+        if output.tolerates_appends:
+            deletes = (file for file in _added_by(now, rival) if file.content != DataFileContent.DATA)
+            if any(scan.deletes_from(file) in (None, *output.removed) for file in deletes):
+                raise ConflictError(f"rows were deleted from a file of {base.name} while it was copied")
+            continue
         # One of our own has moved the progress, or has erased or mended rows, whichever keys it wrote.
         if not output.keys or rival.commit.action or rival.commit.progress:
             raise ConflictError(f"{base.name} changed while its files were written")

@@ -21,7 +21,7 @@ from pyiceberg.manifest import (
     ManifestEntryStatus,
     ManifestFile,
 )
-from pyiceberg.table.snapshots import Snapshot, SnapshotSummaryCollector, Summary, update_snapshot_summaries
+from pyiceberg.table.snapshots import Operation, Snapshot, SnapshotSummaryCollector, Summary, update_snapshot_summaries
 from pyiceberg.typedef import Record
 from pyiceberg.types import LongType, NestedField, StringType
 from pyiceberg.utils.truncate import truncate_upper_bound_binary_string, truncate_upper_bound_text_string
@@ -92,14 +92,16 @@ def write_snapshot(
     parent_id = parent.snapshot_id if parent else None
     listing = locations.new_metadata_location(f"snap-{snapshot_id}-0-{name}.avro")
     write_list(io, listing, manifests, snapshot_id, parent_id, sequence_number)
-    summary = Summary(summary.operation, **totals.build(), **summary.additional_properties)
+    # PyIceberg adds up the totals of any operation but a compaction.
+    counted = Summary(Operation.OVERWRITE, **totals.build(), **summary.additional_properties)
+    counted = update_snapshot_summaries(counted, parent.summary if parent else None)
     return Snapshot.model_validate(
         {
             "snapshot-id": snapshot_id,
             "parent-snapshot-id": parent_id,
             "sequence-number": sequence_number,
             "manifest-list": listing,
-            "summary": update_snapshot_summaries(summary, parent.summary if parent else None),
+            "summary": Summary(summary.operation, **counted.additional_properties),
             "schema-id": metadata.current_schema_id,
         }
     )

@@ -106,6 +106,7 @@ def _purge_table(lake: Lake, table: Table, holds_values: HoldsValues) -> None:
     ledgers.index(lake, ledgers.recover(lake, table), table)
     for stored in stored_tables(lake, table):
         table_progress.remember(lake, stored)
+        table_progress.remember_edits(lake, stored)
         purge.purge(lake, stored.name, holds_values)
 
 

@@ -107,6 +107,12 @@ def was_edited(stored: StoredTable) -> bool:
     return stored.state.edited or any(snapshot.commit.action in (None, "repair") for snapshot in writes)
 
 
+def remember_edits(lake: Lake, stored: StoredTable) -> None:
+    """Keep `was_edited` true once the snapshots that show it have gone."""
+    if stored.role == "table" and was_edited(stored) and not stored.state.edited:
+        retry.remember(lake, stored.name, TableState(edited=True))
+
+
 def _is_first_and_empty(snapshot: Snapshot) -> bool:
     """Iceberg makes such a snapshot for a branch of a new table."""
     return snapshot.parent_id is None and not snapshot.count("total-records")
