@@ -57,7 +57,7 @@ def changes(
     default. `spark` is a session to work beside. Raises ConfigError for a reference that is unknown or has expired.
     """
     sources = Sources(Lake(_loaded(config), spark).opening_older_formats())
-    return feed.changes(sources.lake, sources.table, *time_travel.span(sources, table, since, until))
+    return feed.changes(sources.lake, *time_travel.span(sources, table, since, until))
 
 
 def spark_session(config: str | Path | Config | None = None, *, kafka: bool = False) -> SparkSession:

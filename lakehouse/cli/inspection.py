@@ -136,7 +136,7 @@ def changes(table: str, since: str, until: str | None, style: str, verbatim: boo
 
     sources = Sources(Lake(load()).opening_older_formats())
     span = time_travel.span(sources, table, since, until)
-    output.print_frame(feed.in_order(feed.changes(sources.lake, sources.table, *span), span.key), style, verbatim)
+    output.print_frame(feed.in_order(feed.changes(sources.lake, *span), span.key), style, verbatim)
     click.echo(f"To go on from here: --since {span.after or time_travel.EMPTY}", err=True)
 
 

@@ -9,12 +9,10 @@ import pyarrow as pa
 from pyiceberg.types import NestedField
 
 from lakehouse.columns import column_types
-from lakehouse.derived import past
 from lakehouse.errors import ConfigError
 from lakehouse.iceberg import casts, sql
 from lakehouse.iceberg.lake import Lake
 from lakehouse.iceberg.snapshots import StoredTable, arrow_type
-from lakehouse.replicate.state.thinned import UnthinnedTable
 
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame
@@ -25,16 +23,16 @@ SIGN, COPIES = "_cdc_sign", "_cdc_copies"
 
 def changes(
     lake: Lake,
-    tables: past.TableNamed,
-    stored: UnthinnedTable,
+    stored: StoredTable,
     key: Sequence[str],
     before: int | None,
     after: int | None,
+    views: Mapping[int, str] | None = None,
 ) -> DataFrame:
     """Return what turns the rows of `before` into those of `after`, in the columns of `after` and CHANGE_TYPE.
 
     A key that lost one row and gained one was updated. All else is deleted or inserted, once for each copy.
-    None stands for the empty table before its first snapshot.
+    None stands for the empty table before its first snapshot. `views` have the rows of thinned snapshots.
     """
     if CHANGE_TYPE in map(str.lower, stored.types_at(after)):
         raise ConfigError(f"{stored.name} has a column {CHANGE_TYPE}, which the feed adds. Rename it with `renamed`.")
@@ -44,9 +42,8 @@ def changes(
         is_update = f"sum(abs({COPIES})) {per_key} = 2 AND sum({COPIES}) {per_key} = 0"
     image = f"IF({COPIES} < 0, 'update_preimage', 'update_postimage')"
     kind = f"IF({is_update}, {image}, IF({COPIES} < 0, 'delete', 'insert'))"
-    views = {one: past.view(lake, tables, stored, one) for one in (before, after) if one and not stored.is_kept(one)}
     return (
-        _net_changes(lake.spark.sql(_signed_rows(lake, stored, before, after, views)), stored.types_at(after))
+        _net_changes(lake.spark.sql(_signed_rows(lake, stored, before, after, views or {})), stored.types_at(after))
         .selectExpr("*", f"{kind} AS {CHANGE_TYPE}")
         .selectExpr("*", f"explode(sequence(1, abs({COPIES}))) AS _cdc_copy")
         .drop(COPIES, "_cdc_copy")

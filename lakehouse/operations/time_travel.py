@@ -110,6 +110,8 @@ class Span(NamedTuple):
     """As the later snapshot names it."""
     before: int | None
     after: int | None
+    views: dict[int, str]
+    """For each of the two that was thinned out."""
 
 
 def span(sources: Sources, name: str, since: str | int, until: str | int | None) -> Span:
@@ -134,7 +136,9 @@ def span(sources: Sources, name: str, since: str | int, until: str | int | None)
         ) from None
     if after is None and before is not None and str(until).startswith(CUT):
         raise ConfigError(f"{name} is not in {until}, so that cannot say what it holds. Choose a later cut.")
-    return Span(stored, _key(lake, stored, table, after), before, after)
+    gone = (one for one in (before, after) if one and not stored.is_kept(one))
+    views = {one: past.view(lake, sources.table, stored, one) for one in gone}
+    return Span(stored, _key(lake, stored, table, after), before, after, views)
 
 
 def _tables_behind(lake: Lake, report: str) -> list[Table]:
