@@ -66,6 +66,8 @@ def stream(tables: tuple[str, ...], trigger: float, checkpoint: str | None) -> N
 
     def batch() -> None:
         with busy, lake:
+            if stopping.is_set():
+                return
             sources = Sources(lake)
             with new_alerter() as alerter:
                 due = [name for name in sources.names(tables) if has_work(sources, name, alerter)]
@@ -85,8 +87,9 @@ def stream(tables: tuple[str, ...], trigger: float, checkpoint: str | None) -> N
         click.echo(f"Streaming every {trigger:g} s. Press Ctrl-C to stop.", err=True)
         while not stopping.is_set() and not query.awaitTermination(1):
             pass
-    with busy:
-        query.stop()
+    with busy:  # the batch under way ends. Spark waits for any later one as it stops, so that must not wait for us.
+        stopping.set()
+    query.stop()
 
 
 @click.command()
