@@ -51,7 +51,8 @@ def compact(
     is_sliced = deadline is not None and (
         stored.total("files-size") >= SMALL_TABLE_BYTES or partitions > PARTITIONS_PER_SLICE
     )
-    typical = stored.total("files-size") // max(1, health.settled(stored).data_files)
+    settled = health.settled(stored).data_files  # none for a raw log that was never compacted, though it has a load
+    typical = stored.total("files-size") // settled if settled else 2 * SMALL_TABLE_BYTES
     small_bytes = min(max(typical // 4, MIB // 64), 64 * MIB)
     while True:
         options = _next_slice(stored, settings, small_bytes) if is_sliced else maintenance.EVERY_FILE_WITH_DELETES
