@@ -13,6 +13,7 @@ MAX_DEPTH = 60
 UNBOUNDED_DECIMAL = pa.decimal128(MAX_PRECISION, 18)
 """For a number without bounds. It has room for any 64-bit integer before the point, and a double's digits after it."""
 TIME, TIMESTAMP, TIMESTAMPTZ = pa.time64("us"), pa.timestamp("us"), pa.timestamp("us", "UTC")
+UUID = pa.uuid()
 TIME_UNITS = ("milliseconds", "microseconds", "nanoseconds")
 PRIMITIVES = {
     "boolean": pa.bool_(),
@@ -25,7 +26,7 @@ PRIMITIVES = {
     "timestamp": TIMESTAMP,
     "timestamptz": TIMESTAMPTZ,
     "string": pa.string(),
-    "uuid": pa.uuid(),
+    "uuid": UUID,
     "binary": pa.binary(),
 }
 ALIASES = {
@@ -71,7 +72,7 @@ def stored(kind: pa.DataType) -> pa.DataType:
     """Return the type that holds the values. Spark cannot create Iceberg's time, uuid and fixed."""
     if pa.types.is_nested(kind):
         return with_children(kind, stored)
-    if kind in (TIME, pa.uuid()):
+    if kind in (TIME, UUID):
         return pa.string()
     return pa.binary() if pa.types.is_fixed_size_binary(kind) else kind
 

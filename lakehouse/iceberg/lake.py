@@ -7,7 +7,7 @@ import threading
 import time
 import uuid
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Self, TypeVar
 
@@ -32,6 +32,7 @@ if TYPE_CHECKING:
     from pyspark.sql import DataFrame, SparkSession
 
 SNAPSHOT_PROPERTY = "spark.sql.iceberg.snapshot-property."
+QUICK_SECONDS = 0.2
 READ_IN_ANY_FORMAT = ("table", "history", "report", "cuts")  # what users query
 MAX_STEP_BACK_MS = 60_000
 """Java cannot even read metadata whose times step back by more."""
@@ -126,7 +127,14 @@ class Lake:
 
     def in_threads(self, work: Callable[[T], R], items: Sequence[T]) -> list[R]:
         """Return the result of `work` for each item. The threads last, and so do their Spark sessions."""
-        return list(self._pool.map(work, items) if len(items) > 1 else map(work, items))
+        if len(items) <= 1:
+            return list(map(work, items))
+        # Quick work on a local disk waits for nothing, and threads would only fight over the interpreter.
+        started, is_quick = [], self.config.catalog.type == "sqlite" and not self.config.uses_aws
+        for item in items:
+            started.append(self._pool.submit(work, item))
+            is_quick = is_quick and not wait(started[-1:], QUICK_SECONDS).not_done
+        return [one.result() for one in started]
 
     def forget(self, table: str | None = None) -> None:
         """Have this table, or every table, loaded again when it is next asked for."""

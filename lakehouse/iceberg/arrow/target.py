@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
@@ -19,7 +20,7 @@ from lakehouse.iceberg.arrow.file_reader import NO_POSITIONS, PlannedFile, Posit
 from lakehouse.iceberg.arrow.file_writer import Destination, Output, conformed, write_clustered, write_deletes
 
 DELETE = "_cdc_delete"
-THREADS = 4
+THREADS, SECONDS_ALONE = 4, 0.015
 GROUPS_AT_A_TIME = 8
 SIEVE_SLOTS_PER_KEY = 16
 Mask = npt.NDArray[np.bool_]
@@ -254,7 +255,11 @@ def _joined(parts: Iterable[Positions]) -> Positions:
 
 
 def in_threads(work: Callable[[T], R], items: Sequence[T]) -> list[R]:
-    if len(items) <= 1:
-        return list(map(work, items))
-    with ThreadPoolExecutor(THREADS) as pool:
-        return list(pool.map(work, items))
+    """Return the result of `work` for each item. Threads take the rest once it has proved slow enough to repay them."""
+    results, until = list[R](), time.monotonic() + SECONDS_ALONE
+    while len(results) < len(items) and (time.monotonic() < until or len(results) == len(items) - 1):
+        results.append(work(items[len(results)]))
+    if len(results) < len(items):
+        with ThreadPoolExecutor(THREADS) as pool:
+            results += pool.map(work, items[len(results) :])
+    return results

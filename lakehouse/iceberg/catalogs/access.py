@@ -76,6 +76,8 @@ class Access:
     @property
     def io(self) -> StoreIO:
         """The access to files. If the catalog says how S3 is reached, PyArrow does that."""
+        if self._io and not (self._config.aws.profile or self.assumes_role):  # only their credentials expire
+            return self._io
         config, properties, io = self._config, self.file_properties(), self._io
         if io is None or io.properties != properties:
             is_plain = not any(key.startswith(("s3.", "client.")) for key in config.catalog.properties)

@@ -3,19 +3,18 @@
 PyIceberg's catalogs would look the table up again, parse its metadata, and copy every snapshot, for each commit.
 """
 
+import time
 from collections.abc import Sequence
 from contextlib import suppress
+from typing import Any
 
-from pyiceberg.partitioning import PartitionSpec
-from pyiceberg.schema import Schema
 from pyiceberg.table import Table as IcebergTable
 from pyiceberg.table.locations import load_location_provider
 from pyiceberg.table.metadata import TableMetadata
-from pyiceberg.table.snapshots import MetadataLogEntry
-from pyiceberg.table.sorting import SortOrder
+from pyiceberg.table.refs import MAIN_BRANCH, SnapshotRef
+from pyiceberg.table.snapshots import MetadataLogEntry, SnapshotLogEntry
 from pyiceberg.table.update import (
     AddSnapshotUpdate,
-    RemoveSnapshotsUpdate,
     SetPropertiesUpdate,
     SetSnapshotRefUpdate,
     TableUpdate,
@@ -51,21 +50,22 @@ def commit(
 
 
 def _updated(base: TableMetadata, updates: Sequence[TableUpdate]) -> TableMetadata:
-    """Return what PyIceberg makes of the updates. It copies all that it is shown, so it sees only what they need."""
-    if any(isinstance(update, RemoveSnapshotsUpdate) for update in updates):
-        return update_table_metadata(base, tuple(updates))
-    named = {getattr(update, "snapshot_id", None) for update in updates}
-    named |= {ref.snapshot_id for ref in base.refs.values()}
-    shown = [snapshot for snapshot in base.snapshots if snapshot.snapshot_id in named]
-    is_plain = all(isinstance(one, AddSnapshotUpdate | SetSnapshotRefUpdate | SetPropertiesUpdate) for one in updates)
-    bare = {
-        "schemas": [Schema(schema_id=base.current_schema_id)],
-        "partition_specs": [PartitionSpec(spec_id=base.default_spec_id)],
-        "sort_orders": [SortOrder(order_id=base.default_sort_order_id)],
-    }
-    hidden = bare if is_plain else {}
-    part = base.model_copy(update={"snapshots": shown, "snapshot_log": [], "metadata_log": [], **hidden})
-    new = update_table_metadata(part, tuple(updates))
-    snapshots, log = base.snapshots + new.snapshots[len(shown) :], base.snapshot_log + new.snapshot_log
-    unchanged = {name: getattr(base, name) for name in hidden}
-    return new.model_copy(update={"snapshots": snapshots, "snapshot_log": log, **unchanged})
+    """Return the metadata after the updates. A sync's are made here, since PyIceberg would copy all of it."""
+    now, changed = round(time.time() * 1000), dict[str, Any]()
+    for one in updates:
+        if isinstance(one, AddSnapshotUpdate):
+            now = one.snapshot.timestamp_ms
+            changed |= {
+                "snapshots": [*base.snapshots, one.snapshot],
+                "last_sequence_number": one.snapshot.sequence_number,
+            }
+        elif isinstance(one, SetSnapshotRefUpdate) and "snapshots" in changed:
+            changed["refs"] = base.refs | {one.ref_name: SnapshotRef.model_validate(one.model_dump(by_alias=True))}
+            if one.ref_name == MAIN_BRANCH:
+                entry = SnapshotLogEntry.model_validate({"snapshot-id": one.snapshot_id, "timestamp-ms": now})
+                changed |= {"current_snapshot_id": one.snapshot_id, "snapshot_log": [*base.snapshot_log, entry]}
+        elif isinstance(one, SetPropertiesUpdate):
+            changed["properties"] = changed.get("properties", base.properties) | one.updates
+        else:
+            return update_table_metadata(base, tuple(updates))
+    return base.model_copy(update=changed | {"last_updated_ms": now})
