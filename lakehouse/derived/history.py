@@ -23,6 +23,7 @@ from lakehouse.iceberg.snapshots import Snapshot, StoredTable
 from lakehouse.iceberg.writers import ArrowWriter
 from lakehouse.model import Commit, Delta, Progress
 from lakehouse.replicate import logs
+from lakehouse.replicate.apply import plain_load
 from lakehouse.replicate.logs import Log, in_batches
 from lakehouse.replicate.order import ordering, typed_keys, versions
 from lakehouse.replicate.order.ordering import Order
@@ -82,6 +83,8 @@ def refresh(lake: Lake, table: Table, delta: Delta | None = None) -> Snapshot | 
         changes = None if is_unrelated else _changes_in(delta, log, merged, done)
         if changes and isinstance(writer := writers.choose(lake, stored, changes, log.key), ArrowWriter):
             return _extend(log, writer, changes, commit)
+        if not done.live and (copied := plain_load.start_history(log, merged, stored, commit)):
+            return copied
         if is_unrelated or not log.rows(changed).where("_cdc_op = 'T'").isEmpty():
             return writers.replace(lake, stored, _intervals(log, goal, None), commit)
         keys = versions.keys_changed_by(log, changed)

@@ -1,16 +1,19 @@
-"""Copy rows from files of the raw log to files of the table. Spark's tasks run this."""
+"""Copy rows from files of the raw log to files of the table, or of its history. Spark's tasks run this."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import chain, pairwise
 from typing import Any, NamedTuple
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from lakehouse.formats.buffering import prefetched
 from lakehouse.iceberg.arrow import file_reader
 from lakehouse.iceberg.arrow.file_writer import MAX_OPEN_FILES, Destination, FileWriter, WrittenFile, conformed
+from lakehouse.iceberg.arrow.hashes import Hashes, hashes_of
+from lakehouse.replicate.expressions import Clock
 
 
 class Copied(NamedTuple):
@@ -19,6 +22,8 @@ class Copied(NamedTuple):
     """If not, the rows have so many partitions that it takes Spark's shuffle to avoid tiny files."""
     keys: tuple[Any, Any] | None
     """The first and the last key, if each was above the one before, as a source usually writes them."""
+    hashes: Hashes | None = None
+    """Otherwise those of all the keys, if they were asked for."""
 
 
 @dataclass(frozen=True)
@@ -28,15 +33,25 @@ class Copier:
     """The log's fields, under the names that they have in the table."""
     key: str | None
     """The key, if it is one column of integers or text."""
+    hashed: Sequence[str] = ()
+    """The key's columns, if their hashes are wanted."""
+    clock: Clock | None = None
+    """For a history: when each row's version began."""
 
     def copy(self, urls: Sequence[str]) -> Copied:
         writer, ends = FileWriter(self.destination), list[tuple[Any, Any] | None]()
+        hashes: list[Hashes] = []
         for rows in prefetched(filter(len, chain.from_iterable(map(self._read, urls))), 1):
+            if self.clock:
+                rows = rows.append_column("_cdc_valid_from", self.clock.evaluate(rows))
+                rows = rows.append_column("_cdc_is_current", pa.repeat(True, len(rows)))
             writer.write(conformed(rows, self.destination.schema))
             if len(writer.partitions) > MAX_OPEN_FILES:
                 return Copied(writer.abandon(), False, None)
             ends.append(_rising(rows[self.key]) if self.key else None)
-        return Copied(writer.close(), True, joined(ends))
+            if self.hashed and not ends[0]:
+                hashes.append(hashes_of(rows.select(self.hashed)))
+        return Copied(writer.close(), True, joined(ends), np.concatenate(hashes) if hashes else None)
 
     def _read(self, url: str) -> Iterator[pa.Table]:
         with file_reader.opened(self.destination.store.open, url) as file:
