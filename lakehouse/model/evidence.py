@@ -14,8 +14,8 @@ UNBOUNDED = "decimal(38,38)"
 class FileColumn:
     """What one file shows of one column."""
 
-    types: Sequence[SourceType]
-    """Each that the file's own schema gives it, the latest last."""
+    types: Mapping[SourceType, Place]
+    """Each that the file's own schema gives it, with where it was last seen, the latest last."""
     is_required: bool
     longest: int
     source_name: str

@@ -236,7 +236,7 @@ def _as_the_newest_file_says(
 ) -> dict[str, object]:
     for file in reversed(in_order):
         if (column := file.columns.get(name)) and column.types:
-            said = {"in_files": column.types[-1], "is_required": column.is_required}
+            said = {"in_files": list(column.types)[-1], "is_required": column.is_required}
             is_new = said != {"in_files": known.in_files, "is_required": known.is_required}
             is_taken = files.is_reload or (is_new and file.place >= known.in_files_since)
             return said | {"in_files_since": file.place} if is_taken else {}

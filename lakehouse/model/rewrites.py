@@ -78,8 +78,8 @@ def _in_types(name: str, known: LoggedColumn | None, files: Sequence[FileSchema]
     last_seen = {known.in_files: (known.in_files_since, 0)} if known and known.in_files else {}
     having: dict[SourceType, list[FileSchema]] = {}
     for file in files:
-        for index, kind in enumerate(file.columns[name].types if name in file.columns else (), 1):
-            last_seen[kind] = max(last_seen.get(kind, (file.place, index)), (file.place, index))
+        for index, (kind, at) in enumerate(file.columns[name].types.items() if name in file.columns else (), 1):
+            last_seen[kind] = max(last_seen.get(kind, (at, index)), (at, index))
             having.setdefault(kind, []).append(file)
     for old, new in pairwise(sorted(last_seen, key=last_seen.__getitem__)):
         if not (are_flags(parse(old.type), parse(new.type)) and any(file.is_mysql for file in files)):

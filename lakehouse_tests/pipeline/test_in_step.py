@@ -114,6 +114,11 @@ def test_what_events_show_of_a_migration(jvm, tmp_path):
             change("r", 1, one | {"note": unscaled(1255)}, note=decimal(9, 3)),
             change("c", 9, two | {"note": unscaled(250)}, note=decimal(9, 2)),
         ),
+        "redelivered": (
+            change("r", 1, one | {"note": unscaled(125)}, note=decimal(9, 2)),
+            change("u", 9, one | {"note": unscaled(2500)}, note=decimal(12, 4))
+            + change("c", 8, two | {"note": unscaled(250)}, note=decimal(9, 2)),
+        ),
         "relabelled": (change("r", 1, one | {"note": "s"}, note=old), change("c", 9, two | {"note": "l"}, note=new)),
         "widened": (
             change("r", 1, one | {"note": 1}, note=timed("Date", "int32")),

@@ -113,7 +113,7 @@ class Builder:
         rows = [change.row for change in pending]
         # Beside its key, a delete may have anything: PostgreSQL fills in zeros.
         deletes = {row for row, change in enumerate(pending) if change.op == "D"} if self.shape.key else set()
-        spellings = self._spellings(pending)
+        spellings, at = self._spellings(pending), max(_sortable(one.origin) for one in (pending[0], pending[-1]))
         columns: dict[str, Parsed] = {}
         unchanged: dict[int, list[str]] = {}
         for name, spelt in spellings.items():
@@ -135,7 +135,8 @@ class Builder:
                 columns[name] = column
             if field:
                 written = (value for value, change in zip(given, pending, strict=True) if change.op != "D")
-                _confirm_default(self.report.columns[name], field, written)
+                _confirm_default(stats := self.report.columns[name], field, written)
+                stats.stated_at[field.type] = max(stats.stated_at.get(field.type, ""), at)
         for name, known in self.shape.columns.items():
             if known.default is not None:
                 lacking = [bool(row) and row.keys().isdisjoint(spellings.get(name, ())) for row in rows]
@@ -225,14 +226,18 @@ class Layouts:
 
     def note(self, layout: tuple[str, ...], origin: Origin) -> None:
         """Record that the change with this origin has these columns."""
-        # MySQL's times are whole seconds.
-        at = f"{origin.committed_at() or 0:020} {origin.position() or ''}"
+        at = _sortable(origin)
         self._seen_at[layout] = max(self._seen_at.pop(layout, ""), at)
         self._seen_at = dict(sorted(self._seen_at.items(), key=lambda seen: seen[1])[-MAX_LAYOUTS:])
         self._report.layouts[:] = self._seen_at
         self._report.is_mysql = origin.file is not None
         self._report.latest_at = max(self._seen_at.values())
         self._report.first = min(self._report.first or (at, layout), (at, layout))
+
+
+def _sortable(origin: Origin) -> str:
+    """Return a text that sorts in the source's order. MySQL's times are whole seconds."""
+    return f"{origin.committed_at() or 0:020} {origin.position() or ''}"
 
 
 def _places(pending: list[Change]) -> dict[str, pa.Array]:

@@ -13,7 +13,7 @@ from lakehouse.errors import ConfigError
 from lakehouse.formats.file_report import ColumnStats, FileReport
 from lakehouse.formats.masks import Masks
 from lakehouse.formats.shape import Column, Settings, Shape
-from lakehouse.model.definition import LoggedColumn, SourceType
+from lakehouse.model.definition import LoggedColumn, Place, SourceType
 from lakehouse.model.evidence import UNBOUNDED, FileColumn, Files, FileSchema
 from lakehouse.replicate.logs import Log
 
@@ -117,7 +117,9 @@ def _file_schema(report: FileReport) -> FileSchema:
         place=(report.latest_at, *report.place),
         order="" if report.is_load else report.delivery.order,
         columns={
-            name: FileColumn(_source_types(seen), seen.is_required, seen.longest, report.source_names.get(name, ""))
+            name: FileColumn(
+                _source_types(report, seen), seen.is_required, seen.longest, report.source_names.get(name, "")
+            )
             for name, seen in report.columns.items()
         },
         layouts=report.layouts,
@@ -130,6 +132,12 @@ def _file_schema(report: FileReport) -> FileSchema:
     )
 
 
-def _source_types(seen: ColumnStats) -> list[SourceType]:
-    kinds = [UNBOUNDED] if seen.digits and not seen.stated else map(spell, seen.stated)
-    return [SourceType(type=kind, labels=seen.labels, encoding=seen.encoding) for kind in kinds]
+def _source_types(report: FileReport, seen: ColumnStats) -> dict[SourceType, Place]:
+    stated = sorted(seen.stated, key=lambda kind: seen.stated_at.get(kind, ""))
+    times = {spell(kind): min(seen.stated_at.get(kind, ""), report.latest_at) for kind in stated}
+    if latest := spell(stated[-1]) if stated else seen.digits and UNBOUNDED:
+        times[latest] = report.latest_at  # it holds to the end of the file
+    return {
+        SourceType(type=kind, labels=seen.labels, encoding=seen.encoding): (at, *report.place)
+        for kind, at in times.items()
+    }
