@@ -9,6 +9,7 @@ from typing import Any
 from lakehouse.aws import clients
 from lakehouse.aws.sdk import AwsError, aws_errors
 from lakehouse.config import Config
+from lakehouse.urls import bucket_and_key
 
 UNFINISHED = ".tmp"
 
@@ -17,7 +18,7 @@ class Folder:
     def __init__(self, config: Config, location: str) -> None:
         self.location, self._config = location, config
         self._is_local = not location.startswith("s3://")
-        self._bucket, _, self._prefix = f"{location}/".removeprefix("s3://").partition("/")
+        self._bucket, self._prefix = bucket_and_key(f"{location}/")
 
     def names(self, start: str = "") -> list[str]:
         """Return the files' names, or those that start so, in order."""

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 from cachetools import TTLCache
 
 from lakehouse.errors import LakehouseError
+from lakehouse.urls import bucket_and_key
 
 MAX_ATTEMPTS = 10
 MAX_CONNECTIONS = 64
@@ -151,5 +152,5 @@ class S3Object(io.RawIOBase):
 
 def named(url: str) -> dict[str, str]:
     """Return an object's URL as boto3's arguments."""
-    bucket, _, key = url.removeprefix("s3://").partition("/")
+    bucket, key = bucket_and_key(url)
     return {"Bucket": bucket, "Key": key}

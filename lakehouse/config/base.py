@@ -11,6 +11,7 @@ from typing import Annotated, Any
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, ValidationInfo, model_validator
 
 from lakehouse.errors import ConfigError
+from lakehouse.urls import bucket_and_key
 
 ENVIRONMENT_REFERENCE = re.compile(r"\$\{env:(\w+)\}")
 SECRET_KEY = re.compile(r"(?i)(password|secret|secret[.-](access-)?key|token|credential)$")
@@ -95,7 +96,7 @@ def read_from_s3(url: str) -> bytes:
     import boto3  # slow to import, and a local project never needs it
     from botocore.exceptions import BotoCoreError, ClientError
 
-    bucket, _, key = url.removeprefix("s3://").partition("/")
+    bucket, key = bucket_and_key(url)
     try:
         return bytes(boto3.Session().client("s3").get_object(Bucket=bucket, Key=key)["Body"].read())
     except (BotoCoreError, ClientError) as error:

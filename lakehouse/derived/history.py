@@ -75,9 +75,7 @@ def refresh(lake: Lake, table: Table, delta: Delta | None = None) -> Snapshot | 
         if ddl.mistyped(stored, columns):
             return writers.replace(lake, stored, _intervals(log, goal, None), commit, retype=True)
         if done == goal:
-            # A snapshot is read with the columns it had, and reports read snapshots.
-            is_evolved = stored.current and stored.current.schema_id != stored.iceberg.metadata.current_schema_id
-            return writers.stamp(lake, stored, Commit(action="evolve")) if is_evolved else None
+            return writers.stamp(lake, stored, Commit(action="evolve")) if stored.has_newer_columns else None
         changed = (goal.live - done.live) | (done.live - goal.live)
         is_unrelated = not done.live or (done.rules, done.replaced) != (goal.rules, goal.replaced)
         changes = None if is_unrelated else _changes_in(delta, log, merged, done)
@@ -85,7 +83,7 @@ def refresh(lake: Lake, table: Table, delta: Delta | None = None) -> Snapshot | 
             return _extend(log, writer, changes, commit)
         if not done.live and (copied := plain_load.start_history(log, merged, stored, commit)):
             return copied
-        if is_unrelated or not log.rows(changed).where("_cdc_op = 'T'").isEmpty():
+        if is_unrelated or log.has_truncates(changed):
             return writers.replace(lake, stored, _intervals(log, goal, None), commit)
         keys = versions.keys_changed_by(log, changed)
         return writers.replace(lake, stored, _intervals(log, goal, keys), commit, keys)

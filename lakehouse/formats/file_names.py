@@ -37,6 +37,10 @@ def base_name(path: str) -> str:
     return path.rpartition("/")[2]
 
 
+def is_parquet(path: str) -> bool:
+    return path.lower().endswith((".parquet", ".parq", ".pq"))
+
+
 def is_full_load(path: str, patterns: Sequence[str] | None = None) -> bool:
     """Whether the file's rows come before all changes. `patterns` is the setting `full_loads`."""
     if path.startswith((COMMANDS_PREFIX, STREAMS_PREFIX)):

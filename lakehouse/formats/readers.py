@@ -9,12 +9,9 @@ import pyarrow as pa
 from lakehouse.formats import file_names, tabular
 from lakehouse.formats.debezium import files as debezium
 from lakehouse.formats.dms import csv
+from lakehouse.formats.file_names import is_parquet
 from lakehouse.formats.file_report import FileReport
 from lakehouse.formats.shape import Shape
-
-
-def is_parquet(path: str) -> bool:
-    return path.lower().endswith((".parquet", ".parq", ".pq"))
 
 
 def is_small_csv(path: str, size: int, shape: Shape) -> bool:

@@ -89,6 +89,11 @@ class StoredTable:
         """The newest in its lineage that is no compaction."""
         return next((snapshot for snapshot in self.lineage() if not snapshot.keeps_rows), None)
 
+    @property
+    def has_newer_columns(self) -> bool:
+        """Whether they have changed since the current snapshot. That is read with those it had, as by a report."""
+        return bool(self.current and self.current.schema_id not in (None, self.iceberg.metadata.current_schema_id))
+
     def lineage(self, start: int | None = None) -> Iterator[Snapshot]:
         """Yield a snapshot, by default the current one, and then its ancestors as far as they have not expired.
 

@@ -22,6 +22,7 @@ from lakehouse.errors import LakehouseError
 from lakehouse.iceberg.lake import Lake
 from lakehouse.job import tasks
 from lakehouse.pipeline.results import TableResult
+from lakehouse.urls import bucket_and_key
 
 POLL_SECONDS = 3.0
 NEEDS_SPARK = (
@@ -97,7 +98,7 @@ class S3Pipe:
 
     def __init__(self, config: Config, folder: str) -> None:
         self._s3, self._folder = clients.client(config, "s3"), folder
-        self._bucket, _, self._prefix = folder.removeprefix("s3://").partition("/")
+        self._bucket, self._prefix = bucket_and_key(folder)
         self._chunks_read = 0
 
     @contextmanager

@@ -87,6 +87,10 @@ class Privacy(BaseModel):
         return {name for name, how in self.mask.items() if how == "hash"} - set(self.exclude_columns)
 
     @property
+    def nulled(self) -> set[str]:
+        return {name for name, how in self.mask.items() if how == "null"}
+
+    @property
     def unread(self) -> set[str]:
         """The columns whose values are thrown away."""
         return {*self.exclude_columns, *self.mask} - self.hashed

@@ -175,6 +175,11 @@ class Log:
         """Whether the statistics allow one. A truncate has no key."""
         return any(map(self.may_have_nulls, self.key))
 
+    def has_truncates(self, batches: Batches) -> bool:
+        """Whether these batches of a table with a key have one. As a rule the statistics tell."""
+        log = self.limited_to(batches)
+        return log.may_have_truncates and not log.rows().where("_cdc_op = 'T'").isEmpty()
+
     @property
     def may_have_loads(self) -> bool:
         """Whether they allow rows of a full load or a snapshot, or a truncate, which is an empty one."""

@@ -35,5 +35,4 @@ def is_upsert(plan: Plan) -> bool:
 
 
 def _replaces_all(plan: Plan) -> bool:
-    new = plan.log.limited_to(plan.new)
-    return plan.starts_over or (new.may_have_truncates and not new.rows().where("_cdc_op = 'T'").isEmpty())
+    return plan.starts_over or plan.log.has_truncates(plan.new)

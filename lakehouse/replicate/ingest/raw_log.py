@@ -213,7 +213,7 @@ def as_logged(log: Log, changes: Changes, rows: DataFrame) -> DataFrame:
 def in_logged_types(log: Log, changes: Changes, rows: DataFrame) -> DataFrame:
     """Return the rows with every column of the log, and no other. A racing run may have added or retyped one."""
     given = types_read(log, changes.shape)
-    nulled = {name for name, how in log.definition.privacy.mask.items() if how == "null"}
+    nulled = log.definition.privacy.nulled
     values = {
         name: casts.converted(sql.name(name), given[name], kind)
         for name, kind in log.columns.items()

@@ -136,8 +136,7 @@ def align_table(log: Log) -> None:
     if len(merged.iceberg.schema().field_ids) > INFERRED_STATISTICS:
         key = [name for name in merged.columns if name.lower() in map(str.lower, log.key)]
         merged = ddl.ensure(lake, replace(wanted, properties=statistics(key) | dict(wanted.properties)))
-    if merged.current and merged.current.schema_id not in (None, merged.iceberg.metadata.current_schema_id):
-        # A snapshot is read with the columns it had, and reports read snapshots.
+    if merged.has_newer_columns:
         retrying(lake, table.name, lambda: writers.stamp(lake, lake.table(table.name), Commit(action="evolve")))
 
 

@@ -10,7 +10,7 @@ from lakehouse.errors import ConfigError, LakehouseError
 from lakehouse.formats.debezium import schema_changes
 from lakehouse.formats.debezium.events import key_columns
 from lakehouse.formats.debezium.json_values import DOCUMENT_ID
-from lakehouse.formats.file_names import is_full_load
+from lakehouse.formats.file_names import is_full_load, is_parquet
 from lakehouse.iceberg.lake import Lake
 from lakehouse.replicate import logs
 from lakehouse.replicate.state import ledgers
@@ -289,7 +289,7 @@ def _require_same_layout(root: SourceTable, partition: TableFiles, described: So
             "Have the sink write each topic to a folder of its own."
         )
     is_reordered = [column.name for column in described.columns] != [column.name for column in root.columns]
-    if is_reordered and partition.place.format == "dms" and any(".parquet" not in f.path for f in partition.files):
+    if is_reordered and partition.place.format == "dms" and not all(is_parquet(f.path) for f in partition.files):
         raise ConfigError(
             f"{described.full_name} has its columns in another order than {root.full_name}, so their CSV files cannot "
             "be read as one table. Have DMS write Parquet."

@@ -160,7 +160,7 @@ def _differences(log: Log, ledger: Ledger, changes: Changes, edited: list[str]) 
     """Return the reason to hold each file in which a logged line has changed."""
     logged, read = _logged(log, ledger, edited), changes.rows
     types = {name: kind for name, kind in types_read(log, changes.shape).items() if name in log.columns}
-    nulled = [name for name, how in log.definition.privacy.mask.items() if how == "null"]
+    nulled = log.definition.privacy.nulled
     # An erase or a filter may have taken values out of a change, so those compare by key.
     values = [name for name in types if name not in (*log.key, *nulled) and name in named(changes, types)]
 

@@ -21,6 +21,7 @@ from lakehouse.formats.capabilities import FORMATS
 from lakehouse.formats.file_names import SCHEMA_PREFIX, TOMBSTONES, TRANSACTIONS, TRANSACTIONS_PREFIX
 from lakehouse.formats.landed_files import LandedFile as LandedFile
 from lakehouse.formats.landed_files import local_stamp
+from lakehouse.urls import bucket_and_key
 
 if TYPE_CHECKING:
     from lakehouse.replicate.state.ledgers import Ledger
@@ -254,7 +255,7 @@ class S3Tree:
 
     def __init__(self, root: str, s3: Any, is_database: bool = False) -> None:
         self.root, self._is_database = root, is_database
-        self._bucket, _, self._top = f"{root}/".removeprefix("s3://").partition("/")
+        self._bucket, self._top = bucket_and_key(f"{root}/")
         self._s3 = s3
 
     def files(self, prefix: str = "", after: str = "") -> Iterator[LandedFile]:
