@@ -74,8 +74,8 @@ class ColumnStats:
 
     stated: list[pa.DataType] = field(default_factory=list)
     """Each type that the file's own schema gives it, in order of appearance."""
-    stated_at: dict[pa.DataType, str] = field(default_factory=dict)
-    """For events, the place of a change with each, like `latest_at`. One that comes again has its older type."""
+    stated_at: dict[pa.DataType, tuple[str, str]] = field(default_factory=dict)
+    """For events, an early and a late place of each, like `latest_at`. One that comes again has its older type."""
     evident: pa.DataType | None = None
     """Where no schema says, the type that its JSON values have: int, bigint, boolean, or string for any other."""
     digits: Digits | None = None

@@ -131,10 +131,14 @@ class Lake:
             return list(map(work, items))
         # Quick work on a local disk waits for nothing, and threads would only fight over the interpreter.
         started, is_quick = [], self.config.catalog.type == "sqlite" and not self.config.uses_aws
-        for item in items:
-            started.append(self._pool.submit(work, item))
-            is_quick = is_quick and not wait(started[-1:], QUICK_SECONDS).not_done
-        return [one.result() for one in started]
+        try:
+            for item in items:
+                started.append(self._pool.submit(work, item))
+                is_quick = is_quick and not wait(started[-1:], QUICK_SECONDS).not_done
+            return [one.result() for one in started]
+        finally:  # after Ctrl-C, or a failure, nothing more is begun
+            for one in started:
+                one.cancel()
 
     def forget(self, table: str | None = None) -> None:
         """Have this table, or every table, loaded again when it is next asked for."""

@@ -16,6 +16,8 @@ class FileColumn:
 
     types: Mapping[SourceType, Place]
     """Each that the file's own schema gives it, with where it was last seen, the latest last."""
+    as_they_came: Sequence[SourceType]
+    """The same, in the order in which the source first had them."""
     is_required: bool
     longest: int
     source_name: str

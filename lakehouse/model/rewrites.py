@@ -81,7 +81,9 @@ def _in_types(name: str, known: LoggedColumn | None, files: Sequence[FileSchema]
         for index, (kind, at) in enumerate(file.columns[name].types.items() if name in file.columns else (), 1):
             last_seen[kind] = max(last_seen.get(kind, (at, index)), (at, index))
             having.setdefault(kind, []).append(file)
-    for old, new in pairwise(sorted(last_seen, key=last_seen.__getitem__)):
+    # A change that was soon undone has rewritten the rows all the same.
+    undone = (pair for file in files if name in file.columns for pair in pairwise(file.columns[name].as_they_came))
+    for old, new in dict.fromkeys([*undone, *pairwise(sorted(last_seen, key=last_seen.__getitem__))]):
         if not (are_flags(parse(old.type), parse(new.type)) and any(file.is_mysql for file in files)):
             yield from _retyped(name, old, new, _last(having.get(old, ())))
 

@@ -30,6 +30,9 @@ def thin(lake: Lake, name: str, settings: Upkeep, held: Collection[int | None] =
     """Remove all snapshots but the newest, a series of older ones, and those that are `held` or have a name."""
     stored = expiry.with_records_saved(lake, name)
     named = {ref.snapshot_id for ref in stored.iceberg.metadata.refs.values()}
+    on_main = {one.id for one in stored.lineage()}
+    for head in stored.refs("branch").values():  # it can become main only by an unbroken line
+        named |= {one.id for one in stored.lineage(head) if one.id not in on_main}
     if going := stored.snapshots.keys() - {*_survivors(stored, _limit(stored, settings)), *named, *held}:
         logger.info("%s: thinning out %s", name, counted(len(going), "snapshot"))
         thinned.record(lake, stored, going)

@@ -119,6 +119,12 @@ def test_what_events_show_of_a_migration(jvm, tmp_path):
             change("u", 9, one | {"note": unscaled(2500)}, note=decimal(12, 4))
             + change("c", 8, two | {"note": unscaled(250)}, note=decimal(9, 2)),
         ),
+        "undone": (
+            "",
+            change("r", 1, one | {"note": unscaled(1255)}, note=decimal(9, 3))
+            + change("c", 8, two | {"note": unscaled(250)}, note=decimal(9, 2))
+            + change("u", 9, two | {"note": unscaled(2500)}, note=decimal(9, 3)),
+        ),
         "relabelled": (change("r", 1, one | {"note": "s"}, note=old), change("c", 9, two | {"note": "l"}, note=new)),
         "widened": (
             change("r", 1, one | {"note": 1}, note=timed("Date", "int32")),
@@ -138,6 +144,7 @@ def test_what_events_show_of_a_migration(jvm, tmp_path):
     assert shop.sync({topic(name, 0): first for name, (first, _) in waves.items() if first}) == {}
     expected = {
         "rounded": "`note` went from decimal(9,3) to decimal(9,2)",
+        "undone": "`note` went from decimal(9,3) to decimal(9,2)",
         "relabelled": "`note` lost or renamed a label",
         "required": "`plan` is NOT NULL in the source, and null in 1 row",
         "replaced": "may have been renamed over `note`",
@@ -156,7 +163,7 @@ def test_what_events_show_of_a_migration(jvm, tmp_path):
     }
     shop.run("dismiss", "shop_public.keyless", "--yes")
     cures[topic("keyless", 2)] = change("d", 20, one)
-    assert shop.sync(cures).keys() == {"relabelled", "replaced", "flagged"}
+    assert shop.sync(cures).keys() == {"relabelled", "replaced", "flagged", "undone"}
 
 
 def test_what_a_newer_schema_shows_of_a_migration_under_dms(jvm, tmp_path):

@@ -10,10 +10,10 @@ from lakehouse.columns.column_names import column_name
 from lakehouse.columns.column_types import parse, spell
 from lakehouse.config.base import with_environment
 from lakehouse.errors import ConfigError
-from lakehouse.formats.file_report import ColumnStats, FileReport
+from lakehouse.formats.file_report import FileReport
 from lakehouse.formats.masks import Masks
 from lakehouse.formats.shape import Column, Settings, Shape
-from lakehouse.model.definition import LoggedColumn, Place, SourceType
+from lakehouse.model.definition import LoggedColumn, SourceType
 from lakehouse.model.evidence import UNBOUNDED, FileColumn, Files, FileSchema
 from lakehouse.replicate.logs import Log
 
@@ -116,12 +116,7 @@ def _file_schema(report: FileReport) -> FileSchema:
     return FileSchema(
         place=(report.latest_at, *report.place),
         order="" if report.is_load else report.delivery.order,
-        columns={
-            name: FileColumn(
-                _source_types(report, seen), seen.is_required, seen.longest, report.source_names.get(name, "")
-            )
-            for name, seen in report.columns.items()
-        },
+        columns={name: _file_column(report, name) for name in report.columns},
         layouts=report.layouts,
         first=((first[0], *report.place), first[1]),
         has_events=bool(report.latest_at),
@@ -132,12 +127,21 @@ def _file_schema(report: FileReport) -> FileSchema:
     )
 
 
-def _source_types(report: FileReport, seen: ColumnStats) -> dict[SourceType, Place]:
-    stated = sorted(seen.stated, key=lambda kind: seen.stated_at.get(kind, ""))
-    times = {spell(kind): min(seen.stated_at.get(kind, ""), report.latest_at) for kind in stated}
-    if latest := spell(stated[-1]) if stated else seen.digits and UNBOUNDED:
-        times[latest] = report.latest_at  # it holds to the end of the file
-    return {
-        SourceType(type=kind, labels=seen.labels, encoding=seen.encoding): (at, *report.place)
-        for kind, at in times.items()
-    }
+def _file_column(report: FileReport, name: str) -> FileColumn:
+    seen = report.columns[name]
+    spans = {spell(kind): seen.stated_at.get(kind, ("", "")) for kind in seen.stated}
+    if seen.digits and not spans:
+        spans[UNBOUNDED] = "", ""
+    types = {kind: SourceType(type=kind, labels=seen.labels, encoding=seen.encoding) for kind in spans}
+    by_first, by_last = sorted(spans, key=lambda kind: spans[kind][0]), sorted(spans, key=lambda kind: spans[kind][1])
+    # The latest holds to the end of the file.
+    ends = {kind: min(spans[kind][1], report.latest_at) for kind in by_last} | dict.fromkeys(
+        by_last[-1:], report.latest_at
+    )
+    return FileColumn(
+        types={types[kind]: (at, *report.place) for kind, at in ends.items()},
+        as_they_came=[types[kind] for kind in by_first],
+        is_required=seen.is_required,
+        longest=seen.longest,
+        source_name=report.source_names.get(name, ""),
+    )

@@ -32,7 +32,8 @@ def of(stored: StoredTable) -> Progress:
     # The copy speaks for an ancestor that has expired, or lies beyond a gap. After Iceberg's own rollback, or a
     # REPLACE TABLE, it may be of no ancestor.
     oldest = min(stored.lineage(), key=lambda snapshot: snapshot.sequence_number, default=None)
-    is_replaced = state.progress_snapshot in stored.snapshots and not (oldest and oldest.parent_id)
+    forks = {snapshot.parent_id for snapshot in stored.lineage(state.progress_snapshot or -1)}
+    is_replaced = bool(forks) and (oldest is None or oldest.parent_id in (None, *forks))
     is_abandoned = is_replaced or state.progress_sequence > (oldest.sequence_number if oldest else 0)
     return state.progress.but(rules=UNKNOWN_RULES) if is_abandoned else state.progress
 

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from lakehouse.config import Database
-from lakehouse.formats import readers
+from lakehouse.formats.file_names import is_parquet
 from lakehouse.sources.files.discovery import contents, survey
 from lakehouse.sources.files.listing import SIDECAR, LandedFile, Landing
 from lakehouse.sources.schemas.source_tables import ORACLE, POSTGRES, SQL_SERVER, SourceTable, find_table
@@ -80,7 +80,7 @@ def _of_dms(
         for file in contents.ends(files)[-1:]
         for name in contents.columns_in(landing, file, "dms", source.get("encoding"))
     }
-    if files and not named and not any(readers.is_parquet(file.path) for file in files):
+    if files and not named and not any(is_parquet(file.path) for file in files):
         yield NO_HEADER, ""
     if not settings.get("key", table.key if table else True):
         yield DMS_KEYLESS, ""

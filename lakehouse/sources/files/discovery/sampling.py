@@ -13,7 +13,7 @@ from lakehouse.formats.change_batches import OPS, is_op
 from lakehouse.formats.debezium import events
 from lakehouse.formats.debezium.events import Event
 from lakehouse.formats.dms import csv_layout
-from lakehouse.formats.file_names import FULL_LOAD
+from lakehouse.formats.file_names import FULL_LOAD, is_parquet
 from lakehouse.formats.file_report import FileReport
 from lakehouse.formats.shape import OP_NAMES, Settings, Shape
 
@@ -52,7 +52,7 @@ def has_events(path: str, stream: IO[bytes]) -> bool:
     """Whether the file is Debezium's, and not DMS's. Raises UnreadableFileError."""
     if stream.read(4) == b"Obj\x01":  # Avro
         return True
-    if readers.is_parquet(path):
+    if is_parquet(path):
         names = set(next(tabular.parquet_batches(stream)).schema.names)
         return {"op", "after"} <= names or bool(names & {"__op", "__deleted"})
     lines = (line.strip() for line in text.lines(stream, "latin-1"))  # any bytes will do
@@ -62,7 +62,7 @@ def has_events(path: str, stream: IO[bytes]) -> bool:
 def sample_rows(path: str, stream: IO[bytes], encoding: str | None = None) -> FileSample:
     """Return the first rows of a CSV or Parquet file, as text. Raises UnreadableFileError."""
     is_load = bool(FULL_LOAD.search(path))
-    found = _parquet(stream, is_load) if readers.is_parquet(path) else _csv(stream, is_load, encoding)
+    found = _parquet(stream, is_load) if is_parquet(path) else _csv(stream, is_load, encoding)
     _take_ops(found)
     return found
 
