@@ -169,7 +169,7 @@ def test_files_that_a_rename_or_a_drop_leaves_are_neither_deleted_nor_overlooked
 def test_a_clock_that_is_behind_commits_nothing(jvm, tmp_path):
     project = Project(tmp_path, NOTES)
     project.sync({LOAD: "I,1,one\n"})
-    with mock.patch("pyiceberg.table.update.datetime_to_millis", return_value=int(time.time() + 600) * 1000):
+    with mock.patch("time.time", return_value=time.time() + 600):
         for name in ("products", "products_raw_cdc"):  # as another machine, ten minutes ahead of this one
             project.lake.set_properties(name, {"n": "1"})
     before = project.commits()
