@@ -73,7 +73,7 @@ def test_changes_equal_the_difference_through_compaction_and_rollback(project, h
     for pair in [(first, last), (last, forked), (forked, first), (None, updated)]:
         assert table.net(*pair) == table.expected(*pair) != {}
     if how[0] == "merge-on-read":  # the rows that stay are never shuffled
-        assert table.lake.spark.sql(feed._signed_rows(table.lake, table.stored, first, updated)).count() == 10
+        assert table.lake.spark.sql(feed._signed_rows(table.lake, table.stored, first, updated, {})).count() == 10
 
 
 def test_columns_are_followed_by_id_and_a_namesake_is_compared(project):

@@ -52,7 +52,8 @@ def test_a_table_is_not_opened_until_it_has_work(jvm, tmp_path):
     synced(a=(LOAD, "I,1\n"), b=(LOAD, "I,1\n"), c=(LOAD, "I,1\nI,2\nI,x\n"))
     skipped, loads, commits = synced()
     assert (loads, commits) == ({"sync": 1, "cuts": 1}, 0)
-    with mock.patch.object(time, "time", return_value=time.time() + idle_tables.LOOK_EVERY_SECONDS):
+    with mock.patch.object(idle_tables, "time") as clock:  # only its own: a commit refuses a clock that went back
+        clock.time.return_value = time.time() + idle_tables.LOOK_EVERY_SECONDS
         looked, loads, _ = synced()
     assert loads.keys() >= {"a", "b", "c"} and outcomes(looked) == outcomes(skipped)
     assert [finding.check for finding in skipped.tables["shop.c"].findings if not finding.passed] == ["is_empty"]
