@@ -210,5 +210,5 @@ class AssetEvents:
 
 
 def _entry(name: str, finding: Finding) -> str | None:
-    said = (finding.redacted).encode(errors="replace")
+    said = finding.redacted.encode(errors="replace")
     return None if finding.passed else f"{name} {finding.check} {hashlib.sha256(said).hexdigest()[:12]}"

@@ -320,9 +320,8 @@ class Lake:
         if remembered is None:
             return
         is_news, remembered[table] = remembered.get(table) is not stored, stored
-        if (
-            is_news and stored and stored.role in ("table", "history")
-        ):  # it may stand for batches that a log's look lacks
+        # It may stand for batches that an earlier look at a log lacks.
+        if is_news and stored and stored.role in ("table", "history"):
             for name in [name for name, other in remembered.items() if other and other.role == "raw_log"]:
                 del remembered[name]
 

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import pyarrow as pa
 
 from lakehouse.columns.column_types import spark_sql
-from lakehouse.iceberg import sql
+from lakehouse.iceberg import casts, sql
 from lakehouse.iceberg.arrow.worker import for_groups, pickled, rows_for_groups
 from lakehouse.iceberg.lake import Lake
 from lakehouse.iceberg.spark import package
@@ -63,12 +63,10 @@ def handed_over(lake: Lake, rows: pa.Table) -> DataFrame:
     """Return rows from the driver as Spark's. Many are kept out of its plan, and their empty columns not sent."""
     if len(rows) <= FEW_ROWS:
         return sql.frame(lake.spark, rows.combine_chunks())
-    empty = [field for field in rows.schema if rows[field.name].null_count == len(rows)]
+    empty = {field.name: field.type for field in rows.schema if rows[field.name].null_count == len(rows)}
     with lake.settings({"spark.sql.execution.arrow.localRelationThreshold": "0"}):
-        frame = sql.frame(lake.spark, rows.drop_columns([field.name for field in empty]).combine_chunks())
-    return frame.selectExpr(
-        "*", *(f"CAST(NULL AS {spark_sql(field.type)}) AS {sql.name(field.name)}" for field in empty)
-    )
+        frame = sql.frame(lake.spark, rows.drop_columns(list(empty)).combine_chunks())
+    return frame.selectExpr("*", *casts.selected({}, empty))
 
 
 def rows_from(lake: Lake, work: Callable[[T], pa.Table], groups: Sequence[Sequence[T]], schema: pa.Schema) -> DataFrame:

@@ -252,7 +252,7 @@ def snapshots_at_cutoff(
 
 def _loaded(lake: Lake, names: Sequence[str]) -> list[StoredTable]:
     """Return those of the tables that exist. Each takes a request, so several are loaded at a time."""
-    return list(filter(None, lake.in_threads(lambda name: lake.find(name, "table"), names))) if names else []
+    return list(filter(None, lake.in_threads(lambda name: lake.find(name, "table"), names)))
 
 
 def holds_back(table: StoredTable, cutoff: Cutoff) -> bool:

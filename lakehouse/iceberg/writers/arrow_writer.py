@@ -64,9 +64,8 @@ class ArrowWriter(Writer):
                 return self.commit(target.write(rows, found), commit)
             gone = [(target.files[number], found.positions[found.files == number]) for number in found.deleted]
             deletes = {url for file, _ in gone for url in file.own_deletes}
-            return self._copy(
-                gone, rows, commit, deletes, self.base.role == "raw_log"
-            )  # whose later rows have new places
+            # A raw log's later rows have new places, so they cannot have these keys.
+            return self._copy(gone, rows, commit, deletes, tolerates_appends=self.base.role == "raw_log")
         output = Output(self._write(retyped.table if retyped else self.base, rows))
         return self._commit(output, commit, replaces=True, retyped=retyped)
 

@@ -140,10 +140,8 @@ def _is_as_logged(plan: Plan) -> bool:
     for snapshot in base.lineage():
         if snapshot.schema_id in had or (snapshot.commit.action in (None, "repair") and not snapshot.keeps_rows):
             return False
-        if snapshot.commit.action == "load" and snapshot.commit.progress not in (
-            None,
-            snapshot.commit.previous,
-        ):  # no scrub
+        is_scrub = snapshot.commit.progress in (None, snapshot.commit.previous)
+        if snapshot.commit.action == "load" and not is_scrub:
             return True
     return not (had or base.state.edited)
 
