@@ -263,9 +263,9 @@ def test_a_rollback_undoes_both_halves_though_one_was_never_merged_and_history_k
     assert bank.seen() == (3, 30, 70)
 
 
-def test_a_slower_sync_records_no_cut_without_a_table_that_a_rival_has_found():
+def test_a_slower_sync_records_no_cut_without_a_table_that_a_rival_has_found(tmp_path):
     last = cuts.Cut("bank", 6, datetime.now(UTC), {"a": 1, "b": 1}, "10")
-    choose = partial(cuts.snapshots_at_cutoff, None, {"a": 1}, cutoff=None, idle=["a"], last=last)
+    choose = partial(cuts.snapshots_at_cutoff, Accounts(tmp_path).lake, {"a": 1}, cutoff=None, idle=["a"], last=last)
     assert (choose(lambda: ["a", "b"]), choose(lambda: ["a"])) == (None, {"a": 1})
 
 
