@@ -3,6 +3,7 @@
 import json
 import math
 import re
+import string
 from collections import Counter
 from dataclasses import dataclass, field, replace
 from decimal import Context, Decimal, Inexact, InvalidOperation
@@ -358,7 +359,7 @@ def _array_as_json(literal: str) -> str:
     """Rewrite an array literal token by token. The JSON parser then judges whether they are in order."""
     marks = {"{": "[", "}": "]", ",": ",", '"': "unclosed", "NULL": "null", "": ""}
     parts = []
-    for token in map(str.strip, ARRAY_TOKEN.findall(literal)):
+    for token in (one.strip(string.whitespace) for one in ARRAY_TOKEN.findall(literal)):  # other spaces are text
         if token.upper() in marks:
             parts.append(marks[token.upper()])
         else:
