@@ -3,7 +3,7 @@ BIN := .venv/bin
 INSTALL := $(BIN)/python -m uv pip install --quiet --compile-bytecode --python $(BIN)/python --constraint constraints.txt
 export DAGSTER_DISABLE_TELEMETRY := 1
 
-.PHONY: help install demo dev test test-system lint test-databases model fuzz soak bench bench-quick bench-age pin
+.PHONY: help install demo dev test test-system lint test-databases model fuzz soak soak-live bench bench-quick bench-age pin
 
 help: ## List the targets
 	@grep -E '^[a-z-]+:.*## ' Makefile | sed -E 's/:.*## /\t/' | expand -t 16
@@ -28,11 +28,12 @@ dev: install ## Open the examples in the Dagster UI
 test: install ## Run the tests, on real Spark and Iceberg
 	$(BIN)/pytest --numprocesses 2 --dist loadfile
 
-test-system: install ## Run the longer tests, which need SeaweedFS, Maven, micromamba, PostgreSQL, MySQL and Chromium on PATH
+test-system: install ## Run the longer tests, which need SeaweedFS, Maven, micromamba, PostgreSQL, MySQL, MariaDB and Chromium on PATH
 	$(BIN)/pytest -m system
 
-test-databases: install ## Compare tables with PostgreSQL and MySQL, for 20 seeds of each
+test-databases: install ## Compare tables with real databases, for 20 seeds of each: from Debezium's files, and from a URL
 	$(BIN)/python -m lakehouse_tests.databases
+	$(BIN)/python -m lakehouse_tests.databases --from-url
 
 model: install ## Run 2,000 random steps against a plain model; SEED=n picks them
 	$(BIN)/python -m lakehouse_tests.model --steps 2000 $(if $(SEED),--seed $(SEED))
@@ -50,11 +51,14 @@ lint: install ## Check style, types, the direction of imports and the CloudForma
 soak: install ## Race writers through 100 kills and 100 conflicts; SEED=n repeats a run's choices
 	$(BIN)/python -m lakehouse_tests.soak $(if $(SEED),--seed $(SEED))
 
+soak-live: install ## Follow PostgreSQL through 200 kills of the syncs, their connections and the server; KIND=mysql or mariadb
+	$(BIN)/python -m lakehouse_tests.soak.live $(if $(KIND),--kind $(KIND)) $(if $(SEED),--seed $(SEED))
+
 .venv/bench-installed: .venv/installed
 	@$(INSTALL) --editable '.[bench]'
 	@touch $@
 
-bench: .venv/bench-installed ## Measure every figure that has a target; needs Maven and SeaweedFS on PATH
+bench: .venv/bench-installed ## Measure every figure that has a target; needs Maven, SeaweedFS and PostgreSQL on PATH
 	$(BIN)/python -m benchmarks
 
 bench-quick: .venv/bench-installed ## Measure the headline workloads, beside the recipe, DuckDB and delta-rs; needs Maven on PATH

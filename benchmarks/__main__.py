@@ -11,7 +11,7 @@ from collections import defaultdict
 from contextlib import redirect_stdout
 from pathlib import Path
 
-from benchmarks import age, features, headlines, interfaces, results, s3, sensor
+from benchmarks import age, features, headlines, interfaces, live, results, s3, sensor
 from benchmarks.bench import Bench
 from benchmarks.results import Sample
 from benchmarks.worker import WrongRowsError
@@ -23,10 +23,11 @@ PARTS = {
     "age": ([age.measure], age.TARGETS),
     "s3": ([s3.measure], s3.TARGETS),
     "features": ([interfaces.warm, *features.STEPS], features.TARGETS),
+    "live": ([live.load_and_backlog, live.latency], live.TARGETS),
     "cold": ([interfaces.cold], []),
     "sensor": ([sensor.measure], []),
 }
-DEFAULT = ["headlines", "age", "s3", "features"]
+DEFAULT = ["headlines", "age", "s3", "features", "live"]
 
 
 def parse() -> argparse.Namespace:

@@ -30,6 +30,10 @@ class RetriesExhaustedError(LakehouseError):
     """Every attempt met a conflict. The work is still pending."""
 
 
+class SourceUnavailableError(LakehouseError):
+    """A live source did not answer, or the connection dropped. Trying again may help."""
+
+
 class UnreadableFileError(LakehouseError):
     """A landed file cannot be taken as it is, so it is held whole."""
 

@@ -4,15 +4,15 @@ import json
 import os
 import re
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 from pydantic import TypeAdapter, ValidationError
 
-from lakehouse.config import Database
+from lakehouse.config import Database, Table
 from lakehouse.config.base import ENVIRONMENT_REFERENCE, Name
-from lakehouse.errors import ConfigError
+from lakehouse.errors import ConfigError, LakehouseError
 from lakehouse.sources.files.discovery.guessing import Guess
 from lakehouse.sources.files.discovery.survey import FoundTable, Surveyed
 from lakehouse.sources.schemas.reflection import is_database_url
@@ -133,6 +133,31 @@ def of_database(database: Database, tables: Sequence[Surveyed], folder: Path) ->
     return "\n".join([*lines, ""])
 
 
+def url_to_write(name: str, url: str) -> tuple[str, list[str]]:
+    """Return what stands for a URL in the file, and any variable that the user must then set."""
+    if not _has_secret(url):
+        return url, []
+    variable = next((key for key, value in os.environ.items() if value == url), _variable(name))
+    return f"${{env:{variable}}}", [] if os.environ.get(variable) == url else [variable]
+
+
+def of_live(name: str, url: str) -> str:
+    """Return a configuration with one database, which has only its URL."""
+    shown = url if ENVIRONMENT_REFERENCE.fullmatch(url) else _scalar(url)
+    return "\n".join([WAREHOUSE_LINE, "", "databases:", f"  {_scalar(name)}:", f"    url: {shown}", ""])
+
+
+def live_tables(database: str, found: Mapping[str, Table | LakehouseError]) -> Iterator[str]:
+    """Yield the lines that list a live database's tables, and all of those that cannot be synced."""
+    yield f"{database} has {counted(len(found), 'table')}."
+    tables = [table for table in found.values() if isinstance(table, Table)]
+    for table in tables[:SHOWN_TABLES]:
+        yield f"  {table.name}: " + (f"key ({', '.join(table.key)})" if table.key else "no key")
+    if len(tables) > SHOWN_TABLES:
+        yield f"  and {len(tables) - SHOWN_TABLES} more"
+    yield from (f"! {error}" for error in found.values() if isinstance(error, LakehouseError))
+
+
 def findings(database: Database, tables: Sequence[Surveyed]) -> Iterator[str]:
     """Yield the lines that say what was found, and what is left to do."""
     yield f"{database.name} has {counted(len(tables), 'table')}."
@@ -156,12 +181,13 @@ def findings(database: Database, tables: Sequence[Surveyed]) -> Iterator[str]:
         yield "DMS seems to add columns of its own, so these are under `defaults`:"
         yield from _indented(2, _settings(common))
     if database.schema_ and _has_secret(database.schema_):
-        yield f"The schema's URL was not written down, for its password. Put it in the variable {_variable(database)}."
+        variable = _variable(database.name)
+        yield f"The schema's URL was not written down, for its password. Put it in the variable {variable}."
 
 
 def _schema(database: Database, place: str, folder: Path) -> str:
     if _has_secret(place):
-        return f"${{env:{_variable(database)}}}"
+        return f"${{env:{_variable(database.name)}}}"
     return _scalar(place) if is_database_url(place) or "${" in place else _path(place, folder)
 
 
@@ -171,8 +197,8 @@ def _has_secret(place: str) -> bool:
     return is_database_url(place) and bool(re.search(r"://[^:]*:[^@].*@|[?;]", written))
 
 
-def _variable(database: Database) -> str:
-    return f"{database.name.upper()}_URL"
+def _variable(database: str) -> str:
+    return f"{database.upper()}_URL"
 
 
 def _common_columns(tables: Sequence[Surveyed]) -> DmsColumns:

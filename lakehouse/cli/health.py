@@ -133,6 +133,10 @@ GAUGES: dict[str, tuple[str, Callable[[Status], float | None]]] = {
     "data_files": ("The table's data files.", lambda one: (one["file_health"] or {}).get("data_files")),
     "delete_files": ("The table's delete files.", lambda one: (one["file_health"] or {}).get("delete_files")),
     "cut": ("The number of the latest cut of the table's database.", lambda one: one.get("cut")),
+    "kept_log_bytes": (
+        "How much of its log the table's live source keeps for us.",
+        lambda one: one.get("kept_log_bytes"),
+    ),
 }
 
 

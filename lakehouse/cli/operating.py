@@ -118,6 +118,33 @@ def reload(table: str, latest: bool, force: bool, yes: bool) -> None:
 
 
 @click.command()
+@click.argument("tables", nargs=-1, required=True, metavar="TABLE...")
+def resync(tables: tuple[str, ...]) -> None:
+    """Read tables from their live source again, and log only the differences. A database's name stands for all.
+
+    Example: lakehouse resync shop_public.orders
+    """
+    from lakehouse.operations import live
+
+    sources = open_sources()
+    sys.exit(operate(sources, live.resync(sources, tables), True, overview.whole_databases(sources, tables)))
+
+
+@click.command()
+@click.argument("database")
+@yes_option
+def detach(database: str, yes: bool) -> None:
+    """Drop the replication slot and the publication that we made in a live source. The tables stay.
+
+    Example: lakehouse detach shop
+    """
+    from lakehouse.operations import live
+
+    sources = open_sources()
+    sys.exit(operate(sources, live.detach(sources, database), yes))
+
+
+@click.command()
 @click.argument("table")
 @yes_option
 def dismiss(table: str, yes: bool) -> None:
@@ -256,4 +283,4 @@ def scrub(table: str, lift: bool, yes: bool) -> None:
     sys.exit(operate(sources, scrub.plan(sources.lake, sources.table(table), lift), yes))
 
 
-COMMANDS = [rollback, tag, audit, replay, reload, dismiss, verify, compact, erase, scrub]
+COMMANDS = [rollback, tag, audit, replay, reload, resync, detach, dismiss, verify, compact, erase, scrub]

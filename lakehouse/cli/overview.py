@@ -47,13 +47,13 @@ def of_status(database: str, tables: Sequence[Status]) -> Iterator[str]:
     failed = {table["table"]: table["error"] for table in tables if "error" in table}
     read = [table for table in tables if "error" not in table]
     doubtful = {table["table"]: " ".join(notes) for table in read if (notes := _status_troubles(table))}
-    waiting = [table for table in read if table["pending_files"] or table["behind"]]
+    waiting = [t for t in read if t["pending_files"] or t["behind"] or (t["lag_seconds"] and not t["held_files"])]
     waiting.sort(key=lambda table: table["lag_seconds"], reverse=True)
     counts = {"failed": len(failed), "to look at": len(doubtful), "waiting for a sync": len(waiting)}
     held_back = tables[0].get("cut_held_back") if tables else None
     yield _headline(database, len(tables), counts | {"cut held back": int(bool(held_back))})
-    if held_back:
-        yield f"! {shorten(held_back, MAX_NOTE_CHARACTERS, placeholder=' …')}"
+    for trouble in filter(None, [held_back, tables[0].get("too_much_log_kept") if tables else None]):
+        yield f"! {shorten(trouble, MAX_NOTE_CHARACTERS, placeholder=' …')}"
     yield from _troubles(database, failed | doubtful)
     for table in waiting[:SHOWN_TABLES]:
         pending = f"{counted(table['pending_files'], 'file')} pending, the oldest for {table['lag_seconds']:.0f} s"
@@ -64,9 +64,13 @@ def of_status(database: str, tables: Sequence[Status]) -> Iterator[str]:
         yield f"  Last merge: {max((table['merged_at'] for table in read if table['merged_at']), default='never')}"
     if tables and tables[0].get("cut"):
         yield f"  Latest cut: {tables[0]['cut']}"
+    if tables and "kept_log_bytes" in tables[0]:
+        yield f"  Log that the source keeps for us: {tables[0]['kept_log_bytes'] / 1e6:,.0f} MB"
 
 
 def _behind(table: Status) -> str:
+    if not table["behind"]:
+        return f"its source has had changes for {table['lag_seconds']:.0f} s"
     return "behind its raw log" if table["table"] in table["behind"] else f"ahead of {', '.join(table['behind'])}"
 
 
@@ -94,7 +98,7 @@ def _status_troubles(table: Status) -> list[str]:
 
 def _headline(database: str, tables: int, counts: Mapping[str, int]) -> str:
     if not tables:
-        return f"{database}: no tables were found. Check its `path`, `include` and `exclude`."
+        return f"{database}: no tables were found. Check its `path` or `url`, `include` and `exclude`."
     states = ", ".join(f"{count} {state}" for state, count in counts.items() if count)
     return f"{database}: {counted(tables, 'table')}, {states or 'all up to date'}"
 
@@ -123,9 +127,10 @@ def _rows_changed(result: TableResult) -> int:
 
 
 def _work(results: Sequence[TableResult]) -> str:
+    from lakehouse.replicate.ingest.raw_log import Taken
+
     counts = Counter[str]()
     for result in results:
         counts.update(result.merged.counts._asdict() if result.merged else {})
-    files = sum(result.taken.files for result in results if result.taken)
     rows = ", ".join(f"{count} {verb}" for verb, count in counts.items())
-    return f"{counted(files, 'file')} taken; {rows or 'nothing merged'}"
+    return f"{sum((result.taken for result in results if result.taken), Taken())}; {rows or 'nothing merged'}"

@@ -48,24 +48,32 @@ def demo(folder: Path) -> None:
 
 @click.command()
 @click.argument("folder", metavar="[DIR]", type=folder_type, default=".")
-@click.option("--from", "source", metavar="PATH", help="The folder or s3:// prefix that DMS or a Kafka sink writes to.")
-@click.option("--database", metavar="NAME", help="Write one entry for all tables under PATH, and not one for each.")
+@click.option(
+    "--from", "source", metavar="URL_OR_PATH", help="A database, or where DMS or a Kafka sink writes its files."
+)
+@click.option("--database", metavar="NAME", help="Write one entry for all its tables, and not one for each.")
 @click.option("--schema", metavar="DUMP_OR_URL", help="The database's schema dump or URL, for its keys and types.")
 def init(folder: Path, source: str | None, database: str | None, schema: str | None) -> None:
-    """Write a project: the examples, or the database or the tables found under PATH.
+    """Write a project: the examples, or the database or the tables that --from has.
 
-    Example: lakehouse init --from s3://bucket/dms --database shop --schema schema.sql
+    Example: lakehouse init --from postgresql://lake@localhost/shop --database shop
     """
+    from lakehouse.config.base import with_environment
     from lakehouse.examples import bank, products, reviews, shop
+    from lakehouse.sources.schemas.reflection import is_database_url
 
     if database is not None and not source:
-        raise ConfigError("--database needs --from PATH, the folder that its change files land in.")
+        raise ConfigError("--database needs --from, with its URL or the folder that its change files land in.")
     if schema and database is None:
         raise ConfigError("--schema needs --from PATH and --database NAME.")
     file = folder / "lakehouse.yaml"
     if file.exists() and (source or not _is_example(file)):
         raise ConfigError(f"{file} exists. Move it away, or name another folder.")
-    if source and database is not None:
+    if source and is_database_url(with_environment(source)):
+        if database is None or schema:
+            raise ConfigError("A database's URL needs --database NAME, and no --schema.")
+        _write_live(folder, source, database)
+    elif source and database is not None:
         _write_database(folder, source, database, schema)
         click.echo(f"Wrote {file}. Check any GUESS in it, then run `lakehouse sync` there.")
     elif source:
@@ -164,6 +172,33 @@ def _write_database(folder: Path, source: str, name: str, schema: str | None) ->
     for line in [*draft.findings(database, tables), *described.faults.values()]:
         click.echo(printable(line))
     _print_risks(database, described.tables)
+
+
+def _write_live(folder: Path, url: str, name: str) -> None:
+    """Check the server, and say what the first sync will do there. Nothing is created, there or in the warehouse."""
+    from lakehouse.cli import draft
+    from lakehouse.cli.output import printable
+    from lakehouse.config import Config
+    from lakehouse.iceberg.lake import Lake
+    from lakehouse.operations import live
+    from lakehouse.sources.live.live_source import LiveSource
+
+    draft.entry(name, ".", None)
+    written, to_set = draft.url_to_write(name, url)
+    config = Config.model_validate({"databases": {name: {"url": written}}}, context={"root": folder})
+    lake, database = Lake(config), config.databases[name]
+    database.url = url
+    source, obstacles = LiveSource(lake, database), live.obstacles(lake, database)
+    lines = [*draft.live_tables(name, source.tables().found), *([] if obstacles else live.unfollowed(lake, database))]
+    with source.server().session():
+        lines.append(f"The first sync creates {source.server().footprint()} there, and changes no table.")
+    _write_project(folder, draft.of_live(name, written))
+    lines += [f"The URL was not written down, for its password. Put it in the variable {one}." for one in to_set]
+    for line in lines:
+        click.echo(printable(line))
+    if obstacles:
+        raise ConfigError("\n  ".join([f"Wrote {folder / 'lakehouse.yaml'}, but before a sync:", *obstacles]))
+    click.echo(f"Wrote {folder / 'lakehouse.yaml'}. Run `lakehouse sync` there.")
 
 
 def _landing(database: Database) -> Landing:

@@ -126,7 +126,7 @@ def _summary(result: TableResult) -> str | None:
     taken, merged = result.taken, result.merged
     if not (taken and merged):
         return None
-    parts = [f"{counted(taken.files, 'file')} taken", str(merged.counts)]
+    parts = [str(taken), str(merged.counts)]
     if taken.quarantined or result.held:
         parts.append(f"{taken.quarantined} quarantined, {counted(len(result.held), 'file')} held")
     parts += [f"{counted(count, 'value')} {ADJUSTED[what]}" for what, count in sorted(taken.adjusted.items())]

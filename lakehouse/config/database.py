@@ -12,9 +12,13 @@ from lakehouse.config.base import ENVIRONMENT_REFERENCE, Location, Mistake, Sect
 from lakehouse.config.table import Table, TableSettings
 from lakehouse.config.table_id import TableId, owner_of
 
+ONLY_FOR_FILES = ("schema", "consistent_since", "queue_url", "source", "sequence_by", "keep_when_null")
+
 
 class Database(Section):
-    path: Location
+    url: str | None = None
+    """The database, as ${env:SHOP_URL}. Alone, we load it and follow its log. With `path`, it gives the schema."""
+    path: Location = ""
     """DMS's schema/table folders, or a Kafka sink's topics."""
     schema_: str | None = Field(default=None, alias="schema")
     """A schema dump, or a database URL such as ${env:SHOP_URL}. It gives the keys and types."""
@@ -24,7 +28,7 @@ class Database(Section):
     not_yet: list[str] = Field(default_factory=list)
     """The names in these settings of tables and private columns that are still to come. Any other must match."""
     consistent: bool = False
-    """Publish whole transactions only."""
+    """Publish whole transactions only. With a `url` alone, that is the default."""
     consistent_since: datetime | None = None
     """Transactions that were committed before this time are not waited for. It is UTC unless it says otherwise."""
     stall_seconds: float = Field(default=3600, ge=0)
@@ -35,6 +39,14 @@ class Database(Section):
     """How often the sensor lists every file, to find one that landed under an earlier name."""
     queue_url: str | None = None
     """An SQS queue of the bucket's notifications, which the sensor reads between sweeps."""
+    publication: str | None = None
+    """A PostgreSQL publication that a DBA has made. By default we make our own."""
+    connections: int = Field(default=4, ge=1)
+    """How many a load may read over at a time."""
+    max_kept_log_gb: float = Field(default=10, gt=0)
+    """How much of its log the source may keep for a table that fails. `log_kept` warns at half of it."""
+    reread_seconds: float = Field(default=3600, ge=0)
+    """The least time between two readings of a large table whose changes the log does not carry."""
     defaults: dict[str, Any] = Field(default_factory=dict)
     """Any settings of a table."""
     tables: dict[str, dict[str, Any]] = Field(default_factory=dict)
@@ -61,6 +73,16 @@ class Database(Section):
     def id(self) -> str:
         """What tells it from every other database: `shop`, or `tables.products`. It can be a file's name."""
         return f"tables.{self.name}" if self._declared else self.name
+
+    @property
+    def is_live(self) -> bool:
+        """Whether we take its rows and its changes from the server ourselves."""
+        return not self.path
+
+    @property
+    def schema_place(self) -> str | None:
+        """The dump or the URL that gives its keys and types."""
+        return self.schema_ or self.url
 
     @property
     def declared_table(self) -> TableId | None:
@@ -154,9 +176,16 @@ class Database(Section):
 
     @model_validator(mode="after")
     def _check_settings(self) -> Self:
+        if not (self.path or self.url):
+            raise Mistake("give the database's `url`, or the `path` of its change files.")
+        if self.is_live:
+            _refuse_file_settings(self.model_dump(by_alias=True, exclude_unset=True))
+            self.consistent |= "consistent" not in self.model_fields_set
         places: dict[tuple[str, ...], dict[str, Any]] = {("defaults",): self.defaults}
         places |= {("tables", name): overlaid(self.defaults, own) for name, own in self.tables.items()}
         for place, settings in places.items():
+            if self.is_live:
+                _refuse_file_settings(settings, *place)
             try:
                 checked = TableSettings.model_validate(overlaid({"source": {"path": self.path}}, settings))
             except ValidationError as error:
@@ -170,6 +199,13 @@ class Database(Section):
             if "hash" in checked.mask.values() and not (checked.mask_key or self.mask_key):
                 raise Mistake("a hash needs a secret. Add `mask_key: ${env:NAME}` to the database.", *place)
         return self
+
+
+def _refuse_file_settings(settings: dict[str, Any], *place: str) -> None:
+    for name in (name for name in ONLY_FOR_FILES if settings.get(name)):
+        raise Mistake(
+            "this is for change files, and with a `url` alone the source itself tells. Remove it.", *place, name
+        )
 
 
 def unquoted(name: str) -> str:

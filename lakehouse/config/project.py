@@ -194,9 +194,9 @@ class Config(Section):
                 raise Mistake("this needs a glue catalog and `lake_formation.pipeline_role`.", "tables", name, "upkeep")
         for name, database in self.databases.items():
             database._name, database._bookkeeping_prefix = name, f"{self.namespace}_"
-            refuse_secrets({"schema": database.schema_ or ""}, "databases", name)
+            refuse_secrets({"schema": database.schema_ or "", "url": database.url or ""}, "databases", name)
             refuse_plain_key(database.mask_key, "databases", name)
-            if f"{self.warehouse}/".startswith(f"{database.path}/"):
+            if database.path and f"{self.warehouse}/".startswith(f"{database.path}/"):
                 raise Mistake("the warehouse lies inside this folder. Move one.", "databases", name, "path")
         for name, report in self.reports.items():
             report._name = name
@@ -269,6 +269,6 @@ class Config(Section):
         sources = {("tables", name, "source", "path"): table.source.path for name, table in self.tables.items()}
         databases = {("databases", name, "path"): database.path for name, database in self.databases.items()}
         for keys, place in (*places.items(), *sources.items(), *databases.items()):
-            if not place.startswith("s3://"):
+            if place and not place.startswith("s3://"):
                 raise Mistake("the runner's job cannot reach a local folder. Write s3://bucket/prefix.", *keys)
         return self

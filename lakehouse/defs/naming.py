@@ -26,8 +26,13 @@ def asset_names(config: Config, table: TableId) -> list[str]:
 
 
 def landing(database: Database) -> str:
-    """Return the name of the asset that stands for the database's landed files."""
-    return f"{database.name}.landed_files"
+    """Return the name of the asset that stands for the database's landed files, or for its server."""
+    return f"{database.name}.{'source' if database.is_live else 'landed_files'}"
+
+
+def origin(table: TableId) -> str:
+    """Return the name of the asset that the table's raw log is taken from."""
+    return landing(table.database) + (f".{table.name}" if table.database.is_live else "")
 
 
 def new_tables(database: Database) -> str:

@@ -50,11 +50,14 @@ def _of_database(config: Config, database: Database, names: list[str]) -> dg.Def
     job = dg.define_asset_job(
         naming.sync_job(config, database),
         dg.AssetSelection.assets(synced, *joined),
-        description=f"Takes new files into {database.name} and its reports.",
+        description=f"Takes new changes into {database.name} and its reports.",
         executor_def=dg.in_process_executor,  # so that all steps share one JVM
     )
     sync = dg.Definitions(
-        assets=[dg.AssetsDefinition(specs=[specs.of_landing(config, database)]), synced],
+        assets=[
+            *(dg.AssetsDefinition(specs=[one]) for one in specs.of_source(config, database, tables.values())),
+            synced,
+        ],
         sensors=[sensors.database_sensor(config, database, tables, synced, job)],
     )
     return dg.Definitions.merge(sync, schedules.compaction(config, database, list(tables.values())))

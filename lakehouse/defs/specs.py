@@ -38,6 +38,8 @@ def of_database(config: Config, database: Database, tables: Collection[Table]) -
         yield _spec(config, cuts, [one.name for one in tables], about, database, metadata=_stored(config, cuts))
         if database.consistent:
             yield from _checks(config, cuts, "consistent_cuts")
+        if database.is_live:
+            yield from _checks(config, cuts, "live_cuts")
 
 
 def _of_table(config: Config, table: Table) -> Iterator[Spec]:
@@ -47,7 +49,7 @@ def _of_table(config: Config, table: Table) -> Iterator[Spec]:
 
     columns, log, freshness = _declared_columns(table), table.raw_log, _freshness(table)
     about = "One row per change, with its file, line and ingest day."
-    yield stored(log, naming.landing(table.database), about, {**columns, **table.log_only_columns, **LOG_COLUMNS}, {})
+    yield stored(log, naming.origin(table.id), about, {**columns, **table.log_only_columns, **LOG_COLUMNS}, {})
     yield from _checks(config, log, "raw_log", table)
     yield stored(table.quarantine, log, "One row per change that could not be read.", QUARANTINE_COLUMNS, {})
     yield from _checks(config, table.quarantine, "quarantine", table)
@@ -92,12 +94,22 @@ def of_report(config: Config, report: Report, table: Table | None = None) -> Ite
     yield from _checks(config, report.name, "report")
 
 
-def of_landing(config: Config, database: Database) -> dg.AssetSpec:
-    """Return the first node of a database's lineage, which nothing here materializes."""
-    about, path = "The change files that DMS or Debezium writes.", database.path
-    metadata = {"dagster/uri": path, "path": dg.MetadataValue.path(path)}
-    kinds = {"s3" if path.startswith("s3://") else "file"}
-    return _spec(config, naming.landing(database), [], about, database, kinds=kinds, metadata=metadata)
+def of_source(config: Config, database: Database, tables: Iterable[Table]) -> Iterator[dg.AssetSpec]:
+    """Yield the first nodes of a database's lineage, which nothing here materializes."""
+    first, path = naming.landing(database), database.path
+    if database.is_live:
+        yield _spec(config, first, [], "The database at `url`.", database, kinds={"sql"})
+        for table in tables:
+            about = f"The table {table.id.source_name} in the source."
+            yield _spec(config, naming.origin(table.id), [first], about, database, table, kinds={"sql"})
+    else:
+        about, metadata = (
+            "The change files that DMS or Debezium writes.",
+            {"dagster/uri": path, "path": dg.MetadataValue.path(path)},
+        )
+        yield _spec(
+            config, first, [], about, database, kinds={"s3" if path.startswith("s3://") else "file"}, metadata=metadata
+        )
 
 
 def of_compaction(

@@ -11,6 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple, TypeVar
 
 import pyarrow as pa
+from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -19,6 +20,7 @@ IN_MEMORY_BYTES = 64 * 2**20
 THREADS = min(4, os.cpu_count() or 1)
 """More would only wait for the steps that go in order."""
 ITEMS_IN_PLACE = 4
+NONCE_BYTES = 12
 
 
 def prefetched(items: Iterator[T], count: int) -> Iterator[T]:
@@ -54,27 +56,28 @@ class Slot(NamedTuple):
 
 
 class Spool:
-    """Keeps the tables' parts of shared files until each table's turn comes. Any number of threads may share one.
+    """Keeps the tables' parts of shared files, or of a log, until each table's turn comes. Threads may share one.
 
-    Nothing in it is masked yet. So what does not fit in memory goes to a file without a name, which cannot outlive the
-    process, however that ends.
+    Nothing in it is masked yet. So what does not fit in memory goes to a file without a name, under a key that only
+    this process has.
     """
 
     def __init__(self) -> None:
         self._file = tempfile.SpooledTemporaryFile(IN_MEMORY_BYTES)  # noqa: SIM115 (closed when the spool is dropped)
-        self._lock = threading.Lock()
+        self._lock, self._cipher = threading.Lock(), AESGCM(AESGCM.generate_key(256))
         weakref.finalize(self, self._file.close)
 
     def put(self, batch: pa.RecordBatch) -> Slot:
         data = packed(batch)
         with self._lock:
-            return Slot(self._file.seek(0, io.SEEK_END), self._file.write(data))
+            offset = self._file.seek(0, io.SEEK_END)
+            return Slot(offset, self._file.write(self._cipher.encrypt(offset.to_bytes(NONCE_BYTES), data, None)))
 
     def get(self, slot: Slot) -> pa.RecordBatch:
         with self._lock:
             self._file.seek(slot.offset)
             data = self._file.read(slot.size)
-        return unpacked(data)
+        return unpacked(self._cipher.decrypt(slot.offset.to_bytes(NONCE_BYTES), data, None))
 
 
 def packed(batch: pa.RecordBatch) -> bytes:

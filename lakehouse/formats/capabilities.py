@@ -15,8 +15,14 @@ class Capabilities(NamedTuple):
     extends_files: bool = False
     """A file may be written again with more changes."""
     has_key_files: bool = False
+    splits_moves: bool = False
+    """A change of key comes as a delete and an insert, which share a position."""
+    is_exact: bool = False
+    """We take each change from the source once, in the order of its commits, and can read its rows again."""
 
 
+LIVE = "live"
+"""The format of a database that has only a `url`."""
 FORMATS = {
     "dms": Capabilities(),
     "debezium": Capabilities(
@@ -26,5 +32,7 @@ FORMATS = {
         fills_deletes=True,
         extends_files=True,
         has_key_files=True,
+        splits_moves=True,
     ),
+    LIVE: Capabilities(truncates=True, leaves_columns_out=True, splits_moves=True, is_exact=True),
 }

@@ -28,8 +28,9 @@ class Delivery(NamedTuple):
     """Sorts the lives of a stream whose offsets may have started again, as a sink's dated folders do."""
     series: str = ""
     """The same for all that one writer has numbered, so that their order was meant."""
-    kind: Literal["command", "statement", "tombstone"] | None = None
-    """None for the table's own events. Tombstones have this kind only where they were taken out of their stream."""
+    kind: Literal["command", "mend", "statement", "tombstone"] | None = None
+    """None for the table's own events. A mend has rows that were read from the source again. Tombstones have this
+    kind only where they were taken out of their stream."""
     written_at: datetime | None = None
     """When the source wrote it, if it says, in UTC."""
     is_late: bool | None = None

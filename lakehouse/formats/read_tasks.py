@@ -54,7 +54,7 @@ class Outcome(NamedTuple):
     digest: str = ""
     has_moved: bool = False
     """The file went or changed while it was read, so it counts as not there."""
-    error: str | None = None
+    error: LakehouseError | None = None
     """Trouble that is not the file's own, such as denied access. It fails the run and holds nothing."""
 
     @property
@@ -135,7 +135,7 @@ class Reader:
         except FileMovedError:
             outcome = outcome._replace(has_moved=True)
         except LakehouseError as error:
-            outcome = outcome._replace(error=str(error))
+            outcome = outcome._replace(error=error)
         yield reporting(self.schema, outcome if landed_files.is_unchanged(file) else outcome._replace(has_moved=True))
 
     def quarantined(self, batches: Iterable[pa.RecordBatch], headings: Mapping[str, Heading]) -> RecordBatches:

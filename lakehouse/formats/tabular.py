@@ -1,7 +1,7 @@
 """Rows that have names and types already: a Parquet file, a stream's DataFrame, or a database's answer."""
 
 import json
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from typing import IO, NamedTuple
 
 import numpy as np
@@ -183,12 +183,12 @@ def _changes(batch: pa.RecordBatch, places: Places, shape: Shape, report: FileRe
         ops=pa.repeat(op, len(batch)) if places.op is None else rendering.as_text(batch[places.op]),
         lines=lines.cast(pa.int64()),
         columns=columns,
-        raw=lambda rows: _as_json(batch.take(rows)),
+        raw=lambda rows: as_json(batch.take(rows)),
         fields=fields,
     )
 
 
-def _as_json(batch: pa.RecordBatch) -> Sequence[str]:
+def as_json(batch: pa.RecordBatch) -> list[str]:
     """Return each row as a JSON object, without its nulls."""
     rows: list[list[str]] = [[] for _ in range(len(batch))]
     for name, column in zip(batch.schema.names, batch.columns, strict=True):

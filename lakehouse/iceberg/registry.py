@@ -96,7 +96,7 @@ def lodger(lake: Lake, stored: StoredTable) -> str | None:
     config, folder = lake.config, plain(stored.iceberg.location())
     places = {table: _folder(file) for table, file in _listed(lake, lake.config.locate(stored.name)[0]).items()}
     places.pop(".".join(lake.config.locate(stored.name)), None)
-    landing = [database.path for database in config.all_databases]
+    landing = [database.path for database in config.all_databases if database.path]
     places |= {path: path for path in (config.warehouse, *landing) if path}
     return next((name for name, place in places.items() if f"{place}/".startswith(f"{folder}/")), None)
 

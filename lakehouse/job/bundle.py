@@ -18,7 +18,7 @@ NOT_FOR_A_JOB = ("dagster", "pyspark")
 """What their names start with."""
 # Spark's mapInArrow asks for pandas, which would have come with PySpark.
 ONLY_FOR_A_JOB = ("dagster-pipes", "pandas")
-DRIVERS = ("psycopg2-binary", "pymysql", "thrift")
+DRIVERS = ("thrift",)
 """Taken along where they are installed."""
 SCRIPT = '''\
 """Lakehouse as a job: spark-submit job.py --config PATH. `lakehouse bundle` wrote this file."""

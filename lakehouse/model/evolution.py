@@ -32,6 +32,8 @@ def evolve_schema(previous: Definition, evidence: Evidence) -> tuple[Definition,
     _require_room_for_added_columns(after, table)
     # Compared as text, since the order of the columns counts.
     after = previous if after.model_dump_json() == previous.model_dump_json() else after.next_version()
+    if table.database.is_live:  # it sees such changes in the source's catalog, and reads the rows again
+        return after, []
     if files:
         return after, rewrites.in_files(previous, after, files)
     is_edited = after is not previous and evidence.next_batch > 1
@@ -61,6 +63,8 @@ def privacy_of(table: Table, columns: Iterable[str]) -> Privacy:
 def _with_settings(before: Definition, table: Table) -> Definition:
     before = _with_renames(before, table)
     hints, found_at = table.source_schema.types, None
+    if table.database.is_live:  # what earlier files showed of their columns says nothing of the source now
+        before = before.model_copy(update={"named": [], "latest": []})
     if table.declares_all_columns:
         gone = [name for name in before.declared if name not in table.columns]
         if gone and (added := [name for name in table.columns if name not in before.declared]):
@@ -253,7 +257,7 @@ def _without_lost_columns(definition: Definition, evidence: Evidence) -> Definit
     The events of a database's log speak for the source by themselves, and a column that they bring again comes back.
     """
     schema, gone = evidence.table.source_schema, set(definition.unwanted)
-    if evidence.has_rows or evidence.files:
+    if (evidence.has_rows or evidence.files) and not evidence.table.database.is_live:
         gone = gone - set(definition.latest) if definition.latest else set()
     if not evidence.table.declares_all_columns:
         if evidence.has_log_positions:

@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple
 
 from lakehouse.config import Config, Table
 
-Asset = Literal["raw_log", "quarantine", "table", "report", "consistent_cuts", "shares"]
+Asset = Literal["raw_log", "quarantine", "table", "report", "consistent_cuts", "live_cuts", "shares"]
 
 
 class Check(NamedTuple):
@@ -25,6 +25,7 @@ CHECKS = {
     "landing_not_emptied": of_source(
         "warning", "The landing folder has not been emptied, as a truncate would leave it."
     ),
+    "is_current": of_source("warning", "Each sync takes all of the table's changes."),
     "columns_arrive": of_log("error", "The newest changes have each of the table's columns."),
     "purge_finished": of_log("error", "No erase or scrub was interrupted."),
     "source_not_reloaded": of_log("error", "The source has not started afresh without the table following it."),
@@ -49,13 +50,17 @@ CHECKS = {
     "cut_advances": Check(
         "consistent_cuts", "step", "error", "No transaction keeps a consistent database waiting for long."
     ),
+    "log_kept": Check("live_cuts", "step", "warning", "The source keeps little of its log for us."),
     "no_drift": Check("shares", "step", "error", "Lake Formation grants what `shares:` says, and no more."),
 }
 
 
 def checks_on(asset: Asset, config: Config, table: Table | None = None) -> list[str]:
     """Return the checks that apply to an asset. `table` is the one that it belongs to, if any."""
+    is_live = table and table.database.is_live
     only_if = {
+        **dict.fromkeys(("no_held_files", "landing_not_emptied"), not is_live),
+        "is_current": is_live,
         "columns_declared": table and table.declares_all_columns,
         "key_known": table and not table.declares_all_columns,
         "audit_passes": table and table.audit,

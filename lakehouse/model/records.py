@@ -8,6 +8,7 @@ from typing import Annotated, Any, Literal, NamedTuple, Self
 
 from pydantic import BaseModel, BeforeValidator, PlainSerializer
 
+from lakehouse.model.capture import Attachment, Followed
 from lakehouse.model.definition import Definition
 from lakehouse.model.finding import Finding
 from lakehouse.model.progress import Cutoff, Limit, Progress
@@ -47,7 +48,8 @@ class Entry(NamedTuple):
     found_at: str | None = None
     """Where it was moved or copied to. Its rows stay logged under `file`."""
     seen_after: int | None = None
-    """For a file that is held because it changed, the last batch before that was seen."""
+    """For a file that is held because it changed, the last batch before that was seen. For a live source's
+    delivery, the last batch that a reading of the table overlaps."""
     stream: str | None = None
     first_offset: int | None = None
     last_offset: int | None = None
@@ -248,6 +250,9 @@ class StoreState(Record):
     """A consistent database's last, which no merge may pass. A slower run may put an earlier one back."""
     rolling_back: int | None = None
     """The cut to which the database's rollback has begun and not finished."""
+    attachment: Annotated[Attachment | None, FromJson] = None
+    followed: dict[str, Annotated[Followed | None, FromJson]] = {}
+    """A live source's tables, by name."""
 
     @cached_property
     def reasons_by_log(self) -> dict[str, dict[str, Reason]]:
@@ -259,9 +264,9 @@ class StoreState(Record):
         return reasons
 
     def written(self) -> dict[str, str]:
-        whole = self.model_dump(include=self.model_fields_set - {"last_sync", "reason"}, mode="json")
+        whole = self.model_dump(include=self.model_fields_set - {"last_sync", "reason", "followed"}, mode="json")
         keys = {name.replace("_", "-"): _as_text(value) for name, value in whole.items()}
-        for kind, members in (("last-sync", self.last_sync), ("reason", self.reason)):
+        for kind, members in (("last-sync", self.last_sync), ("reason", self.reason), ("followed", self.followed)):
             for name, one in members.items():
                 keys[f"{kind}.{name}"] = one.model_dump_json(exclude_defaults=True) if one else ""
         return {PREFIX + key: value for key, value in keys.items()}

@@ -21,6 +21,7 @@ from lakehouse.iceberg import registry
 from lakehouse.iceberg.lake import Lake
 from lakehouse.iceberg.spark import failures, jars, java, session, settings
 from lakehouse.model import FORMAT
+from lakehouse.operations import live
 from lakehouse.operations.alerts import Outbox
 from lakehouse.replicate import upgrade
 from lakehouse.sources.database_schema import read_database_schema
@@ -60,7 +61,9 @@ def examine(config: Config) -> Iterator[Diagnosis]:
         name, declared = database.name, database.declared_table and config.tables[database.name]
         for path in filter(None, [database.path, declared.source.transactions_path if declared else None]):
             probes[f"{name}, {path}"] = partial(_landing, config, path)
-        if database.schema_:
+        if database.is_live:
+            probes[f"{name}, its server"] = partial(_server, lake, database)
+        elif database.schema_place:
             probes[f"{name}, its schema"] = partial(_schema, config, database)
         if not declared:
             probes[f"{name}, its tables"] = partial(_tables, lake, database)
@@ -73,8 +76,12 @@ def examine(config: Config) -> Iterator[Diagnosis]:
             yield Diagnosis(subject, False, f"{error}. Correct the path, or give this user access.")
     for name, database in config.databases.items():
         with suppress(LakehouseError, OSError):  # a line above has said so
-            schema = read_database_schema(config, database)
-            found = risks(Landing.of_database(config, database), database, schema.tables)
+            if database.is_live:
+                found = live.unfollowed(lake, database)
+            else:
+                found = risks(
+                    Landing.of_database(config, database), database, read_database_schema(config, database).tables
+                )
             yield from (Diagnosis(name, True, risk, is_risk=True) for risk in found)
 
 
@@ -177,6 +184,15 @@ def _landing(config: Config, path: str) -> str:
     with landing.open(file) as stream:
         stream.read(1)
     return "it can be listed and read"
+
+
+def _server(lake: Lake, database: Database) -> str:
+    if obstacles := live.obstacles(lake, database):
+        raise LakehouseError(" ".join(obstacles))
+    (kept,) = Sources(lake).source_of(database).findings()
+    if not kept.passed:
+        raise LakehouseError(kept.description)
+    return f"its settings and our rights will do. {kept.description}"
 
 
 def _schema(config: Config, database: Database) -> str:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Iterator, Sequence
-from dataclasses import replace
 from functools import partial
 
 from lakehouse.config import Table
@@ -17,9 +16,10 @@ from lakehouse.iceberg.lake import Lake
 from lakehouse.iceberg.retry import retrying
 from lakehouse.iceberg.snapshots import Snapshot
 from lakehouse.model import Batches, Entry, Progress, Reason
+from lakehouse.operations import live
 from lakehouse.operations.operation import Done, Operation
 from lakehouse.pipeline import sync
-from lakehouse.pipeline.results import TableResult
+from lakehouse.pipeline.results import TableResult, added_up
 from lakehouse.replicate import logs
 from lakehouse.replicate.apply import audit, merge
 from lakehouse.replicate.apply.merge import Merged
@@ -87,7 +87,14 @@ def replay(sources: Sources, names: Sequence[str], undone: bool) -> Operation:
         plan.append(f"This brings back every undone change of {', '.join(table.name for table in tables)}.")
 
     def run() -> Done:
-        taken = {table.name: take_again(lake, table, sources.landing(table)) for table in tables}
+        taken = {
+            table.name: take_again(lake, table, sources.landing(table))
+            for table in tables
+            if not table.database.is_live
+        }
+        for table in tables:  # a live source still has the rows themselves
+            if table.database.is_live and (stored := lake.find(table.quarantine)) and stored.total("records"):
+                live.make_due(lake, table.database.name, [table.name])
         merged = {table.name: merge.merge(lake, table, restore_undone=True) for table in tables if undone}
         lines = [
             f"{name}: {counted(one.rows, 'row')} replayed, {one.quarantined} still in quarantine"
@@ -101,6 +108,8 @@ def replay(sources: Sources, names: Sequence[str], undone: bool) -> Operation:
 def reload(sources: Sources, name: str, latest: bool, force: bool) -> Operation:
     """Plan to rebuild the table from the files now present. With `latest`, from its latest load or snapshot on."""
     lake, table = sources.lake, sources.table(name)
+    if table.database.is_live:
+        return live.resync(sources, [name], replaces=True)
     landing = sources.landing(table)
     if latest and FORMATS[table.source.format].has_log_positions:
 
@@ -172,14 +181,9 @@ def _then_sync(
     merged: dict[str, Merged] | None = None,
 ) -> list[TableResult]:
     """Sync, and count what the operation itself took and merged as that sync's."""
-    results = list(sync.sync(sources, names))
-    for result in results:
-        if result.taken and taken and result.name in taken:
-            result.taken += taken[result.name]
-        if result.merged and merged and (earlier := merged.get(result.name)):
-            counts = Counts(*map(sum, zip(earlier.counts, result.merged.counts, strict=True)))
-            result.merged = replace(result.merged, snapshot=result.merged.snapshot or earlier.snapshot, counts=counts)
-    return results
+    taken, merged = taken or {}, merged or {}
+    own = [TableResult(name, taken.get(name), merged=merged.get(name)) for name in {*taken, *merged}]
+    return added_up(own, sync.sync(sources, names))
 
 
 def take_again(lake: Lake, table: Table, landing: Landing) -> Taken:

@@ -22,29 +22,38 @@ from lakehouse.replicate.ingest import quarantine
 from lakehouse.replicate.logs import Log
 from lakehouse.replicate.state import ledgers, table_progress
 from lakehouse.replicate.state.store import Store, loaded_once
-from lakehouse.sources.files import backlog
-from lakehouse.sources.files.listing import Landing, waited_seconds
 from lakehouse.sources.lookup import Sources
-from lakehouse.sources.source import Backlog
+from lakehouse.sources.source import Source
 
 # These have fields of their own in the summary.
 SUMMARISED = ("no_held_files", "landing_not_emptied")
-TROUBLES = ("error", "held_files", "quarantined_rows", "overdue", "failed_checks", "audit_waiting", "cut_held_back")
+TROUBLES = (
+    "error",
+    "held_files",
+    "quarantined_rows",
+    "overdue",
+    "failed_checks",
+    "audit_waiting",
+    "cut_held_back",
+    "too_much_log_kept",
+)
 MICROSECONDS = 10**6
 LAST_SECOND = datetime(9999, 1, 1, tzinfo=UTC).timestamp()
 
 
 def of_cut(sources: Sources, database: Database) -> dict[str, object]:
-    """Return the number of the database's latest cut, and what keeps it from advancing, if anything does."""
-    cut, trouble = None, None
+    """Return the number of the database's latest cut, what keeps it from advancing, and how much log is kept for it."""
+    cut, trouble, kept = None, None, dict[str, object]()
     try:
         cut = cuts.latest(sources.lake, database.name)
         cuts.require_no_rollback(Store(sources.lake, database))
         if database.consistent and not (finding := database_steps.check_cut(sources, database)).passed:
             trouble = finding.description
+        for finding in sources.source_of(database).findings():
+            kept |= {**finding.figures, "too_much_log_kept": None if finding.passed else finding.description}
     except LakehouseError as error:
         trouble = str(error)
-    return {"cut": cut.number if cut else None, "cut_held_back": trouble}
+    return {"cut": cut.number if cut else None, "cut_held_back": trouble, **kept}
 
 
 def _behind_since(lake: Lake, follower: str, merged_at: datetime) -> datetime:
@@ -61,13 +70,12 @@ def is_healthy(summary: Mapping[str, object]) -> bool:
 def of_table(sources: Sources, name: str, max_lag_seconds: float | None) -> dict[str, object]:
     """Return all that `status` shows of a table."""
     table = sources.table(name)
-    landing = sources.landing(table)
     with loaded_once(sources.lake):
-        return _summary(sources.lake, table, landing, max_lag_seconds)
+        return _summary(sources.lake, table, sources.source_of(table.database), max_lag_seconds)
 
 
-def _summary(lake: Lake, table: Table, landing: Landing, max_lag_seconds: float | None) -> dict[str, object]:
-    waiting, is_set_up = backlog.of(lake, table, landing), logs.is_set_up(lake, table)
+def _summary(lake: Lake, table: Table, source: Source, max_lag_seconds: float | None) -> dict[str, object]:
+    waiting, is_set_up = source.backlog(table), logs.is_set_up(lake, table)
     stored = lake.find(table.name) if is_set_up else None
     merged = (table_progress.recorded_in(stored) or stored.current) if stored else None
     findings = (
@@ -80,7 +88,7 @@ def _summary(lake: Lake, table: Table, landing: Landing, max_lag_seconds: float 
     if stored and stored.state.checked == "failed":
         failed["last_scan"] = f"Its keys or its row count are wrong. Run `lakehouse verify {table.name}`."
     stale = list(dict.fromkeys([*news.behind(lake, table), *(one.name for one in report_inputs.stale(lake, reports))]))
-    lagging = _lag(lake, table, landing, waiting)
+    lagging = _lag(lake, table, source.lag_seconds(table))
     followers = [name for name in stale if name != table.name]  # a report, the history or a cut
     since = [_behind_since(lake, name, merged.committed_at) for name in followers] if merged else []
     followers_lag = time.time() - min(since).timestamp() if since else 0
@@ -121,8 +129,7 @@ class Lag(NamedTuple):
     """From the source's commit: until now for the oldest change that waits, or else until the last one was merged."""
 
 
-def _lag(lake: Lake, table: Table, landing: Landing, waiting: Backlog) -> Lag:
-    waited = waited_seconds([*waiting.pending, *(file for file in landing.files if file.path in waiting.held)])
+def _lag(lake: Lake, table: Table, waited: float) -> Lag:
     log, stored, now = logs.find(lake, table), lake.find(table.name, "table"), time.time()
     if not (log and stored):
         return Lag(waited)

@@ -93,19 +93,22 @@ class DatabaseRun:
         record_cut(self._lake, database, result, checked, self._cutoff, obstacle, self.idle.records)
 
     def finish(self) -> None:
-        """Save where the tables stand, in one commit of the store, and acknowledge that to the source."""
+        """Acknowledge what was logged to the source, and save where the tables stand, in one commit of the store."""
+        source, name = self._sources.source_of(self.database), self._result.name
         logged = [run for run in self._runs if run.table.raw_log in run.result.done]
-        if self._only_checks or not (logged or self._result.cut):
-            return
         opened = [run for run in logged if run.table.name not in self.idle.records]
+        results = [*(run.result for run in self._runs), *self._unreadable]
         try:
-            self.idle.save(opened)
-            self._sources.source_of(self.database).acknowledge([run.table for run in logged])
+            if not self._only_checks:
+                source.acknowledge({result.name: result.errors[0] for result in results if result.errors})
+                self.idle.save(opened)
+            if self._records_cut and (found := source.findings()):
+                self._result.checked[name] = [*self._result.checked.get(name, ()), *found]
         except Exception as error:  # it costs a look, and the source keeps its log for longer
-            logger.warning(
-                "%s: the next sync saves and acknowledges its position: %s", self.database.name, failures.brief(error)
-            )
-        if self._result.cut or any(run.wants(run.table.upkeep_step) for run in opened):
+            if logged:
+                cause = failures.brief(error)
+                logger.warning("%s: the next sync saves and acknowledges its position: %s", self.database.name, cause)
+        if not self._only_checks and (self._result.cut or any(run.wants(run.table.upkeep_step) for run in opened)):
             self.result_for_upkeep = self._result if self._records_cut else logged[0].result
 
     def _moved_cutoff(self) -> Cutoff:

@@ -1,7 +1,7 @@
 """What a sync did."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
 from lakehouse.errors import DONE, INPUT_SET_ASIDE, failure_status
@@ -9,6 +9,7 @@ from lakehouse.iceberg.snapshots import Snapshot
 from lakehouse.model import Finding
 from lakehouse.replicate.apply.merge import Merged
 from lakehouse.replicate.ingest.raw_log import Taken
+from lakehouse.replicate.state.table_progress import Counts
 
 
 @dataclass
@@ -85,6 +86,23 @@ class TableResult:
         """Whether this sync quarantined rows, or a check says that the table may not equal its source."""
         has_error = any(not finding.passed and finding.severity == "error" for finding in self.findings)
         return has_error or bool(self.taken and self.taken.quarantined)
+
+
+def added_up(earlier: Sequence[TableResult], later: Sequence[TableResult]) -> list[TableResult]:
+    """Return the later results, each with the work of an earlier round, or of an operation, counted as its own."""
+    by_name = {result.name: result for result in earlier}
+    for result, before in ((result, by_name[result.name]) for result in later if result.name in by_name):
+        if result.taken and before.taken:
+            result.taken = before.taken + result.taken
+        if result.merged and before.merged:
+            counts = Counts(*map(sum, zip(before.merged.counts, result.merged.counts, strict=True)))
+            result.merged = replace(
+                result.merged, snapshot=result.merged.snapshot or before.merged.snapshot, counts=counts
+            )
+        result.refreshed = {name: one or before.refreshed.get(name) for name, one in result.refreshed.items()}
+        result.refreshed_how = before.refreshed_how | result.refreshed_how
+        result.files_rewritten, result.cut = before.files_rewritten + result.files_rewritten, result.cut or before.cut
+    return list(later)
 
 
 def exit_status(results: Sequence[TableResult]) -> int:

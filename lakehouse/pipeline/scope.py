@@ -25,9 +25,13 @@ def is_derived(config: Config, name: str) -> bool:
 def open_scope(
     sources: Sources, names: Sequence[str], only: Collection[str] | None, only_checks: bool
 ) -> Iterator["Scope"]:
-    """Yield a sync's scope. Within the block, each state store is loaded once."""
+    """Yield the scope of one round of a sync. Within the block, each state store is loaded once."""
     with store.loaded_once(sources.lake):
-        yield Scope(sources, names, only, only_checks)
+        scope = Scope(sources, names, only, only_checks)
+        try:
+            yield scope
+        finally:
+            scope.goes_on = sum(sources.source_of(run.database).end_round() for run in scope.databases) > 0
 
 
 class Scope:
@@ -42,6 +46,8 @@ class Scope:
         self._results = {name: TableResult(name) for name in chosen}
         self._runs: dict[str, Run] = {}
         self._with_orphans: list[TableResult] = []
+        self.goes_on = False
+        """Once it has ended: whether a source needs another round."""
         members: dict[str, list[str]] = {}
         for name in chosen:
             members.setdefault(sources.database_of(name).id, []).append(name)

@@ -3,8 +3,8 @@
 from collections.abc import Collection, Sequence
 
 from lakehouse.pipeline import report_steps, table_steps
-from lakehouse.pipeline.results import TableResult
-from lakehouse.pipeline.scope import open_scope
+from lakehouse.pipeline.results import TableResult, added_up
+from lakehouse.pipeline.scope import Scope, open_scope
 from lakehouse.pipeline.table_steps import for_each
 from lakehouse.pipeline.upkeep_steps import UpkeepRun
 from lakehouse.sources.lookup import Sources
@@ -17,24 +17,32 @@ def sync(
 
     One table's trouble stops no other. `only` names the steps to run. With `only_checks`, nothing is written.
     """
-    with open_scope(sources, names, only, only_checks) as scope:
-        runs, databases, upkeep = scope.runs, scope.databases, UpkeepRun(sources, scope.runs)
-        scope.skip_idle_tables()
+    results: list[TableResult] = []
+    while True:
+        with open_scope(sources, names, only, only_checks) as scope:
+            results = added_up(results, _round(sources, scope, only_checks))
+        if not scope.goes_on:  # a live source's long load or backlog takes several rounds
+            return results
 
-        for_each(runs, table_steps.log)
-        for database in databases:
-            database.find_cutoff()
 
-        upkeep.let_finish()
-        table_steps.merge(runs)
-        scope.judge_cascades()
-        for database in databases:
-            database.record_cut()
+def _round(sources: Sources, scope: Scope, only_checks: bool) -> list[TableResult]:
+    runs, databases, upkeep = scope.runs, scope.databases, UpkeepRun(sources, scope.runs)
+    scope.skip_idle_tables()
 
-        for_each(runs, table_steps.refresh_history)
-        reports = report_steps.refresh(sources.lake, scope.reports, runs, only_checks)
+    for_each(runs, table_steps.log)
+    for database in databases:
+        database.find_cutoff()
 
-        for database in databases:
-            database.finish()
-        upkeep.keep_up(databases, [*scope.results, *reports])
-        return [*scope.results, *reports]
+    upkeep.let_finish()
+    table_steps.merge(runs)
+    scope.judge_cascades()
+    for database in databases:
+        database.record_cut()
+
+    for_each(runs, table_steps.refresh_history)
+    reports = report_steps.refresh(sources.lake, scope.reports, runs, only_checks)
+
+    for database in databases:
+        database.finish()
+    upkeep.keep_up(databases, [*scope.results, *reports])
+    return [*scope.results, *reports]

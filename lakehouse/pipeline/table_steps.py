@@ -157,7 +157,9 @@ def check_log(run: Run) -> None:
     lake, table, result = run.lake, run.table, run.result
     waiting = run.source.backlog(table)
     result.held = dict(waiting.held)
-    if not (waiting.pending or waiting.held or run.only_checks) and alter.has_settings(logs.load(lake, table)):
+    if waiting.is_unfinished:
+        run.stopped.add(table.raw_log)
+    elif not (waiting.pending or waiting.held or run.only_checks) and alter.has_settings(logs.load(lake, table)):
         run.note_versions(table.raw_log, table.quarantine)
     result.checked[table.raw_log] = advisories.check_log(lake, table, waiting.findings)
     result.checked[table.quarantine] = [advisories.check_quarantine(lake, table)]

@@ -64,13 +64,13 @@ class DatabaseSchema:
 
 def read_database_schema(config: Config, database: Database, s3: Any = None) -> DatabaseSchema:
     """Return the database's schema, which is empty if it names none. Raises ConfigError if it cannot be read."""
-    if not (place := with_environment(database.schema_ or "")):
+    if not (place := with_environment(database.schema_place or "")):
         return DatabaseSchema()
     from lakehouse.sources.schemas import reflection
 
     if reflection.is_database_url(place):
         return DatabaseSchema(reflection.from_database(place))
-    shown = shown_place(database.schema_ or "")
+    shown = shown_place(database.schema_place or "")
     try:
         if address := re.fullmatch(r"s3://([\w.-]+)/(.*)", place):
             with aws_errors(f"Reading {shown}"):

@@ -12,6 +12,7 @@ from lakehouse.iceberg.lake import Lake
 from lakehouse.sources import catalogued
 from lakehouse.sources.files.file_source import FileSource
 from lakehouse.sources.files.listing import Landing
+from lakehouse.sources.live.live_source import LiveSource
 from lakehouse.sources.source import Source
 
 
@@ -23,18 +24,20 @@ class Sources:
         self.lake = lake
         self.s3 = s3
         self._streams = streams or {}
-        self._sources: dict[str, FileSource] = {}
+        self._sources: dict[str, Source] = {}
         self._lock = threading.Lock()
 
     def source_of(self, database: Database) -> Source:
         """Return where the database's changes come from. This is the place for a new kind of source."""
-        return self._streams.get(database.id) or self.files_of(database)
+        return self._streams.get(database.id) or self._configured(database)
 
-    def files_of(self, database: Database) -> FileSource:
-        """Return the database's landed files, for what only files can do, such as a replay."""
+    def _configured(self, database: Database) -> Source:
         with self._lock:
             if database.id not in self._sources:
-                self._sources[database.id] = FileSource(self.lake, database, self.s3)
+                source = (
+                    LiveSource(self.lake, database) if database.is_live else FileSource(self.lake, database, self.s3)
+                )
+                self._sources[database.id] = source
             return self._sources[database.id]
 
     def names(self, chosen: Sequence[str] = ()) -> list[str]:
@@ -88,7 +91,13 @@ class Sources:
         return [self.table(name) for name in self.names(chosen)]
 
     def landing(self, table: Table) -> Landing:
-        return self.files_of(table.database).landing(table)
+        """Return the table's landed files, for what only files can do, such as a replay. A live source has none."""
+        source = self._configured(table.database)
+        return (
+            source.landing(table)
+            if isinstance(source, FileSource)
+            else Landing(self.lake.config, table.source, listed=[])
+        )
 
     def _candidates(self, name: str) -> list[Database]:
         """Return the databases that a table of this name can be of. The one that has synced it comes first."""

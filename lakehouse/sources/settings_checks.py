@@ -36,7 +36,7 @@ def unmatched_table(database: Database, landed: Collection[str], awaited: Collec
             continue
         has_schema = not schema or any(database.matches(f"{schema}.*", one) for one in known)
         # A pattern is a rule for tables to come. And without a schema, nothing says which those are.
-        may_come = (is_pattern(table) and has_schema) or not (protects or database.schema_)
+        may_come = (is_pattern(table) and has_schema) or not (protects or database.schema_place)
         alike = [one for one in known if _resembles(table, one.lower().rpartition(".")[2])]
         if alike or not may_come:
             return (

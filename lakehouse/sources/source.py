@@ -34,6 +34,8 @@ class Backlog:
     """The source's own checks of the table."""
     is_emptied: bool = False
     """Whether all that was taken has gone from the source."""
+    is_unfinished: bool = False
+    """Whether the raw log lacks a part of the table, which the next round brings. It is not merged until then."""
 
 
 class News(NamedTuple):
@@ -95,8 +97,22 @@ class Source(ABC):
         """Return what still waits, without Spark. While anything does, the position is not stored."""
         return Backlog()
 
-    def acknowledge(self, tables: Sequence[Table]) -> None:  # noqa: B027 (only a source that keeps a log for us cares)
-        """Learn that all that was read for these tables is safe in the lake, so that it need not be kept."""
+    def lag_seconds(self, table: Table) -> float:
+        """Return how long the oldest change has waited that the raw log lacks."""
+        return 0
+
+    # Only for a source that keeps a log for us.
+
+    def acknowledge(self, failures: Mapping[str, Exception]) -> None:  # noqa: B027
+        """Let go of what is safe in the lake. `failures` has why each of some tables could not take its changes."""
+
+    def findings(self) -> list[Finding]:
+        """Return its checks of the database as a whole."""
+        return []
+
+    def end_round(self) -> bool:
+        """Release what the sync's stages held. Returns whether they must be gone through again, as for a long load."""
+        return False
 
     # Only for a consistent database.
 

@@ -11,6 +11,7 @@ from lakehouse.config import Database, Table, TableId
 from lakehouse.config.database import overlaid
 from lakehouse.config.table import Cascade, SourceSchema
 from lakehouse.errors import ConfigError
+from lakehouse.formats.capabilities import LIVE
 from lakehouse.formats.debezium.json_values import DOCUMENT_ID
 from lakehouse.iceberg.lake import Lake
 from lakehouse.sources.database_schema import DatabaseSchema
@@ -34,7 +35,9 @@ def table_at(
     `is_mixed` says that its files hold other tables' events too.
     """
     table_id, described = database.table_id(place.source_name), schema.table(place.source_name)
-    source = {"path": f"{database.path}/{place.folder}".rstrip("/"), "format": place.format}
+    source = {"path": f"{database.path}/{place.folder}".rstrip("/")}
+    if not database.is_live:
+        source["format"] = place.format
     if is_mixed:  # whose rows to take from the files that tables share
         source["table"] = ".".join(place.source_name.split(".")[-2:])
     elif place.format == "dms":
@@ -63,10 +66,13 @@ def table_at(
         settings |= {"history": False, "soft_delete": None, "keep_when_null": []}
     known = _source_schema(database, place, schema, described, here, renamed) if described else None
     try:
-        return Table.found(table_id, settings, lake.config.file.parent, place.folder, key is not None, known)
+        table = Table.found(table_id, settings, lake.config.file.parent, place.folder, key is not None, known)
     except ValidationError as error:
         details = error.errors()[0]
         raise ConfigError(f"{table_id.name}: {details.get('ctx', {}).get('error') or details['msg']}") from None
+    if database.is_live:  # no setting can choose this format
+        table.source = table.source.model_copy(update={"path": "", "format": LIVE})
+    return table
 
 
 def _source_schema(

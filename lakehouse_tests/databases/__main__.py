@@ -1,4 +1,4 @@
-"""Record the seeds that a folder lacks, and check them all in one JVM."""
+"""Check seeded workloads in one JVM: from Debezium's files, recorded where a folder lacks them, or from a URL."""
 
 import io
 import os
@@ -9,13 +9,15 @@ import textwrap
 import time
 import traceback
 from contextlib import redirect_stdout
+from functools import partial
 from itertools import product
 from pathlib import Path
 
 import click
 
 from lakehouse_tests.databases.check import FORMS, check
-from lakehouse_tests.databases.recorder import KINDS, Recorder
+from lakehouse_tests.databases.follow import follow
+from lakehouse_tests.databases.recorder import KINDS, LIVE_KINDS, Recorder
 from lakehouse_tests.databases.recording import INDEX, Recording
 from lakehouse_tests.support.environment import isolate
 
@@ -26,20 +28,27 @@ def parse_seeds(text):
 
 
 @click.command(help=__doc__)
-@click.option("--kind", "kinds", type=click.Choice(list(KINDS)), multiple=True, default=list(KINDS))
+@click.option("--kind", "kinds", type=click.Choice(list(LIVE_KINDS)), multiple=True)
 @click.option("--seeds", type=parse_seeds, default="0-19", metavar="SEEDS", help="Such as 0-19, or 3,7.")
 @click.option("--recordings", type=click.Path(path_type=Path), default="build/recordings", show_default=True)
 @click.option("--form", type=click.Choice(FORMS), default=FORMS[0], help="How the configuration names the tables.")
 @click.option("--record-only", is_flag=True)
-def main(kinds, seeds, recordings, form, record_only):
+@click.option("--from-url", is_flag=True, help="Follow the database itself. Only this takes MariaDB.")
+def main(kinds, seeds, recordings, form, record_only, from_url):
     isolate()
     os.environ.setdefault("SPARK_SUBMIT_OPTS", "-XX:TieredStopAtLevel=1")  # small tables never repay the full compiler
-    folders = {(kind, seed): recordings / f"{kind}-{seed}" for kind, seed in product(kinds, seeds)}
-    record_missing(folders)
-    if not record_only:
-        passed = [check_and_report(Recording.load(folder), form) for folder in folders.values()]
-        print(f"{sum(passed)} of {len(passed)} passed")
-        sys.exit(0 if all(passed) else 1)
+    if from_url:
+        with Recorder() as servers:
+            runs = product(kinds or LIVE_KINDS, seeds)
+            passed = [report(kind, seed, partial(follow, servers.database(kind), seed)) for kind, seed in runs]
+    else:
+        folders = {(kind, seed): recordings / f"{kind}-{seed}" for kind, seed in product(kinds or KINDS, seeds)}
+        record_missing(folders)
+        if record_only:
+            return
+        passed = [report(*run, partial(check, Recording.load(folder), form=form)) for run, folder in folders.items()]
+    print(f"{sum(passed)} of {len(passed)} passed")
+    sys.exit(0 if all(passed) else 1)
 
 
 def record_missing(folders):
@@ -53,12 +62,12 @@ def record_missing(folders):
                 print(f"{kind} {seed}: recorded in {time.monotonic() - started:.0f} s", file=sys.stderr)
 
 
-def check_and_report(recording, form):
+def report(kind, seed, check_in):
     """Return whether it passed. A project that failed is kept, to be looked into."""
-    label, started = f"{recording.kind} {recording.seed}", time.monotonic()
-    project = Path(tempfile.mkdtemp(prefix=f"{recording.kind}-{recording.seed}-"))
+    label, started = f"{kind} {seed}", time.monotonic()
+    project = Path(tempfile.mkdtemp(prefix=f"{kind}-{seed}-"))
     try:
-        warnings = check(recording, project, form)
+        warnings = check_in(project) or ()
     except Exception as error:
         details = str(error) if isinstance(error, AssertionError) else traceback.format_exc()
         print(f"{label}: FAILED in {project}\n{textwrap.indent(details, '    ')}", flush=True)

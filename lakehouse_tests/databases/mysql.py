@@ -1,14 +1,14 @@
 """What is particular to MySQL."""
 
 import subprocess
-from contextlib import closing
+from contextlib import closing, suppress
 from datetime import date, datetime, time
 
 import pymysql
 from pymysql.constants import FIELD_TYPE
 
 from lakehouse_tests.databases import values
-from lakehouse_tests.databases.servers import mysql_server
+from lakehouse_tests.databases.servers import mariadb_server, mysql_server
 from lakehouse_tests.databases.session import Session
 from lakehouse_tests.databases.tables import Column
 
@@ -60,7 +60,7 @@ class MySQL:
     sample_columns, large_columns = SAMPLE_COLUMNS, LARGE_COLUMNS
 
     def __init__(self, port):
-        self.port, self.url = port, f"mysql+pymysql://root@127.0.0.1:{port}/store"
+        self.port, self.url = (port := int(port)), f"mysql+pymysql://root@127.0.0.1:{port}/store"
         self.connector_settings = {
             "connector.class": "io.debezium.connector.mysql.MySqlConnector",
             "database.hostname": "127.0.0.1",
@@ -90,6 +90,13 @@ class MySQL:
             session.run("DROP DATABASE IF EXISTS store")
             session.run("CREATE DATABASE store")
 
+    def drop_connections(self):
+        with closing(self.connect()) as session:
+            others = "SELECT id FROM information_schema.processlist WHERE id != connection_id() AND user = 'root'"
+            for (number,) in session.run(others):
+                with suppress(pymysql.OperationalError):
+                    session.run(f"KILL {number}")
+
     def dump_schema(self):
         login = ["--host=127.0.0.1", f"--port={self.port}", "--user=root"]
         command = ["mysqldump", "--no-defaults", *login, "--no-data", "store"]
@@ -110,3 +117,11 @@ class MySQL:
 
     def assert_overlap(self, payloads):
         """There is nothing to see: MySQL logs a transaction only when it commits."""
+
+
+class MariaDB(MySQL):
+    server = staticmethod(mariadb_server)
+    # It takes no zone in a timestamp's text.
+    sample_columns = SAMPLE_COLUMNS | {
+        "at_zoned": Column("timestamp(6) NULL", lambda rng: values.zoned_timestamp(rng)[:-6])
+    }

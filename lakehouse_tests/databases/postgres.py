@@ -63,6 +63,7 @@ class Postgres:
     sample_columns, large_columns = SAMPLE_COLUMNS, LARGE_COLUMNS
 
     def __init__(self, port):
+        port = int(port)
         self.address = f"postgresql://{POSTGRES_USER}:{quote(POSTGRES_PASSWORD, safe='')}@127.0.0.1:{port}"
         self.url = f"{self.address}/store"
         self.connector_settings = {
@@ -90,6 +91,10 @@ class Postgres:
             session.run("CREATE DATABASE store")
         with closing(self.connect()) as session:
             session.run("CREATE TYPE mood AS ENUM ('sad', 'so so', 'happy')")
+
+    def drop_connections(self):
+        with closing(self.connect()) as session:
+            session.run("SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE application_name = 'lakehouse'")
 
     def dump_schema(self):
         # The server's own, because an older one on PATH would refuse it.

@@ -7,13 +7,14 @@ from functools import cached_property
 from pathlib import Path
 
 from lakehouse_tests.databases.debezium import TOPIC_PREFIX, Connector, running_engine
-from lakehouse_tests.databases.mysql import MySQL
+from lakehouse_tests.databases.mysql import MariaDB, MySQL
 from lakehouse_tests.databases.postgres import Postgres
 from lakehouse_tests.databases.recording import DUMP, WITH_SCHEMAS, WITHOUT_SCHEMAS, Recording
 from lakehouse_tests.databases.sink import sink_files, write_files
 from lakehouse_tests.databases.workload import CREATED_TABLE, DROPPED_TABLE, Workload
 
 KINDS = {"postgres": Postgres, "mysql": MySQL}
+LIVE_KINDS = KINDS | {"mariadb": MariaDB}
 
 
 class Recorder(ExitStack):
@@ -30,7 +31,7 @@ class Recorder(ExitStack):
     def database(self, kind):
         """It holds what the last recording of its kind left."""
         if kind not in self.databases:
-            self.databases[kind] = KINDS[kind](self.enter_context(KINDS[kind].server()))
+            self.databases[kind] = LIVE_KINDS[kind](self.enter_context(LIVE_KINDS[kind].server()))
         return self.databases[kind]
 
     def record(self, kind, seed, folder):

@@ -206,7 +206,7 @@ def test_rows_are_exported_without_loss(url):
     ("address", "message"),
     [
         ("postgresql://me:hunter2@/shop?host={folder}&password=hunter2", "Cannot read postgresql"),
-        ("mysql://me:hunter2@/shop?unix_socket={folder}/none", r"pip install 'lakehouse\[mysql\]'"),
+        ("mysql://me:hunter2@/shop?unix_socket={folder}/none", "pip install pymysql"),
         ("postgresql://me:x@hunter2@/shop?host={folder}", "malformed"),
         ("nosuch://me:hunter2@/shop", "no known database"),
     ],

@@ -7,6 +7,7 @@ from click.testing import CliRunner
 
 from lakehouse.cli import lakehouse
 from lakehouse_tests.databases.check import check, table_name
+from lakehouse_tests.databases.follow import follow
 from lakehouse_tests.databases.recorder import KINDS, Recorder
 
 SEED, FORM = 1, "databases"
@@ -33,3 +34,8 @@ def test_tables_equal_the_database(kind, recorder, jvm, tmp_path):
         session.run("UPDATE order_lines SET remark = 'never captured' WHERE order_id = %s AND sku = %s", key)
     different = CliRunner().invoke(lakehouse, verify, catch_exceptions=False)
     assert different.exit_code == 1, different.output
+
+
+@pytest.mark.parametrize("kind", [*KINDS, pytest.param("mariadb", marks=pytest.mark.long)])
+def test_tables_equal_the_database_from_its_url(kind, recorder, jvm, tmp_path):
+    follow(recorder.database(kind), SEED, tmp_path)

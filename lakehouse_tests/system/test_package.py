@@ -50,8 +50,8 @@ def test_an_install_passes_the_demo_in_an_empty_folder_with_an_empty_jar_cache(t
     )
     if origin == "wheel":
         blocks = re.findall(r"(?s)```sh\n(.*?)```", (ROOT / "README.md").read_text())
-        (commands,) = [block for block in blocks if "lakehouse sync" in block]
-        assert re.search(r"Furniture +3 +105", shell(re.sub(r"(?m)^lakehouse dev.*", "", commands)))
+        (commands,) = [block for block in blocks if "lakehouse init shop" in block]
+        assert re.search(r"Furniture +3 +105", shell(commands))
         assert shell(
             "cd shop; lakehouse dev --no-warm --port $PORT & trap 'kill $!; wait' EXIT; "
             "curl -sS --retry 400 --retry-delay 1 --retry-connrefused 127.0.0.1:$PORT/graphql "

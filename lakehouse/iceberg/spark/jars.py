@@ -5,6 +5,7 @@ import logging
 import os
 import subprocess
 import tempfile
+from importlib.resources import files
 from importlib.util import find_spec
 from pathlib import Path
 from xml.sax.saxutils import quoteattr
@@ -29,7 +30,12 @@ KAFKA = [
     "org.apache.kafka:kafka-clients:3.9.1",
     "org.apache.commons:commons-pool2:2.12.1",
 ]
+JAVA_COMPILER = "org.eclipse.jdt:ecj:3.38.0"
+# The engine that reads a binlog. MySQL's driver is under the GPL, so it is fetched like the others, and never bundled.
+DEBEZIUM = {line[65:]: line[:64] for line in files(__package__).joinpath("debezium.sha256").read_text().splitlines()}
 SHA256 = {
+    **DEBEZIUM,
+    JAVA_COMPILER: "97c566b120009c203a2fc8b291f4a9adbc171cf1ccb70f06f6b4e1828c00ce8e",
     ICEBERG: "3123c3798af642dd537230923548e013ef41cc28b6626e5225808cf5670a0f82",
     LOCAL_FILES: "e0cc30fb0531eb0b59468dc0abf5b257533d2365b5e9f45e795edd707aa78c62",
     DRIVERS["sqlite"]: "bcb1f51e36f940867e83342f9efbf5968ac44a6bef4d397bb4af7b17b45cd2fb",
@@ -79,7 +85,15 @@ def _download(coordinate: str, jar: Path) -> None:
             f'<ibiblio name="maven" m2compatible="true" usepoms="false" {root}/></resolvers></ivysettings>'
         )
         options = ["-settings", "settings.xml", "-cache", "cache", "-notransitive", "-retrieve", "[artifact].[ext]"]
-        command = [find_java(), "-jar", str(ivy), *options, "-dependency", *coordinate.split(":")]
+        command = [
+            find_java(),
+            "-XX:TieredStopAtLevel=1",
+            "-jar",
+            str(ivy),
+            *options,
+            "-dependency",
+            *coordinate.split(":"),
+        ]
         subprocess.run(command, cwd=scratch, capture_output=True)
         fetched = Path(scratch, coordinate.split(":")[1] + ".jar")
         if not fetched.exists():

@@ -165,7 +165,7 @@ class Target:
     def unpaired_deletes(self) -> DataFrame:
         """The deletes that share a position with an insert of the rows, and may be of an earlier key or another row."""
         halves = self.log.rows().where(ordering.MAY_BE_HALF)
-        if not (self.log.key and self.log.can.has_log_positions):
+        if not (self.log.key and self.log.can.splits_moves):
             return halves.limit(0)
         inserts = self.every_change.where(f"{ordering.MAY_BE_HALF} AND {LOGGED_OP} = 'I'").select("_cdc_position")
         deletes = halves.where("_cdc_op = 'D' AND _cdc_blanked IS NULL").join(self.keys, self.log.key, "anti")

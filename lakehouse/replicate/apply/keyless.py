@@ -61,9 +61,13 @@ def replacement(plan: Plan) -> Replacement | None:
             earlier.append(rows)
             if sum(part.nbytes for part in earlier) > MAX_FOUND_BYTES:
                 return None
-    if log.can.has_log_positions:
-        if earlier and multiset.has_repeats(log, log.rows(stored_rows=pa.concat_tables(earlier))):
-            return None
+    if (
+        log.can.has_log_positions
+        and earlier
+        and multiset.has_repeats(log, log.rows(stored_rows=pa.concat_tables(earlier)))
+    ):
+        return None
+    if log.can.truncates:
         earlier += _matching(log, plan.done.live, pa.table({"_cdc_op": ["T"]}))
     if earlier:
         changes = changes.unionByName(log.rows(stored_rows=pa.concat_tables(earlier)))

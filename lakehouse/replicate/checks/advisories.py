@@ -65,6 +65,7 @@ def check_in_step(log: Log, newer: Mapping[str, Reason | None]) -> Finding:
     reasons = [reason for _, reason in sorted({**log.reasons, **newer}.items()) if reason and reason.check == "in_step"]
     texts = [reason.text for reason in reasons if not reason.is_dismissed and (reason.due_at or 0) <= time.time()]
     how = "have Debezium take a new snapshot of it" if log.can.has_log_positions else "have DMS reload it"
+    how = f"run `lakehouse resync {log.table.name}`" if log.can.is_exact else how
     cure = f"To read the table from the source again, {how}. If it is right, run `lakehouse dismiss {log.table.name}`."
     return Finding.unless("in_step", " ".join([*texts[:SHOWN_REASONS], cure]) if texts else None)
 

@@ -76,7 +76,7 @@ def _missed(log: Log, batch: int) -> str | None:
             f"Rows have arrived since an erase that point at an erased row, such as {place}. "
             "Run that erase again, with `--cascade`. If the person has returned, add `--undo`."
         )
-    if not (log.stored.state.erased and log.key and (log.rules.previous_key or log.can.has_log_positions)):
+    if not (log.stored.state.erased and log.key and (log.rules.previous_key or log.can.splits_moves)):
         return None
     moves = _moves_by_before_image(log, batch) if log.rules.previous_key else _moves_by_position(log, batch)
     return next((f"{MOVED}{row[0]}." for row in moves.selectExpr(FILE_AND_LINE).take(1)), None)

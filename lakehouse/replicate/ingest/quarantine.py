@@ -79,6 +79,11 @@ def release_stale(lake: Lake, table: Table, comes_again: Callable[[str], bool]) 
     _remove(lake, table, f"batch < {ledger.generation} OR {overtaken}", None)
 
 
+def release_all_but(lake: Lake, table: Table, prefix: str) -> None:
+    """Remove every row but those of the deliveries whose names start so."""
+    _remove(lake, table, f"NOT startswith(file, {sql.text(prefix)})", None)
+
+
 def _remove(lake: Lake, table: Table, condition: str, kept: DataFrame | None) -> None:
     def attempt() -> None:
         stored = lake.table(table.quarantine)

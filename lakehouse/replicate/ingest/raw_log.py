@@ -9,13 +9,13 @@ from datetime import UTC, date, datetime, timedelta
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from lakehouse.columns.column_types import spark_sql
-from lakehouse.columns.log_columns import FAULT_FIELDS, LOG_COLUMNS
+from lakehouse.columns.log_columns import FAULT_FIELDS, FILE_FIELDS, LOG_COLUMNS
 from lakehouse.config import Table
 from lakehouse.config.table import Partition
 from lakehouse.errors import ConflictError
 from lakehouse.formats.file_names import COMMANDS_PREFIX, delivery_of
 from lakehouse.formats.file_report import Moment
-from lakehouse.formats.read_tasks import with_constant_texts
+from lakehouse.formats.read_tasks import Heading, with_constant_texts
 from lakehouse.iceberg import casts, sql, writers
 from lakehouse.iceberg.arrow.file_writer import Output, WrittenFile
 from lakehouse.iceberg.lake import Lake
@@ -33,6 +33,7 @@ from lakehouse.replicate.schema.shapes import evidence_in, shape_of, types_read
 from lakehouse.replicate.state import ledgers
 from lakehouse.replicate.state.ledgers import Ledger
 from lakehouse.replicate.state.store import Store
+from lakehouse.wording import counted
 
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame
@@ -55,6 +56,9 @@ class Taken:
     """Values that no Iceberg type holds as they are: `cut`, `infinite` and `zero_date`."""
     paths: list[str] = field(default_factory=list)
     """Those of the files, up to `MAX_NAMED_FILES` of each batch."""
+
+    def __str__(self) -> str:
+        return f"{counted(self.rows, 'row') if self.rows and not self.files else counted(self.files, 'file')} taken"
 
     def __add__(self, other: Taken) -> Taken:
         both = Taken(*(getattr(self, field.name) + getattr(other, field.name) for field in fields(self)))
@@ -125,6 +129,7 @@ def commit(batch: Batch) -> Taken:
     entries = [entry._replace(generation=generation) for entry in batch.entries]
     entries = [ledgers.with_offsets(e, deliveries[e.file]) if e.file in deliveries else e for e in entries]
     paths = [e.file for e in entries if (e.stamp or e.file in deliveries) and not (e.held_because or e.is_outdated)]
+    paths = [] if log.can.is_exact else paths
     taken = Taken(files=len(paths), lag_seconds=batch.waited_seconds, paths=paths[:MAX_NAMED_FILES])
     _store_unlogged(log, ledger, changes)
     if not changes.has_rows:
@@ -170,14 +175,20 @@ def write_batch(log: Log, ledger: Ledger, rows: DataFrame | Sequence[WrittenFile
 def markers(log: Log, op: str, keys: DataFrame | None = None, token: str = "") -> tuple[Changes, Entry]:
     """Return a row for each key, or just one, that comes from a command. It sorts as a full load, before all others."""
     entry = command_entry()
-    delivery = _literals(delivery_of(entry.file, log.table.source.format).columns)
+    heading = Heading(entry.file, token, True, delivery_of(entry.file, log.table.source.format))
     rows = (log.lake.spark.sql("SELECT 0 AS _cdc_unused") if keys is None else keys).selectExpr(
         "*",
-        *(f"{sql.text(entry.file)} AS _cdc_file", f"{sql.text(token)} AS _cdc_digest", f"{sql.text(op)} AS _cdc_op"),
-        *("true AS _cdc_load", "row_number() OVER (PARTITION BY 0 ORDER BY 0) AS _cdc_line"),
-        *(f"{value} AS {name}" for name, value in delivery.items()),
+        f"{sql.text(op)} AS _cdc_op",
+        "row_number() OVER (PARTITION BY 0 ORDER BY 0) AS _cdc_line",
+        *delivered(heading),
     )
     return Changes(shape_of(log), rows), entry
+
+
+def delivered(heading: Heading) -> list[str]:
+    """Return SQL for the columns that make rows those of this delivery."""
+    constants = dict(zip(FILE_FIELDS, heading.outcome().constants, strict=True))
+    return [f"{value} AS {name}" for name, value in _literals(constants).items()]
 
 
 def command_entry() -> Entry:

@@ -226,7 +226,7 @@ def _union(parts: Sequence[DataFrame]) -> DataFrame:
 
 def _in_order(outcomes: Sequence[Outcome]) -> list[Outcome]:
     if error := next((outcome.error for outcome in outcomes if outcome.error), None):
-        raise LakehouseError(error)
+        raise error
     return sorted(outcomes, key=lambda outcome: outcome.report.place)
 
 

@@ -41,6 +41,8 @@ def judge(plan: Plan, fits: bool) -> dict[str, Reason | None]:
     if is_pruned and (not plan.done.through or (starts and not log.limited_to(plan.new).may_have_loads)):
         return {}  # the earlier changes, which would tell, may have gone
     since = min([*starts, *(first for first, _ in plan.new.root)], default=plan.goal.through + 1)
+    if log.can.is_exact:  # a reading of the source has put right whatever came before it, or with it
+        since = max(since, int(plan.ledger.taken.greatest("seen_after")) + 1)
     with tasks.for_few_rows(log.lake, log.stored.total("records")):
         load = _last_load(plan) if may_have_load else None
         if not (load or began_empty):

@@ -33,7 +33,7 @@ LOGGED_OP = "coalesce(_cdc_erased_op, _cdc_op)"  # as the source gave it
 MAY_BE_HALF = (
     f"_cdc_position IS NOT NULL AND _cdc_snapshot IS NULL AND {LOGGED_OP} IN ('D', 'I', 'E')"  # of a key change
 )
-HAS_OWN_POSITION = "length(_cdc_position) = 20"  # PostgreSQL's. Any other may be that of a whole transaction.
+HAS_OWN_POSITION = "length(_cdc_position) = 20"  # PostgreSQL's, or ours. Any other may be a whole transaction's.
 
 
 @dataclass(frozen=True)
@@ -91,7 +91,7 @@ class Order:
 
 def sequence_column(log: Log) -> str | None:
     """Return the column that gives the sequence value. A stream's offset is its position; DMS files have none."""
-    return log.rules.sequence_by or (None if log.can.has_log_positions else "_cdc_position")
+    return log.rules.sequence_by or (None if log.can.has_log_positions or log.can.is_exact else "_cdc_position")
 
 
 def sequence(log: Log) -> str:
@@ -115,7 +115,7 @@ def per_key(log: Log, rows: DataFrame, every_move: bool = False) -> DataFrame:
     A key change is a delete and an upsert that share a `_cdc_move`. Where the source writes it as two changes, they
     are paired only if the upsert leaves a value out, or with `every_move`.
     """
-    if log.rules.previous_key or not (log.can.has_log_positions and (every_move or has_moves(log))):
+    if log.rules.previous_key or not (log.can.splits_moves and (every_move or has_moves(log))):
         return split_moves(rows, dict(zip(log.key, log.rules.previous_key, strict=False)), log.columns)
     rows = rows.where(IS_OF_A_KEY)
     half = f"to_json(struct(_cdc_position, {LOGGED_OP} = 'D' AS _cdc_is_old, {sql.names(log.key)}))"

@@ -10,6 +10,7 @@ from lakehouse.columns.column_types import spell, stored, widens
 from lakehouse.columns.log_columns import FILE_AND_LINE, IS_SHUT
 from lakehouse.config import Table
 from lakehouse.errors import ConfigError
+from lakehouse.formats.capabilities import LIVE
 from lakehouse.iceberg import casts, ddl, sql
 from lakehouse.iceberg.lake import Lake
 from lakehouse.iceberg.snapshots import StoredTable
@@ -28,6 +29,11 @@ def check_existing_tables(
 ) -> None:
     """Refuse tables that only have our names, what is left of a dropped raw log, and an adoption that loses values."""
     ddl.check_role(merged, "table")
+    if log and log.definition.found_at and log.definition.found_at.format == LIVE != table.source.format:
+        raise ConfigError(
+            f"{table.name} was taken from its database's `url`, and nothing says where files would go on from that. "
+            "Remove `path`, or give the files a database of another name."
+        )
     if log is None:
         ddl.check_role(lake.find(table.raw_log), "raw_log")
         ddl.check_role(lake.find(table.quarantine), "quarantine")
@@ -70,7 +76,7 @@ def check_edits(before: Log, merged: StoredTable | None, definition: Definition,
         _check_key(before, [earlier_names.get(name, name) for name in table.key])
     was, now = before.rules, definition.rules
     is_reordered = table.renamed.get(was.sequence_by or "", was.sequence_by) != now.sequence_by
-    if not is_reload and (is_rekeyed or is_reordered or was.full_loads != now.full_loads):
+    if not (is_reload or before.can.is_exact) and (is_rekeyed or is_reordered or was.full_loads != now.full_loads):
         _check_whole(before, before.last_generation())
     return lost
 
@@ -96,7 +102,8 @@ def _check_key(log: Log, key: list[str]) -> None:
     """Refuse a key that some logged change lacks, or that would fold rows of one full load together."""
     name, listed = log.table.name, ", ".join(key)
     latest = f"(SELECT max(_cdc_generation) FROM {log.lake.id(log.stored.name)})"
-    rows = log.rows().where(f"_cdc_op NOT IN ('T', 'B') AND _cdc_generation = {latest} OR {IS_SHUT}")
+    counts = "false" if log.can.is_exact else f"_cdc_op NOT IN ('T', 'B') AND _cdc_generation = {latest}"
+    rows = log.rows().where(f"{counts} OR {IS_SHUT}")  # a live table is loaded afresh under a new key
     lacks = sql.any_of(f"{sql.name(column)} IS NULL" if column in log.columns else "true" for column in key)
     if found := _named(rows.where(f"{lacks if key else IS_SHUT} AND _cdc_blanked IS NULL"), FILE_AND_LINE):
         raise ConfigError(

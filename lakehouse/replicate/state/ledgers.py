@@ -74,6 +74,10 @@ class Ledger:
         """Return these files' `taken` entries. One has several once it has been touched or replayed."""
         return self._taken(self.entries.of_files(paths)).by_file()
 
+    def of_stream(self, stream: str) -> Entries:
+        """Return the `taken` entries of one stream."""
+        return self.taken.where(pc.equal(self.taken["stream"], stream))
+
     def with_lateness(self, delivery: Delivery) -> Delivery:
         """Return the delivery with whether a later one of its stream has been taken, if it has an offset."""
         if delivery.offset is None:

@@ -42,13 +42,16 @@ LEDGER_SCHEMA = pa.schema(
     }
 )
 COLUMNS = {
-    "owner": pa.string(),  # a raw log's UUID, one of the two indexes below, or `snapshots.` and a table's UUID
+    "owner": pa.string(),  # a raw log's UUID, one of the two indexes below, or what its name starts with
     "table_name": pa.string(),
     **{column.name: column.type for column in LEDGER_SCHEMA},
     "tables": pa.list_(pa.string()),
     "other_tables": pa.list_(pa.string()),
     "tenure": pa.string(),
+    "record": pa.string(),
 }
+HISTORY_SCHEMA = pa.schema((name, COLUMNS[name]) for name in ("first_offset", "batch", "record"))
+"""That of the MySQL engine's schema history: a statement's position, a record's number, and the record."""
 SNAPSHOTS_SCHEMA = pa.schema((name, COLUMNS[name]) for name in ("newest_ms", "tenure"))
 TRANSACTION_FILES, EVENT_FILES = "transaction_files", "event_files"
 """The indexes of which tables have rows in each of DMS's CDC_TXN files, and in events whose path names no table."""

@@ -61,6 +61,12 @@ class FileSource(FileTables, Source):
     def backlog(self, table: Table) -> Backlog:
         return backlog.of(self._lake, table, self._listing(table))
 
+    def lag_seconds(self, table: Table) -> float:
+        waiting = self.backlog(table)
+        return waited_seconds(
+            [*waiting.pending, *(one for one in self._listing(table).files if one.path in waiting.held)]
+        )
+
     def has_news(self, table: Table) -> bool:
         return bool(backlog.waiting_work(self._lake, table, self.landing(table)))
 

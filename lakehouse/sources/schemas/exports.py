@@ -126,6 +126,6 @@ def _bits(value: bytes | str, declared: sql_types.SqlType) -> str:
 
 
 def _hstore(text: str) -> str:
-    from psycopg2.extras import HstoreAdapter  # type: ignore[import-untyped]
+    from psycopg2.extras import HstoreAdapter
 
     return json.dumps(HstoreAdapter.parse(text, None), separators=(",", ":"), ensure_ascii=False)

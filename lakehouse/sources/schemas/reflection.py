@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 from urllib.parse import quote
 
-from lakehouse.errors import ConfigError, LakehouseError
+from lakehouse.errors import ConfigError, SourceUnavailableError
 from lakehouse.sources.schemas import sql_types
 from lakehouse.sources.schemas.source_tables import (
     MYSQL,
@@ -24,9 +24,7 @@ from lakehouse.sources.schemas.sql_types import set_default
 from lakehouse.sources.schemas.statements import tokenize
 
 if TYPE_CHECKING:
-    from sqlalchemy import Connection, Inspector
-if TYPE_CHECKING:
-    from sqlalchemy import URL, Connection
+    from sqlalchemy import URL, Connection, Inspector
 
 SYSTEM_SCHEMAS = {"information_schema", "performance_schema", "mysql", "sys", "cdc"}
 # Reflection leaves out replica identities, partitions, the sizes of domains and the types of extensions.
@@ -55,14 +53,13 @@ POSTGRES_COLUMNS = """
     WHERE c.relkind IN ('r', 'p') AND a.attnum > 0 AND NOT a.attisdropped
 """
 
-# The drivers that our extras install, for URLs that name none.
+# The drivers that we install, for URLs that name none.
 DRIVERS = {
     "postgres": "postgresql+psycopg2",
     "postgresql": "postgresql+psycopg2",
     "mysql": "mysql+pymysql",
     "mariadb": "mariadb+pymysql",
 }
-EXTRAS = {"psycopg2": "postgres", "pymysql": "mysql"}
 DIALECTS = {"postgresql": POSTGRES, "mariadb": MYSQL, "mssql": SQL_SERVER}
 CONNECT_SECONDS = 15
 
@@ -83,14 +80,12 @@ def connect(url: str) -> Iterator["Connection"]:
     """Open a connection. Raises ConfigError for a wrong URL or a missing driver, and else LakehouseError."""
     import sqlalchemy
 
-    address = _parse(url)
-    shown = _without_passwords(address.set(query={}).render_as_string(), address)  # the query can hold one too
+    address = parse_url(url)
+    shown = shown_url(address)
     try:
         engine = sqlalchemy.create_engine(address, poolclass=sqlalchemy.NullPool)
     except ImportError as error:
-        extra = EXTRAS.get(address.get_driver_name())
-        package = f"'lakehouse[{extra}]'" if extra else error.name
-        raise ConfigError(f"{shown} needs a driver. Install it: pip install {package}") from None
+        raise ConfigError(f"{shown} needs a driver. Install it: pip install {error.name}") from None
     except sqlalchemy.exc.ArgumentError:
         raise ConfigError(f"{shown} names no known database. Start it with postgresql:// or mysql://") from None
     try:
@@ -98,7 +93,7 @@ def connect(url: str) -> Iterator["Connection"]:
             yield connection
     except sqlalchemy.exc.SQLAlchemyError as error:
         reason = " ".join(str(getattr(error, "orig", None) or error).split())
-        raise LakehouseError(f"Cannot read {shown}: {_without_passwords(reason, address)}") from None
+        raise SourceUnavailableError(f"Cannot read {shown}: {_without_passwords(reason, address)}") from None
 
 
 def dialect_of(connection: "Connection") -> str:
@@ -203,7 +198,13 @@ class Reflection:
         return sql_types.read_type(tokenize(spelling, self._dialect), self._domains)
 
 
-def _parse(url: str) -> "URL":
+def shown_url(address: "URL") -> str:
+    """Return a URL for a message: without its password, and without its query, which can hold one too."""
+    return _without_passwords(address.set(drivername=address.get_backend_name(), query={}).render_as_string(), address)
+
+
+def parse_url(url: str) -> "URL":
+    """Return a database's URL, with our driver. Raises a ConfigError that does not quote it."""
     import sqlalchemy
 
     malformed = ConfigError(

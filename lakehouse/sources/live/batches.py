@@ -1,0 +1,227 @@
+"""What one table's raw log takes of a round: its changes, and then its load or its differences from the source.
+
+Each delivery's `last_offset` is a position before which the table needs no more of the source's log. Its `offset` is
+one up to which that log must be taken before the table is whole. Deliveries sort by the number of their batch.
+"""
+
+import logging
+import time
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from datetime import UTC, datetime
+from typing import Literal
+
+import pyarrow as pa
+
+from lakehouse.errors import UnreadableFileError
+from lakehouse.formats import server_text
+from lakehouse.formats.deliveries import Delivery
+from lakehouse.formats.read_tasks import Heading, Reader, RecordBatches
+from lakehouse.iceberg import tasks
+from lakehouse.model import Entry, Reason
+from lakehouse.model.capture import Reading
+from lakehouse.replicate.ingest import differences, quarantine, raw_log, reading
+from lakehouse.replicate.ingest.raw_log import Batch
+from lakehouse.replicate.ingest.reading import Changes, Work
+from lakehouse.replicate.logs import Log
+from lakehouse.replicate.schema import alter
+from lakehouse.replicate.schema.shapes import evidence_in, shape_of
+from lakehouse.replicate.state import ledgers
+from lakehouse.sources.live.capture import Capture
+from lakehouse.sources.live.copying import Copy
+from lakehouse.sources.live.live_tables import source_key
+
+logger = logging.getLogger(__name__)
+PREFIX, DROPPED = "_source/", "dropped"
+PARTS_PER_CONNECTION = 2
+"""A load commits after this many."""
+
+
+class AlteredError(Exception):
+    """The table was altered while it was read."""
+
+
+class TableBatches:
+    """Make a new one for each attempt. What is left to do is told by the ledger, so any attempt may be killed."""
+
+    def __init__(self, capture: Capture, log: Log) -> None:
+        self._capture, self._table, self._name = capture, log.table, log.table.name
+        self._is_retyped = False
+        self._reload(log)
+
+    @property
+    def is_whole(self) -> bool:
+        """Whether the raw log adds up to the table as it was at the round's end."""
+        reached = max(self._greatest("first_offset"), self._greatest("last_offset"))
+        return not self._capture.is_due(self._name) and reached <= self._capture.end
+
+    def __iter__(self) -> Iterator[Batch]:
+        capture, name = self._capture, self._name
+        known = capture.followed.get(name)
+        if name not in capture.outlines and DROPPED not in self.log.reasons:
+            text = f"{self._table.id.source_name} was dropped or renamed in the source, and this has its last rows."
+            self.log.set_reasons({DROPPED: Reason(text=text)})
+        if not known or name in capture.outdated:
+            return
+        if known.is_loaded and not self._greatest("last_offset") and not known.is_due:  # its raw log is a new one
+            capture.stop_reading(name, known := known.due_again().but(is_loaded=False))
+        if self._greatest("last_offset") and (known.is_loaded or (known.reading and self._done(known.reading))):
+            yield from self._changes()
+        if name in capture.to_read and known.reading:
+            try:
+                yield from self._mend(known.reading) if known.is_loaded else self._load(known.reading)
+            except AlteredError:
+                capture.stop_reading(name, known.due_again())
+        capture.logged.add(name)
+
+    def _changes(self) -> Iterator[Batch]:
+        capture = self._capture
+        start, own = max(capture.attachment.position, self._greatest("last_offset")), capture.changes.get(self._name)
+        if not (own and own.slots and start < capture.end):
+            return
+        heading = self._heading(f"{capture.attachment.id}/{start:X}-{capture.end:X}")
+
+        def read(reader: Reader, _: object) -> RecordBatches:
+            outcome = heading.outcome()
+            return reader.reported(
+                server_text.read(capture.log.since(own, start), reader.shape, outcome.report), outcome
+            )
+
+        changes = self._read(Work(read), [heading])
+        if self._retypes(changes):  # its earlier values are not spelt as the source's text is
+            capture.stop_reading(self._name, capture.followed[self._name].due_again())
+            capture.save()
+        if changes.has_rows:
+            is_excused = capture.is_due(self._name) or start < self._greatest("first_offset")
+            yield from self._commit(changes, is_excused)
+
+    def _load(self, plan: Reading) -> Iterator[Batch]:
+        """Load the parts that are left, until the round's time is up. Only the log can join two snapshots, by key."""
+        capture, known = self._capture, self._capture.followed[self._name]
+        can_resume = bool(self._table.key) and known.content is None
+        step = PARTS_PER_CONNECTION * capture.database.connections if can_resume else len(plan.parts)
+        done = self._done(plan)
+        left = [n for n in range(len(plan.parts)) if self._label(plan, n) not in done]
+        while left:
+            logger.info("%s: reading part %d of %d", self._name, left[0] + 1, len(plan.parts))
+            yield from self._load_parts(plan, left[:step])
+            if (left := left[step:]) and time.monotonic() > capture.deadline:
+                return capture.stop_reading(self._name, capture.followed[self._name])
+        done = self._done(plan)
+        if plan.rest and len(set(done.values())) > 1 and self._label(plan, "rest") not in done:
+            heading = self._heading(f"{plan.id}/rest", kind="mend")
+            yield from self._commit(self._copy([(plan.rest, heading)], op="U"))
+        self._finish(plan)
+
+    def _load_parts(self, plan: Reading, numbers: Sequence[int]) -> Iterator[Batch]:
+        done, table = self._done(plan), self.log.lake.find(self._name)
+        replaces = not done and bool(self.ledger.last_batch or (table and table.total("records")))
+        parts = [(plan.parts[n], self._heading(f"{plan.id}/{n}", n, is_load=True)) for n in numbers]
+        # A row may be in two snapshots, which their positions tell from a key that is not unique.
+        is_resumed = any(position != self._capture.end for position in done.values())
+        changes = self._copy(parts, position=f"{self._capture.end:016X}" if is_resumed else None, is_reload=replaces)
+        if replaces and not any(report.rows > report.bad_rows for report in changes.reports):
+            yield from self._commit(self._truncate(plan), is_reload=True)  # a batch without rows replaces nothing
+            replaces = False
+        if done and self._retypes(changes):  # its earlier values are not spelt as the source's text is
+            self._is_retyped = True
+        yield from self._commit(changes, is_reload=replaces)
+
+    def _mend(self, plan: Reading) -> Iterator[Batch]:
+        """Read the whole table again, and log only what differs."""
+        logger.info("%s: reading it from the source again", self._name)
+        parts = [(part, self._heading(f"{plan.id}/{n}", n, kind="mend")) for n, part in enumerate(plan.parts)]
+        read = self._copy(parts, is_staged=False)
+        log = alter.apply_files(self.log, evidence_in(read.shape, read.reports))
+        rows = differences.between(log, self.ledger, read, parts[0][1])
+        yield from self._commit(replace(read, shape=shape_of(log), rows=rows))
+        self._finish(plan)
+
+    def _finish(self, plan: Reading) -> None:
+        log, known = self.log, self._capture.followed[self._name]
+        log.set_reasons({name: None for name, reason in log.reasons.items() if reason.check == "in_step"})
+        if known.is_loaded:  # a row that is still bad has just been put there again
+            quarantine.release_all_but(log.lake, self._table, f"{PREFIX}{plan.id}/")
+        else:
+            quarantine.release_stale(log.lake, self._table, lambda _: True)
+        read = known.but(is_loaded=True, is_due=self._is_retyped, reading=None, read_at=time.time())
+        self._capture.stop_reading(self._name, read)
+
+    def _copy(
+        self,
+        parts: Sequence[tuple[str, Heading]],
+        op: str = "I",
+        position: str | None = None,
+        is_reload: bool = False,
+        is_staged: bool = True,
+    ) -> Changes:
+        """Read parts of the table. One table is read at a time, so that `connections` holds for the whole sync."""
+        capture, outline = self._capture, self._capture.outlines[self._name]
+        with capture.in_use:
+            key, is_followed = source_key(self._table, outline.columns), capture.followed[self._name].content is None
+            copy = Copy(
+                capture.server.copier(outline, capture.columns(self._table), key, is_followed), parts, op, position
+            )
+            work = Work(copy.in_place)
+            if not tasks.is_small([capture.to_read[self._name]]):
+                count = min(len(parts), capture.database.connections)
+                work = Work(copy.in_tasks, self.log.lake.spark.range(0, len(parts), 1, count))
+            try:
+                changes = self._read(work, [heading for _, heading in parts], is_reload, is_staged)
+            except Exception:
+                if capture.is_unaltered(self._name):
+                    raise
+                raise AlteredError from None
+            if not capture.is_unaltered(self._name):
+                raise AlteredError
+        return changes
+
+    def _truncate(self, plan: Reading) -> Changes:
+        heading = self._heading(f"{plan.id}/start", is_load=True)
+
+        def read(reader: Reader, _: object) -> RecordBatches:
+            outcome, rows = heading.outcome(), pa.record_batch({"_cdc_op": ["T"]})
+            return reader.reported(server_text.read([rows], reader.shape, outcome.report), outcome)
+
+        return self._read(Work(read), [heading], is_reload=True)
+
+    def _read(
+        self, work: Work, headings: Sequence[Heading], is_reload: bool = False, is_staged: bool = True
+    ) -> Changes:
+        labels = [heading.label for heading in headings]
+        stage = raw_log.stage(self.log, self.ledger, labels, is_reload) if is_staged else None
+        changes = reading.read(self.log, [work], labels, stage)
+        for reason in changes.held.values():
+            raise UnreadableFileError(f"{self._name}: the source's rows cannot be taken: {reason}.")
+        return changes
+
+    def _retypes(self, changes: Changes) -> bool:
+        return changes.shape.types != shape_of(self.log).types
+
+    def _commit(self, changes: Changes, is_excused: bool = True, is_reload: bool = False) -> Iterator[Batch]:
+        """Yield the batch. If it `is_excused`, the changes up to it need not fit the rows that they find."""
+        seen_after = self.ledger.last_batch + changes.has_rows if is_excused else None
+        entries = [Entry(label, "", "", modified=time.time(), seen_after=seen_after) for label in changes.digests]
+        yield Batch(self.log, self.ledger, changes, entries, is_reload)
+        self._reload(self.log)
+
+    def _heading(
+        self, label: str, part: int = 0, is_load: bool = False, kind: Literal["mend"] | None = None
+    ) -> Heading:
+        end, now = self._capture.end, datetime.now(UTC).replace(tzinfo=None)
+        order, stream = f"{self.ledger.last_batch + 1:012}.{part:06}", self._capture.attachment.id
+        return Heading(PREFIX + label, "", is_load, Delivery(order, stream, end, end, kind=kind, written_at=now))
+
+    def _label(self, plan: Reading, part: int | str) -> str:
+        return f"{PREFIX}{plan.id}/{part}"
+
+    def _done(self, plan: Reading) -> dict[str, int | None]:
+        """Return the label of each part that the raw log has, with the position at which it was read."""
+        labels = [self._label(plan, part) for part in (*range(len(plan.parts)), "rest")]
+        return {entry.file: entry.first_offset for entry in self.ledger.taken.of_files(labels)}
+
+    def _greatest(self, field: str) -> int:
+        return int(self.ledger.of_stream(self._capture.attachment.id).greatest(field))
+
+    def _reload(self, log: Log) -> None:
+        self.ledger, self.log = ledgers.repair(log.lake, log.table), alter.reloaded(log)

@@ -1,0 +1,215 @@
+"""One round's visit to a live source: what its catalog says, its changes up to one position, and a snapshot there.
+
+That a table must be read is always stored before the log that tells of it is let go.
+"""
+
+import logging
+import math
+import threading
+import time
+from collections.abc import Mapping
+from contextlib import ExitStack, closing
+
+from lakehouse.config import Database, Table
+from lakehouse.errors import ConfigError, UnreadableFileError
+from lakehouse.iceberg.lake import Lake
+from lakehouse.model import StoreState, fingerprint
+from lakehouse.model.capture import Followed, Reading, new_id
+from lakehouse.model.evolution import privacy_of
+from lakehouse.replicate.state import store
+from lakehouse.sources.live import attachment
+from lakehouse.sources.live.changes import LoggedChanges, TableChanges
+from lakehouse.sources.live.live_tables import LiveTables, names_here, source_key, why_unfollowed
+from lakehouse.sources.live.server import Outline, Server
+
+logger = logging.getLogger(__name__)
+SCANNED_BYTES = 16 * 2**20
+"""Up to this size, a table that the log does not carry is looked at in every sync."""
+LARGE_BYTES = 256 * 2**20
+ROUND_BYTES, ROUND_SECONDS = 2**30, 60
+"""After this much of the log, or this long a load, the tables that are ready are published."""
+
+
+class Capture(ExitStack):
+    """It holds the source's lock, so that two syncs take turns. Threads hold `in_use` while they use the server."""
+
+    def __init__(self, lake: Lake, database: Database, server: Server, tables: LiveTables) -> None:
+        super().__init__()
+        self.database, self.server, self.in_use = database, server, threading.RLock()
+        self._lake, self._store, self._snapshot = lake, store.Store(lake, database), ExitStack()
+        self._tables = {name: table for name, table in tables.found.items() if isinstance(table, Table)}
+        self.outlines = dict(tables.outlines)
+        self.followed: dict[str, Followed] = {}
+        self.changes: dict[str, TableChanges] = {}
+        self.outdated: set[str] = set()
+        """The tables that have been altered since they were found. They wait for the next round."""
+        self.to_read: dict[str, int] = {}
+        """The size of each table that this round is still to read."""
+        self.logged: set[str] = set()
+        """The tables whose raw logs have all their changes of this round."""
+
+    def begin(self) -> None:
+        """Visit the source, and set `end`, the position before which this round takes every transaction."""
+        server = self.server
+        self.enter_context(server.session())
+        self.push(self._snapshot)
+        if not server.lock(wait=False):
+            logger.info("%s: waiting for another sync", self.database.name)
+            server.lock(wait=True)
+        for table in list(self._tables.values())[:1]:
+            store.for_new_log(self._lake, table)
+        self.attachment = attachment.attached(self._store.reload(), server, self.outlines.values())
+        self.followed = {name: one for name, one in self._store.state.followed.items() if one}
+        self._taken_at, self.end = time.time(), server.position()
+        self._look()  # after the position, so that the catalog is no older than any change
+        if server.publish(self.outlines.values()):
+            self._look()
+        self._compare()
+        self._choose_readings()
+        if self.to_read:
+            self.end = self._snapshot.enter_context(server.snapshot())
+            self._look(only_compares=True)
+        self.target, self.deadline = self.end, time.monotonic() + ROUND_SECONDS
+        self._follow()
+        self.save()
+
+    def columns(self, table: Table) -> dict[str, str]:
+        """Return the name here of each of the source's columns whose values are kept."""
+        here = names_here(table, self.followed[table.name].columns)
+        unread = privacy_of(table, here.values()).unread
+        return {column: name for column, name in here.items() if name not in unread}
+
+    def is_due(self, name: str) -> bool:
+        """Whether the table has yet to be read from the source. One that was dropped there cannot be."""
+        return name in self.outdated or (name in self.outlines and self.followed[name].is_due)
+
+    def is_unaltered(self, name: str) -> bool:
+        """Whether the rows that were just read count. A snapshot does not see a table that was rewritten since."""
+        with self.in_use:
+            outline = self.outlines[name]
+            return self.server.outlines(outline).get(outline.name) == outline
+
+    def stop_reading(self, name: str, followed: Followed) -> None:
+        """Note how far the table has been read. After the last one, the source need keep no snapshot."""
+        with self.in_use:
+            self.followed[name] = followed
+            self.to_read.pop(name, None)
+            if not self.to_read:
+                self._snapshot.close()
+
+    def save(self, position: int | None = None) -> None:
+        """Store what has changed, if the source's lock is still ours."""
+        with self.in_use:
+            known = self._store.state.followed
+            state = StoreState(followed={name: one for name, one in self.followed.items() if one != known.get(name)})
+            if position:
+                state.attachment = self.attachment.model_copy(update={"position": position, "taken_at": self._taken_at})
+            if state.followed or position:
+                self.server.lock(wait=True)  # which fails if the connection that held it is gone
+                self._store.save(state)
+
+    def acknowledge(self, failures: Mapping[str, Exception]) -> None:
+        """Let the source's log go up to `end`, unless a table still needs it, and is worth waiting for."""
+        start = self.attachment.position
+        behind = [n for n, one in self.changes.items() if (one.count or n in self.outdated) and n not in self.logged]
+        if behind:
+            kept = self.server.kept_log(start)
+            allowed = attachment.allowed_bytes(self.database, kept)
+            if all(kept.size > min(allowed, self._patience(name, failures.get(name))) for name in behind):
+                for name in behind:
+                    logger.warning("%s: the source's log cannot wait for it, so it will be read again", name)
+                    self.followed[name] = self.followed[name].due_again()
+                behind = []
+        position = start if behind else self.end
+        self.save(position if position > start else None)
+        self.server.acknowledge(position)
+
+    def _patience(self, name: str, failure: Exception | None) -> float:
+        """Return how much log is worth keeping for a table. If it waits for a person, that is its own size."""
+        needs_a_person = isinstance(failure, ConfigError | UnreadableFileError) and name in self.outlines
+        return self.server.size(self.outlines[name]) if needs_a_person else math.inf
+
+    def _look(self, only_compares: bool = False) -> None:
+        now = self.server.outlines()
+        for name, before in self.outlines.items():
+            after = now.get(before.name)
+            is_same = after and (after.id, after.definition) == (before.id, before.definition)
+            if not (after and is_same) or (only_compares and self.server.may_have_changed(before.facts, after)):
+                self.outdated.add(name)
+            elif not only_compares:
+                self.outlines[name] = after
+
+    def _compare(self) -> None:
+        self._before = dict(self.followed)
+        for name, known in self._before.items():
+            if name not in self.outlines:  # it is dropped or excluded, and may come back
+                self.followed[name] = known.due_again()
+        for name, table in self._tables.items():
+            if name in self.outlines and name not in self.outdated:
+                self.followed[name] = compared(self.server, table, self.outlines[name], self.followed.get(name))
+
+    def _choose_readings(self) -> None:
+        """Plan to read the tables that are due. While small ones have yet to be loaded, the large ones wait."""
+        due = [name for name in self._tables if name not in self.outdated and self.is_due(name)]
+        sizes = {name: self.server.size(self.outlines[name]) for name in due}
+        small = {name: size for name, size in sizes.items() if size < LARGE_BYTES}
+        are_new = any(name not in self._before for name in small)
+        self.to_read = small if are_new else sizes
+        for name in self.to_read:
+            known, outline = self.followed[name], self.outlines[name]
+            facts, is_followed = fingerprint(outline.facts, outline.definition), known.content is None
+            if not (known.reading and known.reading.facts == facts and is_followed and not known.is_loaded):
+                parts = self.server.parts(outline, source_key(self._tables[name], outline.columns), is_followed)
+                reading = Reading(id=new_id(), facts=facts, **parts._asdict())
+                self.followed[name] = known.but(reading=reading)
+
+    def _follow(self) -> None:
+        for name, known in self.followed.items():
+            if known.content is None and (name in self._tables or name in self.outlines):
+                self.changes[name] = TableChanges()
+                if (table := self._tables.get(name)) and name not in self.outdated:
+                    self.changes[name] = TableChanges(self.columns(table), table.key, {*known.columns, *known.gone})
+        # A table that was renamed has its id under two names. It is read afresh under the new one.
+        by_id = {
+            self.followed[name].id: self.changes[name] for name in sorted(self.changes, key=self.outlines.__contains__)
+        }
+        self.log, start = LoggedChanges(by_id), self.attachment.position
+        if by_id and start < self.end:
+            with closing(self.server.follow(start, self.end)) as messages:
+                self.end = min(
+                    self.end, self.log.take(messages, ROUND_BYTES, self.end if self.to_read else 0) or self.end
+                )
+        for name in (name for name, one in self.changes.items() if one.is_in_doubt):
+            known, earlier = self.followed[name], self._before.get(name)
+            # A reading that starts now sees whatever the log has told of.
+            if name not in self.to_read or (earlier and earlier.reading == known.reading):
+                self.stop_reading(name, known.due_again())
+
+
+def compared(server: Server, table: Table, outline: Outline, known: Followed | None) -> Followed:
+    """Return what to remember of the table now, which is due if its rows may have changed without the log."""
+    content = None
+    if why_unfollowed(table, outline):
+        scans = server.size(outline) <= SCANNED_BYTES
+        is_recent = known and known.content and time.time() < known.read_at + table.database.reread_seconds
+        content = known.content if known and is_recent and not scans else server.content(outline, scans)
+    now = {
+        "id": outline.id,
+        "columns": dict(outline.columns),
+        "key": table.key,
+        "facts": outline.facts,
+        "content": content,
+    }
+    if not known:
+        return Followed.model_validate(now)
+    new, gone = outline.columns.keys() - known.columns, known.columns.keys() - outline.columns
+    after = known.but(**now, gone=sorted({*known.gone, *gone} - new))
+    if {table.renamed.get(name, name) for name in known.key} != set(table.key):
+        return after.due_again().but(is_loaded=False)
+    is_suspect = (
+        (known.id, known.content) != (outline.id, content)
+        or any(outline.columns.get(name, kind) != kind for name, kind in known.columns.items())
+        or (new and (gone or new & set(known.gone)))
+        or server.may_have_changed(known.facts, outline)
+    )
+    return after.due_again() if is_suspect else after

@@ -1,0 +1,232 @@
+"""MySQL or MariaDB as a `Server`. A position is a binlog's number and an offset in it. We create nothing there."""
+
+import math
+import re
+from collections.abc import Collection, Generator, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import Any, NamedTuple
+
+import sqlalchemy
+
+from lakehouse.columns.column_types import parse
+from lakehouse.errors import ConfigError, SourceUnavailableError
+from lakehouse.formats.server_text import MYSQL_JSON
+from lakehouse.model import fingerprint
+from lakehouse.replicate.state.store import Store
+from lakehouse.sources.live.mysql import connections
+from lakehouse.sources.live.mysql.connections import AS_HEX, Address, MySQLCopier, quoted
+from lakehouse.sources.live.mysql.engine import Engine
+from lakehouse.sources.live.server import MAX_PARTS, PART_BYTES, KeptLog, Outline, Parts, Server
+from lakehouse.sources.schemas import reflection
+from lakehouse.sources.schemas.source_tables import SourceTable
+
+COLUMNS = """
+    SELECT table_name, column_name, data_type, column_type, is_nullable, column_key = 'PRI'
+    FROM information_schema.columns
+    WHERE table_schema = database() AND (%(only)s IS NULL OR table_name = %(only)s) ORDER BY ordinal_position
+"""
+TABLES = """
+    SELECT table_name, table_type, engine FROM information_schema.tables
+    WHERE table_schema = database() AND table_type IN ('BASE TABLE', 'SYSTEM VERSIONED')
+"""
+STATISTIC = "SELECT {} FROM information_schema.tables WHERE table_schema = database() AND table_name = %s"
+INTEGERS = ("tinyint", "smallint", "mediumint", "int", "bigint")
+UNREADABLE_TYPES = ("uuid", "inet4", "inet6")
+MAX_HASHED_PARTS = 8
+# Each setting with the value that it needs. RDS, Aurora and Cloud SQL have them under the same names.
+SETTINGS = {
+    "binlog_format": "ROW",
+    "binlog_row_image": "FULL",
+    "binlog_row_value_options": "",
+    "log_bin_compress": "OFF",
+}
+RIGHTS = {
+    "REPLICATION SLAVE": "REPLICATION (SLAVE|REPLICA)",
+    "REPLICATION CLIENT": "REPLICATION CLIENT|BINLOG MONITOR|SUPER",
+}
+
+
+class Details(NamedTuple):
+    name: str
+    types: Mapping[str, str]
+    has_key: bool
+
+
+class MySQL(Server):
+    def __init__(self, url: str, store: Store, name: str) -> None:
+        super().__init__(url, store, name)
+        parsed = reflection.parse_url(url)
+        if not parsed.database:
+            raise ConfigError(
+                f"The `url` of {self.database.name} must end with a database's name, as in mysql://host/shop"
+            )
+        self._schema = parsed.database
+        self._address = Address(
+            reflection.shown_url(parsed), sqlalchemy.create_engine(parsed).dialect.create_connect_args(parsed)[1]
+        )
+        self._connection: Any = None
+
+    @contextmanager
+    def session(self) -> Iterator[None]:
+        if self._connection:
+            yield
+            return
+        with self._address.connect() as self._connection:
+            try:
+                self._is_mariadb = connections.is_mariadb(self._connection)
+                self._query("/*!80000 SET information_schema_stats_expiry = 0 */")
+                yield
+            finally:
+                self._connection = None
+
+    def lock(self, wait: bool) -> bool:
+        while not (is_ours := bool(self._query("SELECT GET_LOCK(%s, %s)", [self.name, 60 * wait])[0][0])) and wait:
+            pass
+        return is_ours
+
+    def outlines(self, only: Outline | None = None) -> dict[str, Outline]:
+        columns: dict[str, list[Any]] = {}
+        for table, *column in self._query(COLUMNS, {"only": only and only.details.name}):
+            columns.setdefault(table, []).append(column)
+        found = (
+            self._outline(name, kind, engine, columns[name])
+            for name, kind, engine in sorted(self._query(TABLES))
+            if name in columns
+        )
+        return {outline.name: outline for outline in found}
+
+    def adjust(self, table: SourceTable, outline: Outline) -> None:
+        for column in table.columns:
+            kind = outline.details.types.get(column.name)
+            column.type = parse("binary") if kind in AS_HEX else column.type
+            column.encoding = MYSQL_JSON if kind == "json" else None
+
+    def may_have_changed(self, facts: Mapping[str, Any], outline: Outline) -> bool:
+        return False  # the binlog has each statement
+
+    def size(self, outline: Outline) -> int:
+        return sum(size or 0 for (size,) in self._query(STATISTIC.format("data_length"), [outline.details.name]))
+
+    def content(self, outline: Outline, scans: bool) -> str:
+        checksum = scans and self._query(f"CHECKSUM TABLE {quoted(outline.details.name)}")
+        return fingerprint(
+            str(self._query(STATISTIC.format("update_time, create_time"), [outline.details.name])), checksum
+        )
+
+    def obstacles(self, outlines: Collection[Outline], is_attached: bool) -> list[str]:
+        values, found = dict(self._query("SHOW GLOBAL VARIABLES")), []
+        if values["log_bin"] != "ON":
+            found.append(
+                "The binlog is off. Start the server with `log_bin`. On RDS, turn automated backups on. On Aurora, set "
+                "`binlog_format` to ROW in the cluster's parameter group. On Cloud SQL, turn point-in-time recovery on."
+            )
+        for name, wanted in SETTINGS.items():
+            if values.get(name, wanted).upper() != wanted:
+                found.append(
+                    f"`{name}` is {values[name]}. Run: SET GLOBAL {name} = '{wanted}'; and put it in the server's "
+                    "configuration, or on RDS, Aurora and Cloud SQL in its parameters."
+                )
+        grants = " ".join(grant for (grant,) in self._query("SHOW GRANTS"))
+        user = "@".join(map(quoted, self._query("SELECT current_user()")[0][0].rsplit("@", 1)))
+        if lacking := [
+            name for name, pattern in RIGHTS.items() if not re.search(rf"{pattern}|ALL PRIVILEGES ON \*", grants)
+        ]:
+            return [*found, f"The user may not replicate. Run: GRANT {', '.join(lacking)} ON *.* TO {user};"]
+        needs_lock = not self._is_mariadb and not all(one.details.has_key for one in outlines)
+        if needs_lock and not re.search("LOCK TABLES|ALL PRIVILEGES", grants):
+            grant = f"GRANT LOCK TABLES ON {quoted(self._schema)}.* TO {user};"
+            found.append(f"A table without a key is locked for a moment as its load starts. Run: {grant}")
+        return found
+
+    def footprint(self) -> str:
+        return "nothing"
+
+    def identity(self) -> str:
+        return str(self._query("SELECT @@server_id" if self._is_mariadb else "SELECT @@server_uuid")[0][0])
+
+    def attach(self) -> int:
+        before, position = self.outlines(), self._engine.start_history()
+        if self.outlines() != before:  # the history may have a part of a migration
+            raise SourceUnavailableError(f"{self.database.name} was altered just as it was first read. Sync again.")
+        return position
+
+    def why_lost(self, position: int) -> str | None:
+        if not any(start <= position <= end for _, start, end in self._binlogs()):
+            return "their binlog was purged. Keep binlogs for longer, on RDS with `binlog retention hours`"
+        values = dict(self._query("SHOW GLOBAL VARIABLES LIKE 'binlog_%'"))
+        wrong = [name for name, wanted in SETTINGS.items() if values.get(name, wanted).upper() != wanted]
+        return f"`{wrong[0]}` is no longer '{SETTINGS[wrong[0]]}'. First set that back" if wrong else None
+
+    def position(self) -> int:
+        with self._address.errors():
+            return connections.binlog_end(self._connection)[1]
+
+    def follow(self, start: int, end: int) -> Generator[bytes]:
+        file = next(name for name, first, last in self._binlogs() if first <= start <= last)
+        return self._engine.follow(file, start, end, self.outlines())
+
+    def waiting_since(self, start: int, start_time: float) -> float | None:
+        return start_time if self.position() > start else None
+
+    def kept_log(self, position: int) -> KeptLog:
+        return KeptLog(sum(max(0, end - max(start, position)) for _, start, end in self._binlogs()))
+
+    def parts(self, outline: Outline, key: Sequence[str], is_followed: bool) -> Parts:
+        """Parts go by the key, so that a row which moves between them is in the log."""
+        table, count = quoted(outline.details.name), min(MAX_PARTS, math.ceil(self.size(outline) / PART_BYTES))
+        if count < 2 or not (key and is_followed):
+            return Parts([table])
+        column = quoted(key[0])
+        if outline.details.types[key[0]] not in INTEGERS:
+            count = min(count, MAX_HASHED_PARTS)
+            return Parts(
+                [f"{table} WHERE coalesce(crc32({column}), 0) MOD {count} = {number}" for number in range(count)]
+            )
+        low, high = (int(end or 0) for end in self._query(f"SELECT min({column}), max({column}) FROM {table}")[0])
+        bounds = sorted({low + (high - low) * number // count for number in range(1, count)})
+        starts, ends = [f"{column} >= {bound}" for bound in bounds], [f"{column} < {bound}" for bound in bounds]
+        return Parts([f"{table} WHERE {a} AND {b}" for a, b in zip(["true", *starts], [*ends, "true"], strict=True)])
+
+    @contextmanager
+    def snapshot(self) -> Iterator[int]:
+        """None can be shared, so each part has its own, and the log then overwrites the rows by key."""
+        yield self.position()
+
+    def copier(
+        self, outline: Outline, columns: Mapping[str, str], key: Sequence[str], is_followed: bool
+    ) -> MySQLCopier:
+        typed = [(name, here, outline.details.types[name]) for name, here in columns.items()]
+        return MySQLCopier(self._address, typed, is_followed, is_exact=is_followed and not key)
+
+    def _outline(self, name: str, kind: str, engine: str, columns: Sequence[Sequence[Any]]) -> Outline:
+        types = {column: "flag" if spelt == "bit(1)" else base for column, base, spelt, *_ in columns}
+        has_key, why = any(column[-1] for column in columns), None
+        if kind != "BASE TABLE":
+            why = "it is system-versioned"
+        elif engine != "InnoDB":
+            why = f"it is a {engine} table, which has no snapshots. Make it InnoDB"
+        return Outline(
+            name=f"{self._schema}.{name}",
+            id=f"{self._schema}.{name}",
+            columns={column: spelt for column, _, spelt, *_ in columns},
+            definition=fingerprint(columns),
+            facts={},
+            unlogged=[column for column, base in types.items() if base in UNREADABLE_TYPES],
+            why_unfollowed=why,
+            details=Details(name, types, has_key),
+        )
+
+    @property
+    def _engine(self) -> Engine:
+        return Engine(self._address, self._is_mariadb, self.name, self.store)
+
+    def _binlogs(self) -> list[tuple[str, int, int]]:
+        """Return each binlog that the server still has, with its first and its last position."""
+        logs = self._query("SHOW BINARY LOGS")
+        return [
+            (name, connections.position_in(name, 0), connections.position_in(name, size)) for name, size, *_ in logs
+        ]
+
+    def _query(self, statement: str, parameters: Any = None) -> list[Any]:
+        with self._address.errors():
+            return connections.rows_of(self._connection, statement, parameters)

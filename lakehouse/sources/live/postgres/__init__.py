@@ -1,0 +1,1 @@
+"""PostgreSQL as a live source: a publication and a slot for its log, and COPY for its rows."""

@@ -1,0 +1,82 @@
+"""A MySQL or MariaDB database with only its URL. Its seeded workloads are in test_databases.py."""
+
+import pytest
+
+from lakehouse.sources.live.mysql import server
+from lakehouse_tests.databases.mysql import MariaDB, MySQL
+from lakehouse_tests.support.live import Live
+
+pytestmark = pytest.mark.long
+NOTES = ["CREATE TABLE notes (id int PRIMARY KEY, body text)", "INSERT INTO notes VALUES (1, 'a'), (2, 'b')"]
+
+
+@pytest.fixture(scope="module", params=[MySQL, MariaDB])
+def database(request):
+    with request.param.server() as port:
+        yield request.param(port)
+
+
+@pytest.fixture
+def project(database, jvm, tmp_path):
+    database.reset()
+    return Live(tmp_path, database)
+
+
+def test_the_load_and_the_binlog_give_the_same_values(project):
+    values = {
+        "float": ("1.2345678", 1.2345677614212036),
+        "boolean": ("2", 2),
+        "bit(12)": ("b'100000001'", b"\x01\x01"),
+        "bit(1)": ("1", True),
+        "binary(3)": ("'a'", b"a\0\0"),
+        "time(3)": ("'-100:00:01.5'", "-100:00:01.5"),
+        "year": ("0", 0),
+        "date NOT NULL": ("'0000-00-00'", None),
+        "datetime DEFAULT '2020-01-01'": ("NULL", None),
+        "timestamp NULL": ("'0000-00-00'", None),
+        "enum('a,b','c')": ("'a,b'", "a,b"),
+        "int unsigned zerofill": ("4294967295", 4294967295),
+        "point": ("point(1, 2)", bytes.fromhex("000000000101000000000000000000f03f0000000000000040")),
+        "json": ("""'{"a": [1.5, 1e+300, "x, y:\\\\n"], "b": 10}'""", '{"a": [1.5, 1e+300, "x, y:\\n"], "b": 10}'),
+    }
+    columns = ", ".join(f"c{number} {kind}" for number, kind in enumerate(values))
+    row = ", ".join(given for given, _ in values.values())
+    project.sync(f"CREATE TABLE odd ({columns})", f"INSERT INTO odd VALUES ({row})")
+    project.sync(f"INSERT INTO odd VALUES ({row})")
+    assert project.rows("odd") == 2 * [tuple(wanted for _, wanted in values.values())]
+    project.sync("DELETE FROM odd")
+    assert project.rows("odd") == []
+
+
+def test_a_swapped_table_and_a_purged_binlog(project, monkeypatch):
+    monkeypatch.setattr(server, "PART_BYTES", 4096)
+    project.sync(
+        *NOTES, "CREATE TABLE words (w varchar(9) PRIMARY KEY)", "INSERT INTO words VALUES ('a'), ('b'), ('c')"
+    )
+    project.assert_equal("notes", "words")
+    swap = [
+        "CREATE TABLE copy LIKE notes",
+        "INSERT INTO copy VALUES (7, 'g')",
+        "RENAME TABLE notes TO old, copy TO notes",
+    ]
+    project.sync("FLUSH BINARY LOGS", *swap, "DROP TABLE old", "UPDATE notes SET id = 8")
+    project.assert_equal("notes")
+
+    project.source("DELETE FROM words WHERE w = 'a'", "FLUSH BINARY LOGS")
+    last = project.source("SHOW BINARY LOGS")[-1][0]
+    project.source("DO sleep(1)", f"PURGE BINARY LOGS TO '{last}'")
+    assert "lakehouse resync shop" in project.sync(status=1).output
+    project.run("resync", "shop")
+    project.assert_equal("notes", "words")
+
+
+def test_a_user_is_told_which_rights_to_ask_for(project, monkeypatch):
+    user = "reader@'127.0.0.1'"
+    project.source(*NOTES, f"CREATE USER {user} IDENTIFIED BY 'hunter2'", f"GRANT SELECT ON store.* TO {user}")
+    monkeypatch.setenv("SHOP_URL", project.database.url.replace("root@", "reader:hunter2@"))
+    said = project.sync(status=2).output
+    project.source(said.partition("Run: ")[2].partition(";")[0])
+    project.sync()
+    project.sync("UPDATE notes SET body = 'z'")
+    project.assert_equal("notes")
+    assert "hunter2" not in said
