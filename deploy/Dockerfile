@@ -12,7 +12,7 @@ COPY pyproject.toml constraints.txt README.md ./
 COPY lakehouse lakehouse
 # constraints.txt pins Dagster, and each dagster-postgres needs one exact Dagster.
 # hadolint ignore=DL3013
-RUN pip install --no-cache-dir --constraint constraints.txt ".[hive,mysql,postgres]" dagster-postgres \
+RUN pip install --no-cache-dir --constraint constraints.txt ".[hive]" dagster-postgres \
     && useradd --create-home --uid 1000 lakehouse \
     && install --directory --owner lakehouse /var/lib/dagster /var/lib/dagster/storage
 

@@ -29,6 +29,10 @@ Parameters:
     Type: String
     Default: ""
     Description: The ARN of a secret in Secrets Manager, whose keys become the job's environment variables.
+  Connection:
+    Type: String
+    Default: ""
+    Description: The name of a Glue network connection, through which the job reaches a database's `url`.
   RunsOn:
     Type: String
     Default: ec2.amazonaws.com
@@ -44,6 +48,7 @@ Conditions:
   HasSourceDatabase: !Not [!Equals [!Ref SourceDatabase, ""]]
   IsScheduled: !Not [!Equals [!Ref Schedule, ""]]
   HasSecret: !Not [!Equals [!Ref Secret, ""]]
+  HasConnection: !Not [!Equals [!Ref Connection, ""]]
   UsesOptimizer: !Equals [!Ref GlueOptimizer, "true"]
 
 Resources:
@@ -122,6 +127,7 @@ Resources:
       GlueVersion: "6.0"
       WorkerType: G.1X
       NumberOfWorkers: !Ref Workers
+      Connections: !If [HasConnection, {Connections: [!Ref Connection]}, !Ref AWS::NoValue]
       Timeout: 360
       MaxRetries: 0  # the next run goes on from what this one committed
       ExecutionProperty:
@@ -225,6 +231,18 @@ Resources:
               - Effect: Allow
                 Action: [logs:CreateLogGroup, logs:CreateLogStream, logs:PutLogEvents]
                 Resource: !Sub arn:${AWS::Partition}:logs:${AWS::Region}:${AWS::AccountId}:log-group:/aws-glue/*
+              - !If
+                - HasConnection
+                - Effect: Allow
+                  Action:
+                    - glue:GetConnection
+                    - glue:GetConnections
+                    - ec2:CreateNetworkInterface
+                    - ec2:CreateTags
+                    - ec2:DeleteNetworkInterface
+                    - ec2:Describe*
+                  Resource: "*"
+                - !Ref AWS::NoValue
               - !If
                 - HasSecret
                 - {Effect: Allow, Action: "secretsmanager:GetSecretValue", Resource: !Ref Secret}

@@ -33,7 +33,7 @@ MARKUP = re.compile(r"[\\`*\[\]<>&~]")
 
 def is_idle(result: TableResult) -> bool:
     """Whether the sync found nothing to do for the table, and nothing to say of it."""
-    took = result.taken and result.taken.files
+    took = result.taken and (result.taken.files or result.taken.rows)
     wrote = (result.merged and result.merged.snapshot) or any(result.refreshed.values()) or result.files_rewritten
     return result.succeeded and not (took or wrote or result.cut or result.needs_attention)
 

@@ -24,7 +24,7 @@ SETTINGS = Settings(decimal_mark=".")
 ODD_ARRAY = r"^(\[-?\d+:|\{\{)"
 """It does not start at 1, or has several dimensions."""
 MYSQL_JSON, DOUBLE_DIGITS = "mysql-json", 17
-JSON_TOKEN = re.compile(r'"[^"\\]*(?:\\.[^"\\]*)*"|[,:] ?|-?\d+(?=[.eE])(?:\.\d+)?(?:[eE][+-]?\d+)?')
+JSON_TOKEN = re.compile(r'"[^"\\]*(?:\\.[^"\\]*)*"|[,:] ?|-?(?:\d+(?=[.eE])|\d{21,})(?:\.\d+)?(?:[eE][+-]?\d+)?')
 
 
 def read(
@@ -70,13 +70,16 @@ def _decoded(name: str, texts: pa.Array, shape: Shape, report: FileReport) -> Pa
 
 
 def _respelt(token: re.Match[str]) -> str:
-    """Return a string, a mark or a fraction of JSON in one spelling. MySQL's queries and binlog differ."""
+    """Return a string, a mark or a double of JSON in one spelling. MySQL's queries and binlog differ."""
     text = token[0]
     if text[0] == '"':
         return json.dumps(json.loads(text), ensure_ascii=False) if "\\" in text else text
     if text[0] in ",:":
         return f"{text[0]} "
-    return repr(float(text)) if len(Decimal(text).normalize(Context(99)).as_tuple().digits) <= DOUBLE_DIGITS else text
+    number, digits = float(text), len(Decimal(text).normalize(Context(999)).as_tuple().digits)
+    if digits > DOUBLE_DIGITS and Decimal(text) != Decimal(number):  # a decimal
+        return text
+    return str(int(number)) if number.is_integer() and 1e7 <= abs(number) < 1e20 else repr(number)  # as in the binlog
 
 
 def _can_be_cast(texts: pa.Array, kind: pa.DataType) -> bool:

@@ -35,7 +35,7 @@ from lakehouse.pipeline import sync
 from lakehouse.pipeline.results import TableResult, exit_status
 from lakehouse.sources.lookup import Sources
 from lakehouse.upkeep import background
-from lakehouse.wording import about, counted
+from lakehouse.wording import about
 
 if TYPE_CHECKING:
     from dagster_pipes import PipesContext
@@ -121,8 +121,8 @@ class Outcome:
 
     def add_result(self, result: TableResult) -> None:
         self._results.append(result)
-        if result.taken and result.taken.files and result.merged:
-            logger.info("%s: %s taken; %s", result.name, counted(result.taken.files, "file"), result.merged.counts)
+        if result.taken and (result.taken.files or result.taken.rows) and result.merged:
+            logger.info("%s: %s; %s", result.name, result.taken, result.merged.counts)
         for step, error in result.failed.items():
             trace = None if isinstance(error, LakehouseError) else error
             logger.error("%s", about(step, describe(error)), exc_info=trace)

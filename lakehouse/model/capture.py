@@ -34,8 +34,10 @@ class Reading(BaseModel):
     """What follows FROM in each part's query."""
     rest: str | None = None
     """The same for the rows that may have moved between parts, if those are read at different positions."""
-    facts: str = ""
-    """The fingerprint of the catalog's facts under which the parts cover the table."""
+    storage: list[str] = []
+    """The parts cover the table while its outline has all of this."""
+    is_retyped: bool = False
+    """Whether a column became text on the way, so that earlier parts are not spelt as the source spells them."""
 
 
 class Followed(BaseModel):
@@ -54,6 +56,8 @@ class Followed(BaseModel):
     is_loaded: bool = False
     is_due: bool = True
     """Whether it must be read from the source. Once it is loaded, only the differences are logged."""
+    is_asked_for: bool = False
+    """Whether an operator has asked for its load, knowing what that brings back."""
     reading: Reading | None = None
 
     def but(self, **changes: object) -> "Followed":

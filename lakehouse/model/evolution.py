@@ -73,7 +73,8 @@ def _with_settings(before: Definition, table: Table) -> Definition:
                 f"`renamed: {{{gone[0]}: {added[0]}}}`. If not, make one of the two changes and sync before the other."
             )
     else:
-        gone = [name for name, column in before.columns.items() if hints and column.hinted and name not in hints]
+        was_said = (name for name, column in before.columns.items() if column.hinted or table.database.is_live)
+        gone = [name for name in was_said if hints and name not in hints]
         found_at = FoundAt(
             database=table.database.name,
             source_name=table.id.source_name,

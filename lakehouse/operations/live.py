@@ -41,7 +41,10 @@ def resync(sources: Sources, names: Sequence[str], replaces: bool = False) -> Op
     for table in sources.select(names):
         chosen.setdefault(_live(lake, table.database.name).name, []).append(table.name)
     tables = some_of([name for members in chosen.values() for name in members])
-    effect = "replaces every row, also any that were rolled back" if replaces else "logs what differs"
+    effect = "replaces every row" if replaces else "logs what differs"
+    warnings = [
+        "It brings back what was rolled back, and erased rows that had no key, if the source has them."
+    ] * replaces
 
     def run() -> Done:
         lines = [
@@ -49,7 +52,7 @@ def resync(sources: Sources, names: Sequence[str], replaces: bool = False) -> Op
         ]
         return Done(lines, sync.sync(sources, names))
 
-    return Operation([f"This reads {tables} from the source again, and {effect}."], run)
+    return Operation([f"This reads {tables} from the source again, and {effect}.", *warnings], run)
 
 
 def make_due(
@@ -61,7 +64,12 @@ def make_due(
         held, followed = store.state.attachment, {name: one for name, one in store.state.followed.items() if one}
         is_lost = is_whole and held and held.position and (held.is_detached or attachment.why_lost(server, held))
         due = {name: one.due_again() for name, one in followed.items() if name in tables or is_lost}
-        state = StoreState(followed={name: one.but(is_loaded=False) if replaces else one for name, one in due.items()})
+        state = StoreState(
+            followed={
+                name: one.but(is_loaded=False, is_asked_for=True) if replaces and name in tables else one
+                for name, one in due.items()
+            }
+        )
         if is_lost:
             state.attachment = attachment.new_attachment(lake.config, database)
         if due or is_lost:

@@ -79,7 +79,9 @@ def _from_files(log: Log, path: str) -> Changes:
     is_file = os.path.isfile(path)
     folder, name = os.path.split(os.path.abspath(path)) if is_file else (path, None)
     try:
-        source = Source.model_validate({"path": folder, "format": log.table.source.format})
+        source = Source.model_validate(
+            {"path": folder, "format": "dms" if log.can.is_exact else log.table.source.format}
+        )
     except ValidationError as error:  # its own text would show the place, with any password
         raise ConfigError(error.errors()[0]["msg"].removeprefix("Value error, ")) from None
     landing = Landing(log.lake.config, source)
@@ -105,6 +107,10 @@ def _from_database(log: Log, url: str) -> Changes:
     from lakehouse.sources.schemas.exports import database_rows
 
     table, spark = log.table, log.lake.spark
+    if log.can.is_exact:  # these rows would be spelt as Debezium spells them
+        raise ConfigError(
+            f"{table.name} is read from its source by `lakehouse resync {table.name}`, which mends what differs."
+        )
     name = table.id.source_name or table.name
     parts: list[DataFrame] = []
     waiting: list[pa.RecordBatch] = []

@@ -88,7 +88,7 @@ def _summary(lake: Lake, table: Table, source: Source, max_lag_seconds: float | 
     if stored and stored.state.checked == "failed":
         failed["last_scan"] = f"Its keys or its row count are wrong. Run `lakehouse verify {table.name}`."
     stale = list(dict.fromkeys([*news.behind(lake, table), *(one.name for one in report_inputs.stale(lake, reports))]))
-    lagging = _lag(lake, table, source.lag_seconds(table))
+    lagging = _lag(lake, table, source.lag_seconds(table, waiting))
     followers = [name for name in stale if name != table.name]  # a report, the history or a cut
     since = [_behind_since(lake, name, merged.committed_at) for name in followers] if merged else []
     followers_lag = time.time() - min(since).timestamp() if since else 0

@@ -50,6 +50,16 @@ class DatabaseRun:
         """That of its table of cuts, if it is to record one."""
         return [self._result] if self._records_cut else []
 
+    def begin(self) -> None:
+        """Have the source get ready, if any table is to be read. If it cannot, none is opened."""
+        due = [run for run in self._runs if run.wants(run.table.raw_log)]
+        try:
+            if (due or self._unreadable) and not self._only_checks:
+                self._sources.source_of(self.database).begin_round()
+        except Exception as error:
+            for run in due:
+                run.result.failed[run.table.raw_log] = error
+
     def find_cutoff(self) -> None:
         """Let a consistent database's tables be merged up to the last whole transaction. If any log failed, none is."""
         if self._only_checks or not (self._records_cut and self.database.consistent):

@@ -27,6 +27,8 @@ def sync(
 
 def _round(sources: Sources, scope: Scope, only_checks: bool) -> list[TableResult]:
     runs, databases, upkeep = scope.runs, scope.databases, UpkeepRun(sources, scope.runs)
+    for database in databases:
+        database.begin()
     scope.skip_idle_tables()
 
     for_each(runs, table_steps.log)

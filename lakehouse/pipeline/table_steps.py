@@ -75,7 +75,7 @@ class Run:
 
     def is_due(self, step: str) -> bool:
         """Whether the table has this step, and it is wanted, has yet to run, and is stopped by no earlier one."""
-        if step not in self.steps or step in self.result.done or not self.wants(step):
+        if step not in self.steps or step in (*self.result.done, *self.result.failed) or not self.wants(step):
             return False
         earlier = self.steps[step]
         while earlier and not (earlier in self.stopped or self.result.stopped_at(earlier)):

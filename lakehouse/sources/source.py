@@ -97,11 +97,14 @@ class Source(ABC):
         """Return what still waits, without Spark. While anything does, the position is not stored."""
         return Backlog()
 
-    def lag_seconds(self, table: Table) -> float:
-        """Return how long the oldest change has waited that the raw log lacks."""
+    def lag_seconds(self, table: Table, waiting: Backlog) -> float:
+        """Return how long the oldest change has waited that the raw log lacks, given the table's `backlog`."""
         return 0
 
     # Only for a source that keeps a log for us.
+
+    def begin_round(self) -> None:  # noqa: B027
+        """Get ready to be read, before any table is opened. Raises the error that keeps all from being read."""
 
     def acknowledge(self, failures: Mapping[str, Exception]) -> None:  # noqa: B027
         """Let go of what is safe in the lake. `failures` has why each of some tables could not take its changes."""

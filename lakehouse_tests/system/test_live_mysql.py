@@ -37,8 +37,13 @@ def test_the_load_and_the_binlog_give_the_same_values(project):
         "enum('a,b','c')": ("'a,b'", "a,b"),
         "int unsigned zerofill": ("4294967295", 4294967295),
         "point": ("point(1, 2)", bytes.fromhex("000000000101000000000000000000f03f0000000000000040")),
-        "json": ("""'{"a": [1.5, 1e+300, "x, y:\\\\n"], "b": 10}'""", '{"a": [1.5, 1e+300, "x, y:\\n"], "b": 10}'),
+        "json": (
+            """'{"a": [1.5, 1e+300, 1.5e-7, 2e7, "x, y:\\\\n"]}'""",
+            '{"a": [1.5, 1e+300, 1.5e-07, 20000000, "x, y:\\n"]}',
+        ),
     }
+    if isinstance(project.database, MariaDB):  # its JSON is text
+        del values["json"]
     columns = ", ".join(f"c{number} {kind}" for number, kind in enumerate(values))
     row = ", ".join(given for given, _ in values.values())
     project.sync(f"CREATE TABLE odd ({columns})", f"INSERT INTO odd VALUES ({row})")

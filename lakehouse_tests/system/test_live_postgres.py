@@ -19,6 +19,7 @@ from lakehouse.sources.live.postgres import server as postgres_module
 from lakehouse.sources.lookup import Sources
 from lakehouse_tests.databases.postgres import Postgres
 from lakehouse_tests.databases.servers import POSTGRES_PASSWORD
+from lakehouse_tests.support.environment import until
 from lakehouse_tests.support.live import Live
 from lakehouse_tests.support.stories import Daemon
 
@@ -324,3 +325,55 @@ def test_dagster_sees_news_without_spark_and_starts_the_lineage_at_the_source(li
     passed = {check.check_name for check in run.get_asset_check_evaluations() if check.passed}
     assert run.success and passed >= {"log_kept", "is_current"} and not daemon.tick()
     project.assert_equal("notes")
+
+
+def test_a_table_that_is_not_synced_does_not_freeze_one_that_is(live, monkeypatch):
+    monkeypatch.setattr(capture, "ROUND_BYTES", 100)
+    project = live(NOTES, "CREATE TABLE other (LIKE notes INCLUDING ALL)", consistent=False)
+    project.sync()
+    project.source("INSERT INTO other SELECT generate_series(1, 50)", "DELETE FROM notes WHERE id = 1")
+    project.run("sync", "shop_public.notes")
+    project.assert_equal("notes")
+    project.sync()
+    project.assert_equal("notes", "other")
+
+
+def test_a_transaction_that_a_snapshot_waits_for_is_whole_in_its_cut(live):
+    project = live(NOTES, "CREATE TABLE loose (n int)")
+    project.sync()
+    with closing(project.database.connect()) as session, ThreadPoolExecutor(1) as pool:
+        with session.transaction():
+            session.run("INSERT INTO loose VALUES (1); DELETE FROM notes WHERE id = 1")
+            syncing = pool.submit(project.sync, "CREATE TABLE fresh (id int PRIMARY KEY)")
+            until(lambda: project.database.holds_up_snapshot(session))
+        syncing.result()
+    project.assert_equal("notes", "loose")
+
+
+def test_a_column_that_becomes_text_in_a_later_round_of_a_load_is_spelt_as_the_source_spells_it(live, monkeypatch):
+    monkeypatch.setattr(postgres_module, "PART_BYTES", 16 * 1024)
+    monkeypatch.setattr(capture, "ROUND_SECONDS", 0)
+    rows = "SELECT g, CASE g WHEN 700 THEN 'NaN' ELSE 1.5 END FROM generate_series(1, 1200) g"
+    project = live(f"CREATE TABLE sums (id int PRIMARY KEY, n numeric); INSERT INTO sums {rows}", connections=1)
+    project.sync()
+    assert set(project.rows("sums", "n")) == {("1.5",), ("NaN",)}
+
+
+@pytest.mark.long
+def test_erased_rows_without_a_key_return_only_by_a_reload_and_the_lake_needs_no_server(live, monkeypatch):
+    project = live(
+        NOTES, "CREATE TABLE visits (note int REFERENCES notes, page text); INSERT INTO visits VALUES (1, 'p')"
+    )
+    project.sync()
+    project.run("erase", "shop_public.notes", "--key", 1, "--cascade", "--yes")
+    said = project.sync("INSERT INTO visits VALUES (2, 'q'); UPDATE notes SET body = 'z'", status=3).output
+    assert "lakehouse reload" in said and (project.rows("visits"), project.rows("notes")) == ([], [(2, "z")])
+    assert "lakehouse reload" in project.sync("ALTER TABLE visits ADD PRIMARY KEY (page)", status=2).output
+    project.source("DELETE FROM visits WHERE note = 1")
+    project.run("reload", "shop_public.visits", "--yes")
+    project.assert_equal("visits")
+
+    monkeypatch.delenv("SHOP_URL")
+    project.run("verify")
+    project.run("rollback", "shop", "--to", "latest", "--yes")
+    assert "SHOP_URL" in project.sync(status=2).output

@@ -15,7 +15,7 @@ from filelock import FileLock
 from lakehouse.config import Config
 from lakehouse.errors import LakehouseError
 from lakehouse.iceberg.spark.java import find_java
-from lakehouse.iceberg.spark.package import user_cache
+from lakehouse.iceberg.spark.package import writable_cache
 
 logger = logging.getLogger(__name__)
 
@@ -55,8 +55,7 @@ def coordinates(config: Config) -> list[str]:
 
 def resolve(wanted: list[str]) -> list[Path]:
     """Return the jar of each coordinate, having downloaded any that is missing."""
-    cache = user_cache() / "jars"
-    folder = Path(os.environ.get("LAKEHOUSE_JARS") or cache).absolute()
+    folder = Path(os.environ.get("LAKEHOUSE_JARS") or writable_cache() / "jars").absolute()
     jars = {coordinate: folder / ("-".join(coordinate.split(":")[1:]) + ".jar") for coordinate in wanted}
     for coordinate, jar in jars.items():
         if not jar.exists():
@@ -76,7 +75,8 @@ def _download(coordinate: str, jar: Path) -> None:
     logger.info("Downloading %s (once)", coordinate)
     pyspark = find_spec("pyspark")
     assert pyspark and pyspark.origin
-    ivy = next(Path(pyspark.origin).with_name("jars").glob("ivy-*.jar"))
+    homes = Path(pyspark.origin).parent, Path(os.environ.get("SPARK_HOME", ""))  # a cluster's PySpark has no jars
+    ivy = next(found for home in homes for found in home.glob("jars/ivy-*.jar"))
     mirror = os.environ.get("LAKEHOUSE_MAVEN_MIRROR")
     root = f"root={quoteattr(mirror)}" if mirror else ""
     with tempfile.TemporaryDirectory(dir=jar.parent) as scratch:

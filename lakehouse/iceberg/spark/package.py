@@ -44,7 +44,7 @@ def _archive() -> Path:
     """Return a zip of the sources. It is named after their content, so that no executor mixes two versions."""
     sources = dict(sorted(_sources(PACKAGE, "lakehouse")))
     version = hashlib.sha256(repr(sources).encode()).hexdigest()[:16]
-    folder = _cache()
+    folder = writable_cache()
     archive = folder / f"lakehouse-{version}.zip"
     if not archive.exists():
         with tempfile.TemporaryDirectory(dir=folder) as scratch:
@@ -64,11 +64,16 @@ def _sources(folder: Traversable, path: str) -> Iterator[tuple[str, bytes]]:
 
 
 @cache
-def _cache() -> Path:
+def writable_cache() -> Path:
     """Return the user's cache, or a temporary folder where a job's user has no home to write in."""
     with suppress(OSError, RuntimeError):
         folder = user_cache()
         folder.mkdir(parents=True, exist_ok=True)
         if os.access(folder, os.W_OK):
             return folder
+    return _temporary_cache()
+
+
+@cache
+def _temporary_cache() -> Path:
     return Path(tempfile.mkdtemp(prefix="lakehouse-"))

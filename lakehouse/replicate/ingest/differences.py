@@ -52,12 +52,6 @@ def _by_key(log: Log, good: DataFrame, bad: DataFrame) -> DataFrame:
 
 def _by_count(log: Log, good: DataFrame) -> DataFrame:
     """A row that was deleted more often than it was inserted needs that many more inserts."""
-    name = log.table.name
-    if log.stored.state.erased and not log.rows().where("_cdc_op = 'B'").isEmpty():
-        raise ConfigError(
-            f"{name} must be read from the source again, and has no key by which to keep its erased rows out. "
-            f"Once the source has deleted them too, run `lakehouse reload {name}`."
-        )
     row = f"struct({sql.names(log.table_columns)}) AS _cdc_row"
     held = multiset.judged(log, log.rows()).selectExpr("_cdc_identity", row, "IF(_cdc_op = 'D', 1, -1) AS _cdc_lacks")
     both = held.union(good.selectExpr(multiset.identity(log), row, "1"))

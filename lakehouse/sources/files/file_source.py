@@ -61,8 +61,7 @@ class FileSource(FileTables, Source):
     def backlog(self, table: Table) -> Backlog:
         return backlog.of(self._lake, table, self._listing(table))
 
-    def lag_seconds(self, table: Table) -> float:
-        waiting = self.backlog(table)
+    def lag_seconds(self, table: Table, waiting: Backlog) -> float:
         return waited_seconds(
             [*waiting.pending, *(one for one in self._listing(table).files if one.path in waiting.held)]
         )

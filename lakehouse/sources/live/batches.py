@@ -13,7 +13,7 @@ from typing import Literal
 
 import pyarrow as pa
 
-from lakehouse.errors import UnreadableFileError
+from lakehouse.errors import ConfigError, UnreadableFileError
 from lakehouse.formats import server_text
 from lakehouse.formats.deliveries import Delivery
 from lakehouse.formats.read_tasks import Heading, Reader, RecordBatches
@@ -46,7 +46,6 @@ class TableBatches:
 
     def __init__(self, capture: Capture, log: Log) -> None:
         self._capture, self._table, self._name = capture, log.table, log.table.name
-        self._is_retyped = False
         self._reload(log)
 
     @property
@@ -89,8 +88,12 @@ class TableBatches:
 
         changes = self._read(Work(read), [heading])
         if self._retypes(changes):  # its earlier values are not spelt as the source's text is
-            capture.stop_reading(self._name, capture.followed[self._name].due_again())
-            capture.save()
+            known = capture.followed[self._name]
+            if known.reading and not known.is_loaded:
+                self._note_retype(known.reading)
+            elif self._name not in capture.to_read:
+                capture.followed[self._name] = known.due_again()
+                capture.save()
         if changes.has_rows:
             is_excused = capture.is_due(self._name) or start < self._greatest("first_offset")
             yield from self._commit(changes, is_excused)
@@ -116,6 +119,8 @@ class TableBatches:
     def _load_parts(self, plan: Reading, numbers: Sequence[int]) -> Iterator[Batch]:
         done, table = self._done(plan), self.log.lake.find(self._name)
         replaces = not done and bool(self.ledger.last_batch or (table and table.total("records")))
+        if replaces and not self._capture.followed[self._name].is_asked_for and self._has_emptied_rows():
+            raise ConfigError(f"{self._name}: {self._erased_rows}")
         parts = [(plan.parts[n], self._heading(f"{plan.id}/{n}", n, is_load=True)) for n in numbers]
         # A row may be in two snapshots, which their positions tell from a key that is not unique.
         is_resumed = any(position != self._capture.end for position in done.values())
@@ -123,12 +128,16 @@ class TableBatches:
         if replaces and not any(report.rows > report.bad_rows for report in changes.reports):
             yield from self._commit(self._truncate(plan), is_reload=True)  # a batch without rows replaces nothing
             replaces = False
-        if done and self._retypes(changes):  # its earlier values are not spelt as the source's text is
-            self._is_retyped = True
+        if done and self._retypes(changes):
+            self._note_retype(plan)
         yield from self._commit(changes, is_reload=replaces)
 
     def _mend(self, plan: Reading) -> Iterator[Batch]:
         """Read the whole table again, and log only what differs."""
+        if not self._table.key and self._has_emptied_rows():  # it keeps its rows, and the other tables go on
+            self.log.set_reasons({"unread": Reason(text=self._erased_rows)})
+            known = self._capture.followed[self._name]
+            return self._capture.stop_reading(self._name, known.but(is_due=False, reading=None))
         logger.info("%s: reading it from the source again", self._name)
         parts = [(part, self._heading(f"{plan.id}/{n}", n, kind="mend")) for n, part in enumerate(plan.parts)]
         read = self._copy(parts, is_staged=False)
@@ -144,7 +153,8 @@ class TableBatches:
             quarantine.release_all_but(log.lake, self._table, f"{PREFIX}{plan.id}/")
         else:
             quarantine.release_stale(log.lake, self._table, lambda _: True)
-        read = known.but(is_loaded=True, is_due=self._is_retyped, reading=None, read_at=time.time())
+        is_due = bool(known.reading and known.reading.is_retyped)
+        read = known.but(is_loaded=True, is_due=is_due, is_asked_for=False, reading=None, read_at=time.time())
         self._capture.stop_reading(self._name, read)
 
     def _copy(
@@ -194,6 +204,23 @@ class TableBatches:
         for reason in changes.held.values():
             raise UnreadableFileError(f"{self._name}: the source's rows cannot be taken: {reason}.")
         return changes
+
+    def _note_retype(self, load: Reading) -> None:
+        followed = self._capture.followed
+        followed[self._name] = followed[self._name].but(reading=load.model_copy(update={"is_retyped": True}))
+        self._capture.save()
+
+    def _has_emptied_rows(self) -> bool:
+        """Whether rows were erased while the table had no key, so that nothing tells them in the source."""
+        emptied = f"_cdc_generation = {self.ledger.generation} AND _cdc_op = 'B' AND _cdc_columns IS NULL"
+        return self.log.stored.state.erased and not self.log.rows().where(emptied).isEmpty()
+
+    @property
+    def _erased_rows(self) -> str:
+        return (
+            "It must be read from the source again, and its erased rows have no key by which to keep them out. "
+            f"Once the source has deleted them too, run `lakehouse reload {self._name}`."
+        )
 
     def _retypes(self, changes: Changes) -> bool:
         return changes.shape.types != shape_of(self.log).types

@@ -13,7 +13,7 @@ from contextlib import ExitStack, closing
 from lakehouse.config import Database, Table
 from lakehouse.errors import ConfigError, UnreadableFileError
 from lakehouse.iceberg.lake import Lake
-from lakehouse.model import StoreState, fingerprint
+from lakehouse.model import StoreState
 from lakehouse.model.capture import Followed, Reading, new_id
 from lakehouse.model.evolution import privacy_of
 from lakehouse.replicate.state import store
@@ -48,8 +48,11 @@ class Capture(ExitStack):
         self.logged: set[str] = set()
         """The tables whose raw logs have all their changes of this round."""
 
-    def begin(self) -> None:
-        """Visit the source, and set `end`, the position before which this round takes every transaction."""
+    def begin(self, is_bounded: bool) -> None:
+        """Visit the source, and set `end`, the position before which this round takes every transaction.
+
+        If it `is_bounded`, that may be short of `target`, the source's own.
+        """
         server = self.server
         self.enter_context(server.session())
         self.push(self._snapshot)
@@ -69,8 +72,9 @@ class Capture(ExitStack):
         if self.to_read:
             self.end = self._snapshot.enter_context(server.snapshot())
             self._look(only_compares=True)
+            self._read_what_changed_meanwhile()
         self.target, self.deadline = self.end, time.monotonic() + ROUND_SECONDS
-        self._follow()
+        self._follow(ROUND_BYTES if is_bounded and not self.to_read else math.inf)
         self.save()
 
     def columns(self, table: Table) -> dict[str, str]:
@@ -83,11 +87,16 @@ class Capture(ExitStack):
         """Whether the table has yet to be read from the source. One that was dropped there cannot be."""
         return name in self.outdated or (name in self.outlines and self.followed[name].is_due)
 
+    def is_waiting(self, name: str) -> bool:
+        """Whether the table's reading was put off for the small ones."""
+        return name in self._put_off
+
     def is_unaltered(self, name: str) -> bool:
         """Whether the rows that were just read count. A snapshot does not see a table that was rewritten since."""
         with self.in_use:
             outline = self.outlines[name]
-            return self.server.outlines(outline).get(outline.name) == outline
+            now = self.server.outlines(outline).get(outline.name)
+            return bool(now and {*outline.storage} <= {*now.storage})
 
     def stop_reading(self, name: str, followed: Followed) -> None:
         """Note how far the table has been read. After the last one, the source need keep no snapshot."""
@@ -154,16 +163,33 @@ class Capture(ExitStack):
         sizes = {name: self.server.size(self.outlines[name]) for name in due}
         small = {name: size for name, size in sizes.items() if size < LARGE_BYTES}
         are_new = any(name not in self._before for name in small)
-        self.to_read = small if are_new else sizes
-        for name in self.to_read:
-            known, outline = self.followed[name], self.outlines[name]
-            facts, is_followed = fingerprint(outline.facts, outline.definition), known.content is None
-            if not (known.reading and known.reading.facts == facts and is_followed and not known.is_loaded):
-                parts = self.server.parts(outline, source_key(self._tables[name], outline.columns), is_followed)
-                reading = Reading(id=new_id(), facts=facts, **parts._asdict())
-                self.followed[name] = known.but(reading=reading)
+        self._put_off = sizes.keys() - small if are_new else set()
+        for name in sizes.keys() - self._put_off:
+            self._plan(name, sizes[name])
 
-    def _follow(self) -> None:
+    def _plan(self, name: str, size: int) -> None:
+        known, outline = self.followed[name], self.outlines[name]
+        is_followed, self.to_read[name] = known.content is None, size
+        if not (
+            is_followed and not known.is_loaded and known.reading and {*known.reading.storage} <= {*outline.storage}
+        ):
+            parts = self.server.parts(outline, source_key(self._tables[name], outline.columns), is_followed)
+            reading = Reading(id=new_id(), storage=outline.storage, **parts._asdict())
+            self.followed[name] = known.but(is_due=True, reading=reading)
+
+    def _read_what_changed_meanwhile(self) -> None:
+        """A snapshot waits for open transactions, which may have written to tables that the log does not carry.
+
+        Their `content` stays as it was, since the newer one may be ahead of the snapshot.
+        """
+        for name, table in self._tables.items():
+            known = self.followed.get(name)
+            if known and known.content and name in self.outlines and not self.is_due(name):
+                outline = self.outlines[name]
+                if compared(self.server, table, outline, known).content != known.content:
+                    self._plan(name, self.server.size(outline))
+
+    def _follow(self, max_bytes: float) -> None:
         for name, known in self.followed.items():
             if known.content is None and (name in self._tables or name in self.outlines):
                 self.changes[name] = TableChanges()
@@ -176,9 +202,7 @@ class Capture(ExitStack):
         self.log, start = LoggedChanges(by_id), self.attachment.position
         if by_id and start < self.end:
             with closing(self.server.follow(start, self.end)) as messages:
-                self.end = min(
-                    self.end, self.log.take(messages, ROUND_BYTES, self.end if self.to_read else 0) or self.end
-                )
+                self.end = min(self.end, self.log.take(messages, max_bytes) or self.end)
         for name in (name for name, one in self.changes.items() if one.is_in_doubt):
             known, earlier = self.followed[name], self._before.get(name)
             # A reading that starts now sees whatever the log has told of.

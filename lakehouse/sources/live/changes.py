@@ -39,8 +39,8 @@ class LoggedChanges:
         """`tables` are by their `Outline.id`. The changes of any other are dropped."""
         self._tables, self._spool = tables, Spool()
 
-    def take(self, messages: Iterable[bytes], max_bytes: float, at_least: int) -> int | None:
-        """Take the messages. After `max_bytes` and that position it stops at a commit, and returns the position."""
+    def take(self, messages: Iterable[bytes], max_bytes: float) -> int | None:
+        """Take the messages. After `max_bytes` it stops at a commit, and returns the position."""
         by_oid: dict[bytes, TableChanges | None] = {}
         begin, size, decoded = b"", 0, 0
         for message in messages:
@@ -56,7 +56,7 @@ class LoggedChanges:
             elif kind == BEGIN:
                 begin = message
             elif kind == COMMIT:
-                if size > max_bytes and pgoutput.position_after(message) >= at_least:
+                if size > max_bytes:
                     self._decode(*self._tables.values())
                     return pgoutput.position_after(message)
             elif kind == RELATION:

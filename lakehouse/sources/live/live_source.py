@@ -20,7 +20,7 @@ from lakehouse.sources.live.batches import TableBatches
 from lakehouse.sources.live.capture import SCANNED_BYTES, Capture, compared
 from lakehouse.sources.live.live_tables import LiveTables, why_unfollowed
 from lakehouse.sources.live.server import Server
-from lakehouse.sources.source import CUT, Backlog, News, Source, UndoneWork
+from lakehouse.sources.source import CUT, EVERY_TABLE, Backlog, News, Source, UndoneWork
 
 logger = logging.getLogger(__name__)
 T = TypeVar("T")
@@ -55,12 +55,13 @@ class LiveSource(Source):
     def __init__(self, lake: Lake, database: Database) -> None:
         self._lake, self._database, self._store = lake, database, Store(lake, database)
         self._target: int | None = None
+        self._is_bounded = True
         self._outages, self._fruitless = 0, Counter[str]()
         self._start_round()
 
     def _start_round(self) -> None:
         self.server = Once(lambda: attachment.server_of(self._lake, self._database))
-        self.tables = Once(lambda: LiveTables(self._lake, self._database, self.server()))
+        self.tables = Once(lambda: LiveTables(self._lake, self._database, self.server))
         self._capture, self._waiting = Once(self._begin), Once(self._look)
         self._limits: dict[str, Limit] = {}
         self._is_cut_off = False
@@ -73,6 +74,9 @@ class LiveSource(Source):
         if isinstance(found, LakehouseError):
             raise found
         return found
+
+    def begin_round(self) -> None:
+        self._capture()
 
     def position(self, table: Table) -> str | None:
         """The position moves with every other table's change, so this only says that nothing is left to take."""
@@ -92,8 +96,9 @@ class LiveSource(Source):
             self._is_cut_off = True
             raise
         ledger = batches.ledger
-        if not batches.is_whole and not (ledger.last_batch > before and ledger.generation <= before):
-            self._fruitless[name] += name in capture.outdated or not capture.followed[name].reading
+        is_loading = name not in capture.outdated and capture.is_due(name) and capture.followed[name].reading
+        if capture.is_due(name) and (ledger.generation > before or not (is_loading or capture.is_waiting(name))):
+            self._fruitless[name] += 1
             if self._fruitless[name] > MAX_FRUITLESS_ROUNDS:
                 raise LakehouseError(f"{name} is altered in the source each time that it is read. Sync once that ends.")
         self._limits[name] = Limit(
@@ -106,7 +111,7 @@ class LiveSource(Source):
     def backlog(self, table: Table) -> Backlog:
         return Backlog(findings=[self.check_current(table)], is_unfinished=self._is_unfinished(table.name))
 
-    def lag_seconds(self, table: Table) -> float:
+    def lag_seconds(self, table: Table, waiting: Backlog) -> float:
         since = self._waiting().get(table.name)
         return round(max(0, time.time() - since), 1) if since else 0
 
@@ -124,7 +129,7 @@ class LiveSource(Source):
         return False
 
     def acknowledge(self, failures: Mapping[str, Exception]) -> None:
-        if capture := self._capture.value or (self._capture() if failures and self.tables.value else None):
+        if capture := self._capture.value:
             capture.acknowledge(failures)
 
     def findings(self) -> list[Finding]:
@@ -138,12 +143,14 @@ class LiveSource(Source):
         capture, policy = self._capture.value, self._lake.config.retry.merge
         errors = self.tables.error, self._capture.error
         is_cut_off = self._is_cut_off or any(isinstance(error, SourceUnavailableError) for error in errors)
-        has_answered, goes_on = bool(self.tables.value or self._target or self._outages), False
+        has_tables = self.tables.value and not self.tables.value.outage
+        has_answered, goes_on = bool(has_tables or self._target or self._outages), False
         if capture:
             with suppress(LakehouseError):
                 capture.close()
             self._target = self._target or capture.target
-            is_short = capture.end < self._target and capture.end == self._acknowledged()
+            is_short = capture.end < self._target
+            self._is_bounded = not is_short or capture.end == self._acknowledged()  # or it would stop there again
             goes_on = is_short or any(map(self._is_unfinished, self._limits))
         if is_cut_off:
             self._outages += 1
@@ -161,8 +168,13 @@ class LiveSource(Source):
         return bool(self._waiting().keys() & {table.name, CUT})
 
     def watch(self, bookmark: Mapping[str, Any], undone: UndoneWork, recheck: Collection[str]) -> News:
+        if not self._lake.metadata.is_readable:  # only a run can tell what we have taken
+            return News({EVERY_TABLE: ""}, iter(()), {})
         tables, waiting = self.tables(), self._waiting()
         state = fingerprint(self._acknowledged(), self._database.model_dump(mode="json"))
+        if not self._database.consistent:  # one table may hold the position while the others go on
+            with self.server().session():
+                state += str(self.server().position())
         work = {name: state for name in tables.found if name in waiting or CUT in waiting}
         swept_at = bookmark.get("swept_at", 0)
         is_sweep = time.time() >= swept_at + self._database.sweep_seconds
@@ -176,10 +188,15 @@ class LiveSource(Source):
             work, ((one, self.backlog(one)) for one in idle), {"swept_at": time.time() if is_sweep else swept_at}
         )
 
+    def _as_they_are(self) -> LiveTables:
+        if outage := self.tables().outage:
+            raise outage
+        return self.tables()
+
     def _begin(self) -> Capture:
-        capture = Capture(self._lake, self._database, self.server(), self.tables())
+        capture = Capture(self._lake, self._database, self.server(), self._as_they_are())
         try:
-            capture.begin()
+            capture.begin(self._is_bounded)
         except BaseException:
             with suppress(LakehouseError):
                 capture.close()
@@ -191,7 +208,7 @@ class LiveSource(Source):
 
         The log is read only up to its first change, so that makes every table wait.
         """
-        server, tables, now = self.server(), self.tables(), time.time()
+        server, tables, now = self.server(), self._as_they_are(), time.time()
         with server.session():
             if not server.lock(wait=False):  # a sync is at it, and the next look sees what that leaves
                 return {}
@@ -216,11 +233,11 @@ class LiveSource(Source):
 
     def check_current(self, table: Table) -> Finding:
         """Check that each sync takes the table's changes. If its log does not carry them, say what does."""
-        server, outline = self.server(), self.tables().outlines.get(table.name)
+        outline = self.tables().outlines.get(table.name)
         if not (outline and (reason := why_unfollowed(table, outline))):
             return Finding.unless("is_current", None)
-        with self._capture.value.in_use if self._capture.value else threading.Lock(), server.session():
-            is_small = (size := server.size(outline)) <= SCANNED_BYTES
+        with self._capture.value.in_use if self._capture.value else threading.Lock(), self.server().session():
+            is_small = (size := self.server().size(outline)) <= SCANNED_BYTES
         when = "in each sync" if is_small else f"at most every {self._database.reread_seconds:g} s"
         text = f"{outline.name} is read again {when} if it has changed, since {reason}."
         return Finding("is_current", is_small, text, {"bytes": size})

@@ -1,6 +1,6 @@
 """A live database's tables, from its catalog and the settings."""
 
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from functools import cached_property
 from threading import Lock
 
@@ -25,12 +25,20 @@ from lakehouse.sources.schemas import reflection
 class LiveTables:
     """The wanted tables of the source, and those that were synced and have since been dropped there."""
 
-    def __init__(self, lake: Lake, database: Database, server: Server) -> None:
-        """Raises the error that keeps the whole database from being read."""
+    def __init__(self, lake: Lake, database: Database, server: Callable[[], Server]) -> None:
+        """Raises the error that keeps the whole database from being read, unless its tables can be had without that."""
         self._lake, self._database = lake, database
-        with server.session():
-            self._every = server.outlines()
-        self._schema = _schema_of(server, self._every)
+        self.outage: LakehouseError | None = None
+        """Why the server could not be asked. The tables are then as last synced, for work that needs only the lake."""
+        logged = catalogued.logged(lake, database)
+        try:
+            with server().session():
+                self._every = server().outlines()
+            self._schema = _schema_of(server(), self._every)
+        except LakehouseError as error:
+            if not logged:
+                raise
+            self.outage, self._every, self._schema = error, {}, DatabaseSchema()
         self._followed = Store(lake, database).state.followed
         self.outlines: dict[str, Outline] = {}
         """By the tables' names here."""
@@ -42,11 +50,12 @@ class LiveTables:
                 cure = "Rename one, or put one in a database of its own."
                 self.found[name] = ConfigError(f"{other.name} and {outline.name} would both become {name}. {cure}")
         places = {name: Place(outline.name, "", LIVE) for name, outline in self.outlines.items()}
-        for table in catalogued.logged(lake, database):
+        for table in logged:
             if table.name not in places and (place := catalogued.place_of(lake, table)):
                 places[table.name] = Place(place.source_name, "", LIVE)
         self._source_names = {name: place.source_name for name, place in places.items()}
-        if mistake := settings_checks.unmatched_table(database, [*self._every, *self._source_names.values()], []):
+        known = [] if self.outage else [*self._every, *self._source_names.values()]
+        if mistake := settings_checks.unmatched_table(database, known, []):
             raise ConfigError(mistake)
         for name, place in places.items():
             try:

@@ -29,7 +29,9 @@ class Outline:
     definition: str
     """A fingerprint that changes whenever reflection would give other columns, types or keys."""
     facts: Mapping[str, Any]
-    """JSON for `Server.may_have_changed`. While it stays the same, the table's parts stay right."""
+    """JSON for `Server.may_have_changed`."""
+    files: Sequence[str] = ()
+    """Where its rows lie. Once one has gone, neither its parts nor an earlier snapshot find them."""
     identity: Sequence[str] | None = None
     """The columns that a delete has in the log. None for all."""
     unlogged: Sequence[str] = ()
@@ -38,6 +40,11 @@ class Outline:
     """Why the log does not carry its changes, as a clause and then the cure."""
     details: Any = field(default=None, compare=False)
     """The server's own."""
+
+    @property
+    def storage(self) -> list[str]:
+        """What must last for as long as the table is being read."""
+        return [self.id, self.definition, *self.files]
 
 
 class Parts(NamedTuple):
@@ -111,9 +118,9 @@ class Server(ABC):
         """Whether the server keeps its log under our name."""
         return False
 
+    @abstractmethod
     def identity(self) -> str:
-        """Return what tells the server from another whose positions may look the same, if no hold of ours does."""
-        return ""
+        """Return what tells the server from another whose positions may look the same."""
 
     def publish(self, outlines: Collection[Outline]) -> bool:
         """Have the log carry the changes of just these tables, where that is safe. Returns whether anything changed."""

@@ -22,7 +22,7 @@ from lakehouse.errors import ConfigError, LakehouseError, SourceUnavailableError
 from lakehouse.formats.pgoutput import DOUBT
 from lakehouse.iceberg.spark import jars
 from lakehouse.iceberg.spark.java import find_java
-from lakehouse.iceberg.spark.package import user_cache
+from lakehouse.iceberg.spark.package import writable_cache
 from lakehouse.replicate.state.store import HISTORY_SCHEMA, Store
 from lakehouse.sources.live.mysql.connections import Address, position_in
 
@@ -144,12 +144,12 @@ class Engine:
             if message[0] == END:
                 return
             if message[0] == ERROR:
-                cause = message[1:].decode().splitlines()[0][:300]
+                cause, name = message[1:].decode().splitlines()[0][:300], self.store.database.name
                 if LOST_CONNECTION.search(cause.partition(":")[0]):
                     raise SourceUnavailableError(f"Cannot read the binlog of {self.address.shown}: {cause}")
                 raise LakehouseError(
                     f"Debezium cannot read the binlog of {self.address.shown}: {cause}. See `lakehouse doctor`. To go "
-                    f"on past that, run `lakehouse detach` and then `lakehouse resync`, with {self.store.database.name}."
+                    f"on past that, run `lakehouse detach {name}` and then `lakehouse resync {name}`."
                 )
             yield message
         raise SourceUnavailableError(f"The reader of the binlog of {self.address.shown} has died. Sync again.")
@@ -203,7 +203,7 @@ def _position_of(record: Mapping[str, Any]) -> int:
 def _class_path() -> list[Path]:
     """Return Debezium's jars and our class. Eclipse's compiler makes that, once, since a bare runtime has none."""
     libraries = jars.resolve(list(jars.DEBEZIUM))
-    folder = user_cache() / "engines" / hashlib.sha256(SOURCE.read_bytes()).hexdigest()[:16]
+    folder = writable_cache() / "engines" / hashlib.sha256(SOURCE.read_bytes()).hexdigest()[:16]
     folder.parent.mkdir(parents=True, exist_ok=True)
     with FileLock(folder.parent / ".lock"), as_file(SOURCE) as source:
         if not folder.exists():

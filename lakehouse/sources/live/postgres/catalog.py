@@ -140,13 +140,18 @@ def _outline(
     has_stored = version >= 18 and (published.settings.get("pubgencols") == "s" or not published.settings)
     unlogged = [one.name for one in columns if one.generated and not (has_stored and one.generated == "s")]
     why = next(_hazards(root, family, unlogged, version), None)
-    details, membership = Details(root, leaves, not why), published.membership(root)
-    if published.settings and not (why or membership or (published.is_ours and root.is_owned)):
+    # A new partition does not inherit a replica identity, but only a primary key.
+    is_fragile = root.kind == "p" and not (root.primary_key and not root.is_key_deferrable)
+    details, membership = Details(root, leaves, not (why or is_fragile)), published.membership(root)
+    if is_fragile and not (why or (membership and not published.is_ours)):
+        why = "its next partition would have no replica identity. Give it a primary key"
+    elif published.settings and not (why or membership or (published.is_ours and root.is_owned)):
         add = f"ALTER PUBLICATION {quoted(published.name)} ADD TABLE {root.sql}"
         why = f"the publication lacks it, or has only a part of it. Have its owner run: {add}"
     facts = {
         "log": [membership, is_full, root.identity],
-        "altered": fingerprint([one.altered_by for one in columns]),
+        # Where a publication does not name its tables, one can be unlogged for a while, which only its file shows.
+        "altered": fingerprint([one.altered_by for one in columns], str(root.oid) in published.tables or root.file),
         "files": {str(one.oid): one.file for one in leaves},
         "filled": sorted({name for one in leaves for name in one.filled}),
         "labels": sorted({label for one in columns for label in labels.get(one.type, ())}),
@@ -158,6 +163,7 @@ def _outline(
         columns={one.name: f"{one.number} {one.type}" for one in columns},
         definition=fingerprint([one[:-1] for one in columns], keys),
         facts=facts,
+        files=[f"{one.oid} {one.file}" for one in leaves],
         identity=None if is_full else root.identity or root.primary_key or (),
         unlogged=unlogged,
         why_unfollowed=why,

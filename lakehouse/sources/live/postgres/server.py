@@ -101,6 +101,13 @@ class Postgres(Server):
     def is_taken(self) -> bool:
         return bool(self._query(SLOT, [self.name]))
 
+    def identity(self) -> str:
+        """A promoted replica may have our slot, and lack transactions that we have taken. It has another timeline."""
+        with self._address.errors(), closing(self._address.connect(replicates=True)) as connection:
+            cursor = connection.cursor()
+            cursor.execute("IDENTIFY_SYSTEM")
+            return "{} {}".format(*cursor.fetchone())
+
     def publish(self, outlines: Collection[Outline]) -> bool:
         published = self._publication()
         if not published.is_ours:
@@ -134,6 +141,8 @@ class Postgres(Server):
             return (
                 f"the slot {self.name} is further than this warehouse, so another has read it, or this one was restored"
             )
+        if self._one("SELECT pg_current_wal_lsn() - '0/0'") < position:
+            return "the server's log ends before what we have taken, as after a restore"
         if not published.settings:
             return f"the publication {published.name} is gone"
         if statement := requirements.incomplete(published):
