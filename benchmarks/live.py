@@ -55,7 +55,9 @@ def load_and_backlog(bench: Bench) -> Iterator[Sample]:
                 samples.append(
                     Sample(BACKLOG, _seconds([*drain, "-o", f"publication_names={publication}"]), system=SERVER)
                 )
-                samples.append(Sample(BACKLOG, project.seconds("sync")))
+                start = time.time()
+                samples.append(Sample(f"{BACKLOG}, with upkeep", project.seconds("sync")))
+                samples.append(Sample(BACKLOG, project.call("last_change", TABLE)[1] - start))
             project.call("command", "detach", "shop", "--yes")
             session.run("SELECT pg_drop_replication_slot('peer')")
         _seconds(copy)
