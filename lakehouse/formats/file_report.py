@@ -68,13 +68,17 @@ class Unlogged(NamedTuple):
     at: Moment
 
 
+StatedType = tuple[pa.DataType, tuple[str, ...] | None, str | None]
+"""A type, with its labels and its encoding."""
+
+
 @dataclass
 class ColumnStats:
     """What one file shows of one column, whether the shape has it or not."""
 
     stated: list[pa.DataType] = field(default_factory=list)
     """Each type that the file's own schema gives it, in order of appearance."""
-    stated_at: dict[pa.DataType, tuple[str, str]] = field(default_factory=dict)
+    stated_at: dict[StatedType, tuple[str, str]] = field(default_factory=dict)
     """For events, an early and a late place of each, like `latest_at`. One that comes again has its older type."""
     evident: pa.DataType | None = None
     """Where no schema says, the type that its JSON values have: int, bigint, boolean, or string for any other."""

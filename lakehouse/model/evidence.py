@@ -14,10 +14,8 @@ UNBOUNDED = "decimal(38,38)"
 class FileColumn:
     """What one file shows of one column."""
 
-    types: Mapping[SourceType, Place]
-    """Each that the file's own schema gives it, with where it was last seen, the latest last."""
-    as_they_came: Sequence[SourceType]
-    """The same, in the order in which the source first had them."""
+    types: Mapping[SourceType, tuple[Place, Place]]
+    """Each that the file's own schema gives it, with an early and a late place where it was seen, the latest last."""
     is_required: bool
     longest: int
     source_name: str

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import pairwise
+from itertools import groupby, pairwise
 from typing import NamedTuple
 
 import pyarrow as pa
@@ -74,16 +74,18 @@ def _last(files: Iterable[FileSchema]) -> str:
 
 
 def _in_types(name: str, known: LoggedColumn | None, files: Sequence[FileSchema]) -> Iterator[PossibleRewrite]:
-    """Kafka's partitions overlap in time, so the types are put in the order in which each was last seen."""
-    last_seen = {known.in_files: (known.in_files_since, 0)} if known and known.in_files else {}
+    """Judge each change of type in the source's order, since one that was undone has rewritten the rows all the same.
+
+    That is not the order of the files: Kafka's partitions overlap in time, and events come again.
+    """
+    seen = [(known.in_files_since, known.in_files)] if known and known.in_files else []
     having: dict[SourceType, list[FileSchema]] = {}
     for file in files:
-        for index, (kind, at) in enumerate(file.columns[name].types.items() if name in file.columns else (), 1):
-            last_seen[kind] = max(last_seen.get(kind, (at, index)), (at, index))
+        for kind, places in file.columns[name].types.items() if name in file.columns else ():
+            seen += [(place, kind) for place in places]
             having.setdefault(kind, []).append(file)
-    # A change that was soon undone has rewritten the rows all the same.
-    undone = (pair for file in files if name in file.columns for pair in pairwise(file.columns[name].as_they_came))
-    for old, new in dict.fromkeys([*undone, *pairwise(sorted(last_seen, key=last_seen.__getitem__))]):
+    in_turn = (kind for kind, _ in groupby(kind for _, kind in sorted(seen, key=lambda one: one[0])))
+    for old, new in dict.fromkeys(pairwise(in_turn)):
         if not (are_flags(parse(old.type), parse(new.type)) and any(file.is_mysql for file in files)):
             yield from _retyped(name, old, new, _last(having.get(old, ())))
 

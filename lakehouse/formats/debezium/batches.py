@@ -136,8 +136,9 @@ class Builder:
             if field:
                 written = (value for value, change in zip(given, pending, strict=True) if change.op != "D")
                 _confirm_default(stats := self.report.columns[name], field, written)
-                early, late = stats.stated_at.get(field.type, (at, at))
-                stats.stated_at[field.type] = min(early, at), max(late, at)
+                kind = field.type, stats.labels, stats.encoding
+                early, late = stats.stated_at.get(kind, (at, at))
+                stats.stated_at[kind] = min(early, at), max(late, at)
         for name, known in self.shape.columns.items():
             if known.default is not None:
                 lacking = [bool(row) and row.keys().isdisjoint(spellings.get(name, ())) for row in rows]

@@ -129,18 +129,18 @@ def _file_schema(report: FileReport) -> FileSchema:
 
 def _file_column(report: FileReport, name: str) -> FileColumn:
     seen = report.columns[name]
-    spans = {spell(kind): seen.stated_at.get(kind, ("", "")) for kind in seen.stated}
-    if seen.digits and not spans:
-        spans[UNBOUNDED] = "", ""
-    types = {kind: SourceType(type=kind, labels=seen.labels, encoding=seen.encoding) for kind in spans}
-    by_first, by_last = sorted(spans, key=lambda kind: spans[kind][0]), sorted(spans, key=lambda kind: spans[kind][1])
-    # The latest holds to the end of the file.
-    ends = {kind: min(spans[kind][1], report.latest_at) for kind in by_last} | dict.fromkeys(
-        by_last[-1:], report.latest_at
-    )
+    spans = {
+        SourceType(type=spell(kind), labels=labels, encoding=encoding): span
+        for (kind, labels, encoding), span in seen.stated_at.items()
+        if kind in seen.stated
+    }
+    if not spans:
+        kinds = [UNBOUNDED] if seen.digits and not seen.stated else map(spell, seen.stated)
+        types = (SourceType(type=kind, labels=seen.labels, encoding=seen.encoding) for kind in kinds)
+        spans = dict.fromkeys(types, (report.latest_at, report.latest_at))
+    by_last = sorted(spans.items(), key=lambda item: item[1][1])
     return FileColumn(
-        types={types[kind]: (at, *report.place) for kind, at in ends.items()},
-        as_they_came=[types[kind] for kind in by_first],
+        types={kind: ((early, *report.place), (late, *report.place)) for kind, (early, late) in by_last},
         is_required=seen.is_required,
         longest=seen.longest,
         source_name=report.source_names.get(name, ""),
