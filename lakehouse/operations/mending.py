@@ -214,15 +214,20 @@ def _read_again(log: Log, landing: Landing) -> Iterator[Batch]:
 
     changes = intake.only_new_rows(log, ledger, intake.read_files(log, landing, files, earlier, ledger, more=more))
     entries = [*intake.entries_for(files, changes), *untimed.values()]
-    entries += [found[-1] for label, found in gone.items() if label not in changes.held]
+    entries += [_latest(found) for label, found in gone.items() if label not in changes.held]
     yield Batch(log, ledger, changes, entries)
     # Last, so that a crash leaves a row in both places and never in neither.
     quarantine.release(lake, table, [label for label in changes.digests if label not in changes.held], changes.rows)
 
 
+def _latest(entries: Sequence[Entry]) -> Entry:
+    return max(entries, key=lambda entry: entry.batch)
+
+
 def _heading(table: Table, entries: Sequence[Entry]) -> Heading:
     """Return what was known of a delivery when it was taken."""
-    label, digest = entries[-1].file, entries[-1].digest
+    latest = _latest(entries)
+    label, digest = latest.file, latest.digest
     for entry in (entry for entry in entries if entry.last_offset is not None):
         return Span(*(getattr(entry, name) for name in Span._fields)).heading._replace(label=label, digest=digest)
     return Heading(label, digest, is_full_load(label, table.source.full_loads), delivery_of(label, table.source.format))

@@ -55,6 +55,12 @@ def test_its_answers_are_those_of_plain_lists(seed, monkeypatch):
     assert list(ledger.entries.in_batches(batches)) == [entry for entry in entries if entry.batch in batches]
 
 
+@pytest.mark.parametrize("reasons", [(ledgers.CHANGED, "judged"), ("judged", ledgers.CHANGED)], ids=["kept", "swapped"])
+def test_a_judged_file_stays_so_in_any_order_of_the_store(reasons):
+    entries = Entries.of([Entry("LOAD1.csv", "5:b", "x", held_because=reason) for reason in reasons])
+    assert Ledger(None, entries, [], True).held([LandedFile("LOAD1.csv", "", 1, "5:b", 0)]) == {"LOAD1.csv": "judged"}
+
+
 def test_many_entries_never_become_python_objects():
     count = 200_000
     numbers = pa.array(range(count))

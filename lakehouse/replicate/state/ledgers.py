@@ -36,6 +36,11 @@ RECOVERED_STAMP = "~%012d"
 """The log's rows do not tell a file's stamp, only a second before which it was written."""
 
 ROWS_AT_A_TIME = 10_000
+CHANGED = (
+    "its content changed after it was taken. If the source was reloaded, run `lakehouse reload --latest`; "
+    "if rows were added, run `lakehouse replay`; if they were corrected, run `lakehouse reload`"
+)
+"""Why a file is held until it has been judged. Any other reason is that judgement, and beats this."""
 
 
 @dataclass(frozen=True)
@@ -121,7 +126,8 @@ class Ledger:
             known = self.entries.of_files([*paths, *own_paths] if self.moves else paths)
             entries = self._taken(known)
             taken = set(zip(entries["file"].to_pylist(), entries["stamp"].to_pylist(), strict=True))
-            reasons = {(entry.file, entry.stamp): entry.held_because for entry in known.where(_is_held(known))}
+            held = sorted(known.where(_is_held(known)), key=lambda entry: entry.held_because != CHANGED)
+            reasons = {(entry.file, entry.stamp): entry.held_because for entry in held}
             for file, path in zip(some, paths, strict=True):
                 own, first = (file.path, file.stamp), (path, file.stamp)
                 if own not in taken and first not in taken:
@@ -273,7 +279,7 @@ class Entries:
             yield from self["file"].slice(start, ROWS_AT_A_TIME).to_pylist()
 
     def by_file(self) -> dict[str, list[Entry]]:
-        """Return each file's entries, the oldest first."""
+        """Return each file's entries, in no order."""
         files: dict[str, list[Entry]] = {}
         for entry in self:
             files.setdefault(entry.file, []).append(entry)

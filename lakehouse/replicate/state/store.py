@@ -184,7 +184,7 @@ class Store:
         return Reason(text=text)
 
     def rows(self, owner: str, schema: pa.Schema) -> pa.Table:
-        """Return these columns of one owner's rows, the oldest first until they are compacted."""
+        """Return these columns of one owner's rows, in no order."""
         try:
             saved = self._saved_rows(owner, schema)
         except FileNotFoundError:  # upkeep or an erase has removed files of the version that was loaded

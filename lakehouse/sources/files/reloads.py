@@ -37,10 +37,7 @@ if TYPE_CHECKING:
     from pyspark.sql import DataFrame
 
 logger = logging.getLogger(__name__)
-CHANGED = (
-    "its content changed after it was taken. If the source was reloaded, run `lakehouse reload --latest`; "
-    "if rows were added, run `lakehouse replay`; if they were corrected, run `lakehouse reload`"
-)
+CHANGED = ledgers.CHANGED
 UNPROVEN = (
     "its content changed after it was taken, and its rows do not show that it is newer than the changes taken since. "
     "If the source was reloaded, run `lakehouse reload --latest`, which passes over those changes; "
