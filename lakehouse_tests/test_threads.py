@@ -3,11 +3,14 @@
 import os
 import subprocess
 import sys
+import threading
 from pathlib import Path
 
 import pytest
 
 import lakehouse
+from lakehouse.iceberg.arrow.target import overlapping
+from lakehouse.iceberg.lake import Lake
 from lakehouse_tests.support.project import Project
 
 QUERY = "SELECT TRY_CAST(a AS INT), CAST(b AS TIMESTAMP_NTZ) FROM t"
@@ -74,3 +77,20 @@ def test_the_jvm_gets_its_variables_while_our_own_stay_as_they_are(tmp_path, mon
 def test_rows_are_materialized_by_the_one_function_that_suits_spark_connect():
     sources = Path(lakehouse.__file__).parent.rglob("*.py")
     assert [file.name for file in sources if ".localCheckpoint(" in file.read_text()] == ["connect.py"]
+
+
+def test_two_slow_files_are_worked_on_at_once():
+    both = threading.Barrier(2, timeout=10)
+    assert overlapping(lambda item: (both.wait(), item)[1], "ab") == ["a", "b"]
+
+
+def test_no_quick_work_is_begun_after_a_failure(tmp_path, monkeypatch):
+    def work(item):
+        begun.append(item)
+        return 1 / item
+
+    monkeypatch.setattr("lakehouse.iceberg.lake.QUICK_SECONDS", 10)
+    begun = []
+    with pytest.raises(ZeroDivisionError):
+        Lake(Project(tmp_path).config).in_threads(work, [1, 0, 2, 3])
+    assert begun == [1, 0]

@@ -135,6 +135,8 @@ class Lake:
             for item in items:
                 started.append(self._pool.submit(work, item))
                 is_quick = is_quick and not wait(started[-1:], QUICK_SECONDS).not_done
+                if is_quick and started[-1].exception():
+                    break
             return [one.result() for one in started]
         finally:  # after Ctrl-C, or a failure, nothing more is begun
             for one in started:

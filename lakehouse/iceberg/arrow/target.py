@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple, TypeVar
@@ -84,7 +84,7 @@ class Target:
 
     def _find(self, index: KeyIndex, schema: pa.Schema) -> Found:
         numbers = [n for n, file in enumerate(self.files) if len(index) and index.ranges.overlap(file.bounds)]
-        searched = in_threads(partial(self._search, index, schema), [self.files[number] for number in numbers])
+        searched = overlapping(partial(self._search, index, schema), [self.files[number] for number in numbers])
         hits = {number: found for number, found in zip(numbers, searched, strict=True) if found}
         return Found(
             pa.concat_tables([schema.empty_table(), *(found.rows for found in hits.values())]),
@@ -103,7 +103,7 @@ class Target:
         order = np.argsort(removed.files, kind="stable")
         numbers, starts = np.unique(removed.files[order], return_index=True)
         parts = dict(zip(numbers.tolist(), np.split(removed.positions[order], starts)[1:], strict=True))
-        deletes = in_threads(
+        deletes = overlapping(
             lambda n: write_deletes(self.destination, self.files[n], np.union1d(removed.deleted[n], parts[n])),
             list(parts),
         )
@@ -254,12 +254,15 @@ def _joined(parts: Iterable[Positions]) -> Positions:
     return np.concatenate([NO_POSITIONS, *parts])
 
 
-def in_threads(work: Callable[[T], R], items: Sequence[T]) -> list[R]:
-    """Return the result of `work` for each item. Threads take the rest once it has proved slow enough to repay them."""
-    results, until = list[R](), time.monotonic() + SECONDS_ALONE
-    while len(results) < len(items) and (time.monotonic() < until or len(results) == len(items) - 1):
-        results.append(work(items[len(results)]))
-    if len(results) < len(items):
-        with ThreadPoolExecutor(THREADS) as pool:
-            results += pool.map(work, items[len(results) :])
-    return results
+def overlapping(work: Callable[[T], R], items: Sequence[T]) -> list[R]:
+    """Return the result of `work` for each item. They take turns until that has proved slow enough to repay threads."""
+    if len(items) <= 1:
+        return list(map(work, items))
+    pool, started, until = ThreadPoolExecutor(THREADS), [], time.monotonic() + SECONDS_ALONE
+    try:
+        for item in items:
+            started.append(pool.submit(work, item))
+            wait(started[-1:], max(0, until - time.monotonic()))
+        return [one.result() for one in started]
+    finally:
+        pool.shutdown(cancel_futures=True)

@@ -18,7 +18,7 @@ import pyarrow.compute as pc
 from lakehouse.iceberg.arrow import file_reader
 from lakehouse.iceberg.arrow.file_reader import Positions
 from lakehouse.iceberg.arrow.file_writer import Output
-from lakehouse.iceberg.arrow.target import DELETE, KeyIndex, Target, Upserted, as_mask, in_threads
+from lakehouse.iceberg.arrow.target import DELETE, KeyIndex, Target, Upserted, as_mask, overlapping
 from lakehouse.replicate.expressions import TRANSACTION, Clock, InBatches, Omission, unknown
 
 TABLE, KEY, OLD_KEY, RANK = "_cdc_target", "_cdc_key", "_cdc_old_key", "_cdc_rank"
@@ -224,7 +224,7 @@ def narrow(schema: pa.Schema, numbered: tuple[int, Job]) -> pa.Table:
 
 
 def write(
-    jobs: Sequence[Job], delta_bytes: int, ordered: Iterable[pa.Table], for_each: Callable[..., list[Any]] = in_threads
+    jobs: Sequence[Job], delta_bytes: int, ordered: Iterable[pa.Table], for_each: Callable[..., list[Any]] = overlapping
 ) -> list[tuple[int, WrittenUpsert]]:
     """Write the files of each table whose rows a partition has."""
     if not (parts := list(ordered)):
