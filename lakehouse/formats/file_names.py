@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from datetime import datetime
 from fnmatch import fnmatchcase
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from lakehouse.formats.capabilities import FORMATS
 from lakehouse.formats.deliveries import OFFSET_DIGITS, Delivery, offset_order, series_of
@@ -16,11 +16,9 @@ TRANSACTIONS = re.compile(r"(?i)(^|/)cdc_txn[^/]*$")
 TIMED_NAME = re.compile(r"(^|/)(CDC_TXN-)?20\d{6}[^/]*$", re.ASCII)
 """DMS names a change file by its time. A name without a date in that form must not beat all that follow."""
 SINK_NAME = re.compile(
-    r"(?:^|/)(?=[^/]*[+-]\d{10,}\.[^/]*$|(?![^/]*\d{4}-\d\d-\d\d)[^/]*\.[^/]*[+-]\d+(?:\.[a-z]\w*)*$)"
-    r"([^/]*[+-]\d+)[+-](\d+)(?:\.[^/]*)?$",
-    re.ASCII,
+    r"(?P<stream>(?P<topic>.+)[+-]\d+)[+-](?:(?P<padded>\d{10,})\..+|(?P<bare>\d+)(?:\.[a-z]\w*)*)", re.ASCII
 )
-"""A sink names a file TOPIC+PARTITION+OFFSET. Where the offset is not padded, the name must not pass for a date."""
+DATE = re.compile(r"\d{4}-\d\d-\d\d", re.ASCII)
 TOMBSTONES = re.compile(r"(^|/)tombstone/[^/]*\.keys\.[^/]*$")
 """Of a tombstone, Confluent's sink writes only the key, in a folder of its own."""
 
@@ -31,6 +29,17 @@ SCHEMA_PREFIX = "_schema/"
 
 LAST_CHARACTER = chr(sys.maxunicode)
 MAX_OFFSET = 2**62
+
+
+class SinkName(NamedTuple):
+    """A sink names a file TOPIC+PARTITION+OFFSET."""
+
+    topic: str
+    stream: str
+    """The name as far as the partition."""
+    offset: int
+    is_padded: bool
+    """Confluent's sink pads the offset. Aiven's does not, and makes no folder for a topic."""
 
 
 def base_name(path: str) -> str:
@@ -61,10 +70,21 @@ def is_before(path: str, is_load: bool, other_name: str) -> bool:
     return name != other_name and (not is_load, _dms_order(name)) < file_order(other_name)[:2]
 
 
+def sink_name(path: str, expected_topic: str | None = None) -> SinkName | None:
+    """Return the parts of a name that a sink gave.
+
+    Many a name ends in two numbers, so without padding its topic must have a dot, or be the one expected.
+    """
+    named = SINK_NAME.fullmatch(base_name(path))
+    if not (named and (named["padded"] or "." in named["topic"] or named["topic"] == expected_topic)):
+        return None
+    return SinkName(named["topic"], named["stream"], int(named["padded"] or named["bare"]), bool(named["padded"]))
+
+
 def kafka_place(path: str) -> tuple[str, int] | None:
-    """Return the Kafka partition and the first offset that a sink has put in a file's name."""
-    named = SINK_NAME.search(path)
-    return (named[1], int(named[2])) if named else None
+    """Return the Kafka partition and the first offset that a sink has put in a file's name, unless it may be a date."""
+    named = sink_name(path)
+    return (named.stream, named.offset) if named and (named.is_padded or not DATE.search(base_name(path))) else None
 
 
 def delivery_of(path: str, file_format: str) -> Delivery:

@@ -4,7 +4,7 @@ from datetime import datetime
 
 import pytest
 
-from lakehouse.formats.file_names import delivery_of
+from lakehouse.formats.file_names import delivery_of, sink_name
 
 
 @pytest.mark.parametrize(
@@ -35,3 +35,17 @@ def test_orders_rise(file_format, paths):
 )
 def test_what_a_path_says(path, file_format, expected):
     assert delivery_of(path, file_format)._asdict().items() >= expected.items()
+
+
+@pytest.mark.parametrize(
+    ("path", "expected_topic", "parts"),
+    [
+        ("a/my-shop+1+0000000007.snappy.parquet", None, ("my-shop", "my-shop+1", 7, True)),
+        ("shop.app.notes-0-10.gz", None, ("shop.app.notes", "shop.app.notes-0", 10, False)),
+        ("shop-0-10", "shop", ("shop", "shop-0", 10, False)),
+        ("shop-0-10", None, None),
+        ("a.b+0+0000000000.json/notes.json", None, None),
+    ],
+)
+def test_the_parts_of_a_sink_s_name(path, expected_topic, parts):
+    assert sink_name(path, expected_topic) == parts

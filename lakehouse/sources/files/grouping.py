@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
 from lakehouse.config import Database, TableId
+from lakehouse.formats.file_names import base_name, sink_name
 from lakehouse.iceberg.lake import Lake
 from lakehouse.replicate.state.store import EVENT_FILES, Store
 from lakehouse.sources import catalogued
@@ -96,8 +96,7 @@ class Grouping:
         """Return the files of events of a topic that is no table's."""
         if folder not in self._topics:
             if self._is_listed:
-                is_own = re.compile(rf"{re.escape(folder)}(/|[+-]\d+[+-]\d+(\.|$))").match
-                files = [file for file in self._landing.listed if is_own(file.path)]
+                files = [file for file in self._landing.listed if _is_of_topic(file.path, folder)]
             else:
                 files = list(self._landing.tree.files(f"{folder}/"))
             self._topics[folder] = [file for file in files if not SIDECAR.fullmatch(file.path)]
@@ -170,6 +169,15 @@ class Grouping:
             is_taken = places.database_of(holder) not in (None, database) if holder else len(databases[short.name]) > 1
             if is_taken or name_of(long) in self.logged:
                 table.place = table.place._replace(source_name=long)
+
+
+def _is_of_topic(path: str, folder: str) -> bool:
+    """Whether the file lies in the topic's folder, or in its place and named after it."""
+    if not path.startswith(folder):
+        return False
+    rest, topic = path.removeprefix(folder), base_name(folder)
+    named = None if "/" in rest else sink_name(path, topic)
+    return named.topic == topic if named else rest.startswith("/")
 
 
 def _place_of_parent(root: str, partition: Place) -> Place:

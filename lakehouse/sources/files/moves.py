@@ -13,7 +13,7 @@ from dataclasses import replace
 
 from lakehouse.config import Table
 from lakehouse.errors import FileMovedError
-from lakehouse.formats.file_names import SINK_NAME, TIMED_NAME, base_name, is_full_load
+from lakehouse.formats.file_names import TIMED_NAME, base_name, is_full_load, kafka_place
 from lakehouse.formats.landed_files import HASHED_S3_BYTES
 from lakehouse.iceberg.lake import Lake
 from lakehouse.model import Entry
@@ -146,4 +146,4 @@ def _former_names(path: str) -> Iterator[str]:
 
 def _is_given_once(name: str) -> bool:
     """Whether DMS or a Kafka sink chose the name. Neither gives it to two files with the same rows."""
-    return bool(TIMED_NAME.search(name) or SINK_NAME.search(name)) or is_full_load(name)
+    return bool(TIMED_NAME.search(name) or kafka_place(name)) or is_full_load(name)

@@ -4,16 +4,13 @@ import re
 from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
-from lakehouse.formats.file_names import FULL_LOAD, TRANSACTIONS
+from lakehouse.formats.file_names import FULL_LOAD, TRANSACTIONS, sink_name
 from lakehouse.formats.landed_files import LandedFile
 
 DATE_FOLDER = re.compile(r"[\d_-]+|\w+=.*")
 PARTITION_FOLDER = re.compile(r"(?i)(sys_)?(sub)?p\d+|(sub)?(part|partition|segment)(_?\d+|_[a-z])")
 CONTROL_TABLE = re.compile(r"(?i)awsdms_.*")
 DMS_CHANGES = re.compile(r"(^|/)\d{8}-\d+\.[^/]+$")
-SINK_FILE = re.compile(r"(?P<topic>.+)[+-]\d+[+-]\d{10,}\..+")
-# Aiven's sink pads no offset, and makes no folder for a topic.
-LOOSE_SINK_FILE = re.compile(r"(?P<topic>[\w-]+\.[\w.-]+)[+-]\d+[+-]\d+(?!.*\.csv)(\.[a-z]\w*)*")
 FIREHOSE_FILE = re.compile(r".+-\d+-\d{4}(-\d\d){5}-[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}(\.\w+)*")
 EVENT_FILE = re.compile(r"(?i).*\.(json|jsonl|ndjson|avro)(\.gz)?")
 # Heartbeats, and the history that a connector keeps for itself.
@@ -93,16 +90,16 @@ def by_place(files: Sequence[LandedFile], is_known: Callable[[str], bool]) -> di
 def topic_folder(path: str) -> str | None:
     """Return the folder of the Kafka topic that a file is from, if its path looks like a sink's."""
     *folders, name = path.split("/")
-    named = SINK_FILE.fullmatch(name)
-    if named and named["topic"] in folders:
-        while folders[-1] != named["topic"]:
+    named = sink_name(name)
+    if named and named.is_padded and named.topic in folders:
+        while folders[-1] != named.topic:
             folders.pop()
         return "/".join(folders)
     if FULL_LOAD.search(path) or DMS_CHANGES.search(path) or ".csv" in name.lower():
         return None
     folders = without_dates(folders)
-    if loose := LOOSE_SINK_FILE.fullmatch(name):
-        return "/".join(folders if folders[-1:] == [loose["topic"]] else [*folders, loose["topic"]])
+    if named and "." in named.topic:
+        return "/".join(folders if folders[-1:] == [named.topic] else [*folders, named.topic])
     is_topic = bool(folders) and ("." in folders[-1] or folders[-2:-1] == ["topics"])
     return "/".join(folders) if is_topic else None
 

@@ -7,8 +7,8 @@ from collections.abc import Iterable, Iterator, Sequence
 from itertools import accumulate, islice
 from typing import NamedTuple
 
-from lakehouse.formats.file_names import FULL_LOAD, TRANSACTIONS
-from lakehouse.sources.files.discovery.places import LOOSE_SINK_FILE, SINK_FILE, without_dates
+from lakehouse.formats.file_names import FULL_LOAD, TRANSACTIONS, SinkName, base_name, sink_name
+from lakehouse.sources.files.discovery.places import without_dates
 from lakehouse.sources.files.listing import LandedFile, Landing, LocalTree, Tree
 
 MAX_FILES_PER_LOOK = 5000
@@ -47,11 +47,8 @@ def prefix_of(path: str) -> str:
         return prefix
     if TRANSACTIONS.search(name):
         return prefix + name[: len("CDC_TXN")]
-    if SINK_FILE.fullmatch(name):
-        return prefix + re.sub(r"\d{10,}\.\D.*$", "", name)
-    if LOOSE_SINK_FILE.fullmatch(name):
-        return prefix + re.sub(r"\d+(\.[a-z]\w*)*$", "", name)
-    return prefix
+    named = _sink_name(name)
+    return prefix + name[: len(named.stream) + 1] if named else prefix
 
 
 def folder_of(prefix: str) -> str:
@@ -113,15 +110,21 @@ def advanced(prefix: str, after: str, files: Iterable[LandedFile]) -> str:
         names, after = [name for name in names if name[:1].isdigit()], after if after[:1].isdigit() else ""
     newest = max(names, default="")
     dated, slash, name = newest.rpartition("/")
-    if slash and SINK_FILE.fullmatch(name):  # Kafka's partitions may share it, so the whole folder stays in view
+    if slash and _sink_name(name):  # Kafka's partitions may share it, so the whole folder stays in view
         newest = dated + slash
     return max(after, newest)
 
 
 def _sorts_by_age(path: str) -> bool:
     """`LOAD…` sorts after every date, and an offset that is not padded can sort before a lower one."""
-    name = path.rpartition("/")[2]
-    return not FULL_LOAD.search(path) and bool(SINK_FILE.fullmatch(name) or not LOOSE_SINK_FILE.fullmatch(name))
+    named = _sink_name(base_name(path))
+    return not FULL_LOAD.search(path) and (not named or named.is_padded)
+
+
+def _sink_name(name: str) -> SinkName | None:
+    """A CSV file that merely ends in two numbers belongs to its folder's series."""
+    named = sink_name(name)
+    return named if named and (named.is_padded or ".csv" not in name) else None
 
 
 def _being_written(landing: Landing, files: Iterable[LandedFile]) -> list[str]:
