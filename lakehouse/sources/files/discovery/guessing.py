@@ -22,6 +22,7 @@ COMMIT_TIME_NAMES = re.compile(r"dms|commit|cdc|transact|ar_h_|^timestamp$|^ts$"
 
 MAX_KEY_COLUMNS = 3
 # What PostgreSQL's deletes have in NOT NULL columns beside the key. `AA==` is a zero in base64.
+# Samples are text, so this is looser than the reader's FILLERS, which must not take a text key of "0" for one.
 FILLER = re.compile(r"(?i)|0(\.0*)?|false|AA==|\[\]|\{\}|[0-]{36}|00:00:00Z?|1970-01-01([ T]00:00:00[0.]*)?Z?")
 LIKE_AN_ID = re.compile(r"(^|_)(id|key|code|no|number)$")
 
