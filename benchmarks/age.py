@@ -17,10 +17,12 @@ from benchmarks.worker import Project, require_rows_and_report
 ROWS, CHANGES, TWIN_SYNCS = 2000, 6, 100
 SYNCS_BETWEEN_SIZES = 47  # a prime, so that the looks fall on every phase of compaction
 SYNCS_BETWEEN_READS = 3
+PRUNED = ", with 100 landed files"
 MIN_SYNCS_FOR_GROWTH = 2000  # a younger table is still gathering the snapshots that it may keep
 TARGETS = [
     *(
-        Target(f"Old against young: {work}", "at most", 1.3, f"{work}, old", f"{work}, young")
+        Target(f"Against young: {work}, {age}", "at most", 1.3, f"{work}, {age}", f"{work}, young{age[3:]}")
+        for age in ("old", f"old{PRUNED}")
         for work in ("a sync", "the mean sync, with upkeep", "status", "a query")
     ),
     Target("The most snapshots in any table", "at most", 300, "most snapshots"),
@@ -54,18 +56,29 @@ def _catch_up(project: Project, source: Source) -> None:
     landing = project.folder / "landing" / source.table
     if not (landing / source.load[0].name).exists():
         project.call("land", source.load)
-    for _ in landing.glob("2024*.csv"):
+    for _ in [*landing.glob("2024*.csv"), *project.folder.glob("removed/*.csv")]:
         source.mixed(CHANGES)
     project.call("sync")
 
 
 def _beside_a_twin(bench: Bench, old: Project, source: Source) -> Iterator[Sample]:
-    """They take turns, since a machine's speed drifts."""
     twin_source = Source(bench.folder / "twin-files", ROWS, load_files=1)
     twin = bench.loaded("young", BY_CATEGORY, twin_source)
     for _ in range(min(TWIN_SYNCS, source.batches)):
         twin.take(twin_source.batch(CHANGES))
-    turns, syncs = [("old", old, source), ("young", twin, twin_source)], defaultdict(list)
+    yield from _by_turns(bench, [("old", old, source), ("young", twin, twin_source)])
+    # Each sync lists the landing folder, so its size is told apart from the warehouse's age.
+    for project in (old, twin):
+        (project.folder / "removed").mkdir(exist_ok=True)
+        for file in sorted(project.folder.glob("landing/*/2024*.csv"))[:-TWIN_SYNCS]:
+            file.rename(project.folder / "removed" / file.name)
+    yield from _by_turns(bench, [(f"old{PRUNED}", old, source), (f"young{PRUNED}", twin, twin_source)])
+    require_rows_and_report(twin, twin_source)
+
+
+def _by_turns(bench: Bench, turns: list[tuple[str, Project, Source]]) -> Iterator[Sample]:
+    """They take turns, since a machine's speed drifts."""
+    syncs = defaultdict(list)
     for _, project, _ in turns:
         project.call("command", "status")
         project.call("query")
@@ -80,7 +93,6 @@ def _beside_a_twin(bench: Bench, old: Project, source: Source) -> Iterator[Sampl
     for age, seconds in syncs.items():
         yield Sample(f"the mean sync, with upkeep, {age}", statistics.mean(seconds))
         yield Sample(f"the longest sync, {age}", max(seconds))
-    require_rows_and_report(twin, twin_source)
 
 
 def _record_sizes(project: Project, source: Source, file: Path) -> None:

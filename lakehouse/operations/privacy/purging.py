@@ -27,7 +27,6 @@ from lakehouse.replicate import cuts
 from lakehouse.replicate.ingest.quarantine import REASON_REMOVED
 from lakehouse.replicate.state import ledgers, table_progress
 from lakehouse.replicate.state.store import Store
-from lakehouse.sources.files import reloads
 from lakehouse.upkeep.routine import stored_tables
 from lakehouse.wording import counted
 
@@ -118,7 +117,7 @@ def stores(lake: Lake, tables: Sequence[Table]) -> list[StoredTable]:
 
 def _purge_store(lake: Lake, store: str, tables: Sequence[str]) -> None:
     """Remove why these tables' files are held, since a reason may quote a value."""
-    harmless = [reloads.CHANGED, REASON_REMOVED]
+    harmless = [ledgers.CHANGED, REASON_REMOVED]
     where = f"table_name IN ({sql.texts(tables)}) AND held_because NOT IN ({sql.texts(harmless)})"
 
     def has_reasons(rows: Any) -> bool:  # any other file may be of a table that is being synced

@@ -131,7 +131,7 @@ def _sorted_out(
         elif log.can.extends_files:
             to_read.append(file)
         else:
-            changed[file] = entry._replace(held_because=reloads.CHANGED, seen_after=ledger.last_batch)
+            changed[file] = entry._replace(held_because=ledgers.CHANGED, seen_after=ledger.last_batch)
     mended = intake.mended(log, ledger, landing, list(changed)) if changed else set()
     to_read += [file for file in changed if file.path in mended]
     return to_read, [*entries, *(entry for entry in changed.values() if entry.file not in mended)]

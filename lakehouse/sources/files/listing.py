@@ -145,7 +145,8 @@ class Landing:
 
     @cached_property
     def _key_files(self) -> dict[str, LandedFile]:
-        sidecars = ((SIDECAR.fullmatch(file.path), file) for file in self.listed if not TOMBSTONES.search(file.path))
+        named = (file for file in self.listed if ".keys." in file.path and not TOMBSTONES.search(file.path))
+        sidecars = ((SIDECAR.fullmatch(file.path), file) for file in named)
         return {name["stem"]: file for name, file in sidecars if name and name["kind"] == "keys"}
 
     def settled(self, files: list[LandedFile], wait: bool) -> list[LandedFile]:

@@ -37,7 +37,6 @@ if TYPE_CHECKING:
     from pyspark.sql import DataFrame
 
 logger = logging.getLogger(__name__)
-CHANGED = ledgers.CHANGED
 UNPROVEN = (
     "its content changed after it was taken, and its rows do not show that it is newer than the changes taken since. "
     "If the source was reloaded, run `lakehouse reload --latest`, which passes over those changes; "
@@ -128,7 +127,7 @@ def follow(log: Log, landing: Landing) -> Iterator[Batch]:
     through = reason.truncated_through if reason else None
     is_truncated = bool(reason and reason.due_at and through is not None)
     # A load that has been judged, or that `replay` took for a correction, is left to a person.
-    if not (CHANGED in held.values() if rewritten else is_truncated):
+    if not (ledgers.CHANGED in held.values() if rewritten else is_truncated):
         if through is None:
             log.set_reasons({RELOADED: None})
         return
