@@ -35,6 +35,7 @@ def test_the_load_and_the_binlog_give_the_same_values(project):
         "datetime DEFAULT '2020-01-01'": ("NULL", None),
         "timestamp NULL": ("'0000-00-00'", None),
         "enum('a,b','c')": ("'a,b'", "a,b"),
+        "text CHARACTER SET latin1": ("_latin1 x'80e981'", "€é\x81"),
         "int unsigned zerofill": ("4294967295", 4294967295),
         "point": ("point(1, 2)", bytes.fromhex("000000000101000000000000000000f03f0000000000000040")),
         "json": (
@@ -73,6 +74,17 @@ def test_a_swapped_table_and_a_purged_binlog(project, monkeypatch):
     assert "lakehouse resync shop" in project.sync(status=1).output
     project.run("resync", "shop")
     project.assert_equal("notes", "words")
+    monkeypatch.setattr(server, "EVENTS_AT_A_TIME", 4)
+    project.sync(
+        "UPDATE notes SET body = 'y'",
+        "SET SESSION TRANSACTION ISOLATION LEVEL REPEATABLE READ",
+        "SET binlog_format = STATEMENT",
+        "/* app */ UPDATE words SET w = 'secret' WHERE w = 'b'",
+    )
+    project.assert_equal("notes", "words")
+    assert not project.sql("SELECT 1 FROM lakehouse_shop.sync_state WHERE record LIKE '%secret%'")
+    project.sync("XA START 'a'", "DELETE FROM notes", "XA END 'a'", "XA PREPARE 'a'", "XA ROLLBACK 'a'")
+    project.assert_equal("notes")
 
 
 def test_a_user_is_told_which_rights_to_ask_for(project, monkeypatch):

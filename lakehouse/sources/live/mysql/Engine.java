@@ -1,12 +1,14 @@
 import static java.nio.charset.StandardCharsets.UTF_8;
 
 import io.debezium.embedded.Connect;
+import io.debezium.engine.ChangeEvent;
 import io.debezium.engine.DebeziumEngine;
 import io.debezium.spi.converter.CustomConverter;
 import io.debezium.spi.converter.RelationalColumn;
 import java.io.*;
 import java.math.BigDecimal;
 import java.nio.ByteBuffer;
+import java.nio.charset.Charset;
 import java.nio.file.*;
 import java.security.KeyStore;
 import java.security.cert.CertificateFactory;
@@ -20,8 +22,8 @@ import org.apache.kafka.connect.source.SourceRecord;
  * Runs Debezium's connector over one stretch of a binlog, and writes the changes as PostgreSQL's pgoutput would.
  *
  * <p>Its settings come on standard input, so that no file or command line has the password. It ends
- * when that input closes. Each message on standard output follows its length. Three are its own: S is a statement, Z is
- * the end of the stretch, and E is an error.
+ * when that input closes. Each message on standard output follows its length. Three are its own: S is a statement's
+ * place, Z is the end of the stretch, and E is an error.
  */
 public class Engine {
     static final long MILLIS_TO_2000 = 946_684_800_000L;
@@ -29,7 +31,8 @@ public class Engine {
             new DataOutputStream(new BufferedOutputStream(new FileOutputStream(FileDescriptor.out), 1 << 16));
     static final Map<String, Schema> layouts = new HashMap<>();
     static final Map<String, Integer> oids = new HashMap<>();
-    static long end, begunAt = -1;
+    static long start, end, begunAt = -1;
+    static boolean hasEnded;
     static Struct movedRow;
 
     interface Body {
@@ -44,12 +47,13 @@ public class Engine {
             settings.put(text(input), text(input));
         }
         end = Long.parseLong(settings.getProperty("lakehouse.end"));
+        start = Long.parseLong(settings.getProperty("lakehouse.start", "0"));
         storeOffset(settings);
         trust(settings);
         var engine = DebeziumEngine.create(Connect.class)
                 .using(settings)
                 .using((succeeded, message, error) -> fail(message, error))
-                .notifying((events, committer) -> events.forEach(event -> take(event.value())))
+                .notifying((events, committer) -> take(events))
                 .build();
         new Thread(engine).start();
         input.read();
@@ -87,22 +91,32 @@ public class Engine {
         }
     }
 
-    static synchronized void take(SourceRecord record) {
+    /** Heartbeats go on after an error, which is told only before the next batch. So the end waits for that. */
+    static synchronized void take(List<ChangeEvent<SourceRecord, SourceRecord>> events) {
+        if (hasEnded) {
+            finish('Z', message -> {});
+        }
+        events.forEach(event -> take(event.value()));
+    }
+
+    static void take(SourceRecord record) {
         var value = (Struct) record.value();
         var offset = record.sourceOffset();
         long restart = position((String) offset.get("file"), ((Number) offset.get("pos")).longValue());
-        if (value == null || offset.get("snapshot") != null && !"false".equalsIgnoreCase("" + offset.get("snapshot"))) {
+        var isOfTheSnapshot = offset.get("snapshot") != null && !"false".equalsIgnoreCase("" + offset.get("snapshot"));
+        if (hasEnded || value == null || isOfTheSnapshot) {
             return;
         }
         var source = value.schema().field("source") == null ? null : value.getStruct("source");
         long at = source == null ? restart : position(source.getString("file"), source.getInt64("pos"));
         if (at >= end) {
-            finish('Z', message -> message.writeLong(restart));
+            hasEnded = true;
+        } else if (source != null && at < start) {
+            fail("it has started before the position that it was given", null);
         } else if (value.schema().field("ddl") != null) {
             send('S', message -> {
                 message.writeLong(at);
                 message.writeLong(restart);
-                message.write(value.getString("ddl").getBytes(UTF_8));
             });
         } else if (source != null) {
             change(record, value, source, at);
@@ -232,21 +246,44 @@ public class Engine {
         static final String DATES = "DATE|DATETIME|TIMESTAMP";
         static final String OTHERS = "TIME|YEAR|BOOL(EAN)?|VECTOR|GEOM\\w+|(MULTI)?(POINT|LINESTRING|POLYGON)";
 
+        Properties settings;
+
         @Override
-        public void configure(Properties properties) {}
+        public void configure(Properties properties) {
+            settings = properties;
+        }
 
         @Override
         public void converterFor(RelationalColumn column, ConverterRegistration<SchemaBuilder> registration) {
             var type = column.typeName().toUpperCase(Locale.ROOT);
+            var charset = settings.getProperty("charset." + column.dataCollection() + "." + column.name());
             if (type.matches(DATES + "|" + OTHERS)) {
                 var none = type.matches(DATES) && !column.isOptional() ? "0000-00-00" : null;
                 registration.register(SchemaBuilder.string().optional(), value -> value == null ? none : exact(value));
+            } else if (charset != null) {
+                registration.register(SchemaBuilder.string().optional(), value -> decoded(value, charset));
             }
+        }
+
+        /** The connector can lose track of a character set, and MySQL's latin1 has five bytes more than Java's. */
+        static String decoded(Object value, String charset) {
+            if (!(value instanceof byte[] bytes)) {
+                return value == null ? null : value.toString();
+            }
+            if (!charset.equals("latin1")) {
+                return new String(bytes, UTF_8);
+            }
+            var characters = new String(bytes, Charset.forName("windows-1252")).toCharArray();
+            for (int index = 0; index < bytes.length; index++) {
+                characters[index] = characters[index] == '\uFFFD' ? (char) (bytes[index] & 0xFF) : characters[index];
+            }
+            return new String(characters);
         }
 
         static String exact(Object value) {
             if (value instanceof ZonedDateTime moment) {
-                return moment.toEpochSecond() == 0 ? "0000-00-00" : MOMENT.format(moment.withZoneSameInstant(ZoneOffset.UTC));
+                var inUtc = moment.withZoneSameInstant(ZoneOffset.UTC);
+                return moment.toEpochSecond() == 0 ? "0000-00-00" : MOMENT.format(inUtc);
             }
             if (value instanceof LocalDateTime moment) {
                 return MOMENT.format(moment);

@@ -69,12 +69,16 @@ def position_in(file: str, offset: int | str) -> int:
     return int(file.rpartition(".")[2]) << 32 | int(offset)
 
 
-def binlog_end(connection: Any) -> tuple[str, int]:
-    """Return the binlog's last file, and the position after its last transaction."""
+def binlog_status(connection: Any) -> list[tuple[Any, ...]]:
     version = tuple(map(int, connection.get_server_info().split(".")[:2]))
     is_renamed = not is_mariadb(connection) and version >= (8, 2)
-    for file, offset, *_ in rows_of(connection, "SHOW BINARY LOG STATUS" if is_renamed else "SHOW MASTER STATUS"):
-        return file, position_in(file, offset)
+    return rows_of(connection, "SHOW BINARY LOG STATUS" if is_renamed else "SHOW MASTER STATUS")
+
+
+def binlog_end(connection: Any) -> int:
+    """Return the position after the binlog's last transaction."""
+    for file, offset, *_ in binlog_status(connection):
+        return position_in(file, offset)
     raise LakehouseError("The source keeps no binlog. See `lakehouse doctor`.")
 
 
@@ -108,7 +112,7 @@ class MySQLCopier(Copier):
                 name.lower(): value for name, value in rows_of(connection, "SHOW STATUS LIKE 'binlog_snapshot_%'")
             }
             return position_in(status[b"binlog_snapshot_file"].decode(), int(status[b"binlog_snapshot_position"]))
-        return binlog_end(other)[1] if self.is_followed else None
+        return binlog_end(other) if self.is_followed else None
 
     def _batches(self, cursor: Any) -> Iterator[pa.RecordBatch]:
         count = 16

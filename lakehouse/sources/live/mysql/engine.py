@@ -8,7 +8,7 @@ import struct
 import subprocess
 import tempfile
 import zlib
-from collections.abc import Collection, Generator, Iterator, Mapping, Sequence
+from collections.abc import Generator, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from importlib.resources import as_file, files
@@ -19,7 +19,6 @@ import pyarrow as pa
 from filelock import FileLock
 
 from lakehouse.errors import ConfigError, LakehouseError, SourceUnavailableError
-from lakehouse.formats.pgoutput import DOUBT
 from lakehouse.iceberg.spark import jars
 from lakehouse.iceberg.spark.java import find_java
 from lakehouse.iceberg.spark.package import writable_cache
@@ -28,7 +27,7 @@ from lakehouse.sources.live.mysql.connections import Address, position_in
 
 SOURCE = files(__package__) / "Engine.java"
 STATEMENT, END, ERROR = b"SZE"
-JVM_OPTIONS = ["-XX:+UseSerialGC", "-XX:TieredStopAtLevel=1", "-Xmx1g", "-Duser.timezone=UTC"]
+JVM_OPTIONS = ["-XX:+UseSerialGC", "-XX:TieredStopAtLevel=1", "-Xmx1g", "-Duser.timezone=UTC", "-Dfile.encoding=UTF-8"]
 SETTINGS = {
     "name": "lakehouse",
     "topic.prefix": "lakehouse",
@@ -51,12 +50,7 @@ SETTINGS = {
     "max.queue.size.in.bytes": str(64 * 2**20),
     "record.processing.threads": "1",
 }
-# The statements that can change rows without logging them. A truncate is logged.
-REWRITES = re.compile(
-    r"(?i)\b(PARTITION|RENAME|TABLESPACE|CONVERT|IGNORE|MODIFY|CHANGE|REPAIR|(CREATE|REPLACE)\s+TABLE"
-    r"|DROP(?!\s+(INDEX|KEY|FOREIGN|CHECK|CONSTRAINT|DEFAULT|TRIGGER)\b)"
-    r"|ADD\b(?s:.*)\b(DEFAULT(?!\s+NULL)|NOT\s+NULL|AUTO_INCREMENT|SERIAL|AS))\b"
-)
+OF_THE_SCHEMA = re.compile(r"(?i)\s*(CREATE|ALTER|DROP|RENAME)\s+(TABLE|DATABASE|SCHEMA)\b")
 LOST_CONNECTION = re.compile(r"Socket|EOF|Connect|Communications")
 
 
@@ -68,6 +62,8 @@ class Engine:
     is_mariadb: bool
     name: str
     store: Store
+    charsets: Mapping[str, str]
+    """Those of the text columns, by `schema.table.column`."""
 
     def start_history(self) -> int:
         """Store the tables' definitions as they are now, and return the binlog's position."""
@@ -78,7 +74,7 @@ class Engine:
         self._remember([(0, record) for record in records], [])
         return _position_of(records[-1])
 
-    def follow(self, file: str, start: int, end: int, tables: Collection[str]) -> Generator[bytes]:
+    def follow(self, file: str, start: int, end: int) -> Generator[bytes]:
         """Yield the changes. `file` is the binlog in which `start` lies."""
         offset, statements = {"file": file, "pos": start & 0xFFFFFFFF}, list[tuple[int, int]]()
         known = self._history()
@@ -86,12 +82,13 @@ class Engine:
         earlier = [json.loads(record) | {"position": offset | {"pos": 0}} for at, _, record in known if at < start]
         with self._running(offset, end, earlier) as (messages, history):
             for message in messages:
-                if message[0] != STATEMENT:
+                if message[0] == STATEMENT:
+                    statements.append(struct.unpack_from(">qq", message, 1))
+                else:
                     yield message
-                    continue
-                statements.append(struct.unpack_from(">qq", message, 1))
-                yield from (bytes([DOUBT]) + table.encode() for table in _rewritten_by(message[17:].decode(), tables))
+            # The engine records any other statement too, whose text may have private values.
             records = _records_in(history)[len(earlier) :]
+            records = [one for one in records if one.get("tableChanges") or OF_THE_SCHEMA.match(one.get("ddl", ""))]
         places = ([at for at, recorded in statements if recorded >= _position_of(record)] for record in records)
         self._remember([(found[0], record) for found, record in zip(places, records, strict=True) if found], known)
 
@@ -129,7 +126,9 @@ class Engine:
                 "schema.history.internal.file.filename": str(history),
                 "offset.storage.file.filename": f"{folder}/offsets",
             }
-            settings |= {"lakehouse.offset": json.dumps(offset)} if offset else {}
+            settings |= (
+                {"lakehouse.offset": json.dumps(offset), "lakehouse.start": str(_position_in(offset))} if offset else {}
+            )
             texts = [text.encode() for pair in settings.items() for text in pair]
             with subprocess.Popen(
                 command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL
@@ -172,6 +171,8 @@ class Engine:
             "database.server.id": str(2**20 + zlib.crc32(self.name.encode()) // 4),
             "database.include.list": re.escape(given["database"]),
             "driver.connectionTimeZone": "UTC",
+            "gtid.ignore.on.recovery": str(not self.is_mariadb).lower(),  # or MySQL starts at its oldest binlog
+            **{f"exact.charset.{column}": charset for column, charset in self.charsets.items()},
         }
         if authorities := tls.get("ca"):
             modes = ("verify-ca", "verify-full") if self.is_mariadb else ("verify_ca", "verify_identity")
@@ -181,23 +182,17 @@ class Engine:
         return settings
 
 
-def _rewritten_by(statement: str, tables: Collection[str]) -> list[str]:
-    """Return each table that the statement names, if it may change rows. A table too many only costs a reading."""
-    words = re.sub(r"(?s)/\*(?!M?!).*?\*/", " ", statement)
-    if not REWRITES.search(words) or re.match(r"(?i)\s*TRUNCATE\b", words):
-        return []
-    is_all = re.match(r"(?i)\s*DROP\s+(DATABASE|SCHEMA)\b", words)
-    names = {table: re.escape(table.partition(".")[2].replace("`", "``")) for table in tables}
-    return [table for table, name in names.items() if is_all or re.search(rf"(?i)(?<!\w){name}(?!\w)", words)]
-
-
 def _records_in(history: Path) -> list[dict[str, Any]]:
     """The engine may have been stopped in the middle of a line."""
     return list(map(json.loads, history.read_bytes().split(b"\n")[:-1]))
 
 
 def _position_of(record: Mapping[str, Any]) -> int:
-    return position_in(record["position"]["file"], record["position"]["pos"])
+    return _position_in(record["position"])
+
+
+def _position_in(offset: Mapping[str, Any]) -> int:
+    return position_in(offset["file"], offset["pos"])
 
 
 def _class_path() -> list[Path]:

@@ -3,17 +3,19 @@
 import math
 import re
 from collections.abc import Collection, Generator, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from itertools import islice
 from typing import Any, NamedTuple
 
 import sqlalchemy
 
 from lakehouse.columns.column_types import parse
-from lakehouse.errors import ConfigError, SourceUnavailableError
+from lakehouse.errors import ConfigError, LakehouseError, SourceUnavailableError
+from lakehouse.formats.pgoutput import DOUBT
 from lakehouse.formats.server_text import MYSQL_JSON
 from lakehouse.model import fingerprint
 from lakehouse.replicate.state.store import Store
-from lakehouse.sources.live.mysql import connections
+from lakehouse.sources.live.mysql import connections, statements
 from lakehouse.sources.live.mysql.connections import AS_HEX, Address, MySQLCopier, quoted
 from lakehouse.sources.live.mysql.engine import Engine
 from lakehouse.sources.live.server import MAX_PARTS, PART_BYTES, KeptLog, Outline, Parts, Server
@@ -29,10 +31,16 @@ TABLES = """
     SELECT table_name, table_type, engine FROM information_schema.tables
     WHERE table_schema = database() AND table_type IN ('BASE TABLE', 'SYSTEM VERSIONED')
 """
+CHARSETS = """
+    SELECT concat(table_schema, '.', table_name, '.', column_name), character_set_name FROM information_schema.columns
+    WHERE table_schema = database() AND data_type RLIKE 'char|text' AND character_set_name RLIKE '^(utf8|latin1$)'
+"""
 STATISTIC = "SELECT {} FROM information_schema.tables WHERE table_schema = database() AND table_name = %s"
 INTEGERS = ("tinyint", "smallint", "mediumint", "int", "bigint")
 UNREADABLE_TYPES = ("uuid", "inet4", "inet6")
+"""Debezium misreads these, and an enum's label that has a backslash."""
 MAX_HASHED_PARTS = 8
+EVENTS_AT_A_TIME, BINLOG_HEADER_BYTES = 10_000, 4
 # Each setting with the value that it needs. RDS, Aurora and Cloud SQL have them under the same names.
 SETTINGS = {
     "binlog_format": "ROW",
@@ -114,18 +122,7 @@ class MySQL(Server):
         )
 
     def obstacles(self, outlines: Collection[Outline], is_attached: bool) -> list[str]:
-        values, found = dict(self._query("SHOW GLOBAL VARIABLES")), []
-        if values["log_bin"] != "ON":
-            found.append(
-                "The binlog is off. Start the server with `log_bin`. On RDS, turn automated backups on. On Aurora, set "
-                "`binlog_format` to ROW in the cluster's parameter group. On Cloud SQL, turn point-in-time recovery on."
-            )
-        for name, wanted in SETTINGS.items():
-            if values.get(name, wanted).upper() != wanted:
-                found.append(
-                    f"`{name}` is {values[name]}. Run: SET GLOBAL {name} = '{wanted}'; and put it in the server's "
-                    "configuration, or on RDS, Aurora and Cloud SQL in its parameters."
-                )
+        found = list(self._wrong_settings())
         grants = " ".join(grant for (grant,) in self._query("SHOW GRANTS"))
         user = "@".join(map(quoted, self._query("SELECT current_user()")[0][0].rsplit("@", 1)))
         if lacking := [
@@ -153,20 +150,24 @@ class MySQL(Server):
     def why_lost(self, position: int) -> str | None:
         if not any(start <= position <= end for _, start, end in self._binlogs()):
             return "their binlog was purged. Keep binlogs for longer, on RDS with `binlog retention hours`"
-        values = dict(self._query("SHOW GLOBAL VARIABLES LIKE 'binlog_%'"))
-        wrong = [name for name, wanted in SETTINGS.items() if values.get(name, wanted).upper() != wanted]
-        return f"`{wrong[0]}` is no longer '{SETTINGS[wrong[0]]}'. First set that back" if wrong else None
+        wrong = next(self._wrong_settings(), None)
+        return wrong and f"the binlog may lack some. {wrong.rstrip('.')}"
 
     def position(self) -> int:
         with self._address.errors():
-            return connections.binlog_end(self._connection)[1]
+            return connections.binlog_end(self._connection)
 
     def follow(self, start: int, end: int) -> Generator[bytes]:
-        file = next(name for name, first, last in self._binlogs() if first <= start <= last)
-        return self._engine.follow(file, start, end, self.outlines())
+        found = statements.summary(self._events(start, end), self._schema, self.outlines())
+        yield from (bytes([DOUBT]) + table.encode() for table in found.doubted)
+        if found.concerns_us:
+            file = next(name for name, first, last in self._binlogs() if first <= start <= last)
+            yield from self._engine.follow(file, start, end)
 
     def waiting_since(self, start: int, start_time: float) -> float | None:
-        return start_time if self.position() > start else None
+        events = list(islice(self._events(start, self.position()), EVENTS_AT_A_TIME))
+        has_news = len(events) == EVENTS_AT_A_TIME or any(statements.summary(events, self._schema, self.outlines()))
+        return start_time if has_news else None
 
     def kept_log(self, position: int) -> KeptLog:
         return KeptLog(sum(max(0, end - max(start, position)) for _, start, end in self._binlogs()))
@@ -198,6 +199,45 @@ class MySQL(Server):
         typed = [(name, here, outline.details.types[name]) for name, here in columns.items()]
         return MySQLCopier(self._address, typed, is_followed, is_exact=is_followed and not key)
 
+    def _wrong_settings(self) -> Iterator[str]:
+        names = "log_bin", "log_slave_updates", "log_replica_updates", "read_only", *SETTINGS
+        values = dict(self._query("SHOW GLOBAL VARIABLES WHERE variable_name IN %s", [names]))
+        if values["log_bin"] != "ON":
+            yield (
+                "The binlog is off. Start the server with `log_bin`. On RDS, turn automated backups on. On Aurora, set "
+                "`binlog_format` to ROW in the cluster's parameter group. On Cloud SQL, turn point-in-time recovery on."
+            )
+        for name, wanted in SETTINGS.items():
+            if values.get(name, wanted).upper() != wanted:
+                yield (
+                    f"`{name}` is {values[name]}. Run: SET GLOBAL {name} = '{wanted}'; have applications reconnect, "
+                    "and put it in the server's configuration, or on RDS, Aurora and Cloud SQL in its parameters."
+                )
+        if "OFF" in (values.get("log_slave_updates"), values.get("log_replica_updates")) and self._is_replica(values):
+            yield "The server is a replica that does not log what it applies. Give the primary's URL."
+        with suppress(LakehouseError), self._address.errors():  # the rights are judged by themselves
+            for _, _, wanted, ignored, *_ in connections.binlog_status(self._connection):
+                if self._schema in ignored.split(",") or (wanted and self._schema not in wanted.split(",")):
+                    yield f"`binlog_do_db` or `binlog_ignore_db` keeps {self._schema} out of the binlog. Remove that."
+
+    def _is_replica(self, values: Mapping[str, str]) -> bool:
+        status = self._query("SHOW GLOBAL STATUS LIKE 'Slave_running'")
+        return values["read_only"] == "ON" or any(value == "ON" for _, value in status)
+
+    def _events(self, start: int, end: int) -> Iterator[tuple[str, str]]:
+        """Yield the type and the text of each event of a stretch of the binlog."""
+        for file, first, last in self._binlogs():
+            at = max(start, first + BINLOG_HEADER_BYTES) - first
+            while first + at < min(end, last):
+                # A compressed transaction's events share one place, so the next look must start behind them.
+                count, events = EVENTS_AT_A_TIME // 2, list[Any]()
+                while not events or (len(events) == count and events[-1][1] == at):
+                    events = self._query("SHOW BINLOG EVENTS IN %s FROM %s LIMIT %s", [file, at, count := 2 * count])
+                    if not events:
+                        raise LakehouseError(f"The source's binlog {file} is damaged after position {at}.")
+                at = events[-1][1] if len(events) == count else last - first
+                yield from ((kind, text) for _, place, kind, _, _, text in events if place < min(at, end - first))
+
     def _outline(self, name: str, kind: str, engine: str, columns: Sequence[Sequence[Any]]) -> Outline:
         types = {column: "flag" if spelt == "bit(1)" else base for column, base, spelt, *_ in columns}
         has_key, why = any(column[-1] for column in columns), None
@@ -211,14 +251,14 @@ class MySQL(Server):
             columns={column: spelt for column, _, spelt, *_ in columns},
             definition=fingerprint(columns),
             facts={},
-            unlogged=[column for column, base in types.items() if base in UNREADABLE_TYPES],
+            unlogged=[column for column, base, spelt, *_ in columns if base in UNREADABLE_TYPES or "\\" in spelt],
             why_unfollowed=why,
             details=Details(name, types, has_key),
         )
 
     @property
     def _engine(self) -> Engine:
-        return Engine(self._address, self._is_mariadb, self.name, self.store)
+        return Engine(self._address, self._is_mariadb, self.name, self.store, dict(self._query(CHARSETS)))
 
     def _binlogs(self) -> list[tuple[str, int, int]]:
         """Return each binlog that the server still has, with its first and its last position."""
