@@ -41,6 +41,7 @@ class DatabaseRun:
         self._store = Store(self._lake, database)
         self.idle = IdleTables(self._lake, database, () if only_checks else runs)
         self._cutoff: Cutoff | None = None
+        self._of_source: list[Finding] = []
         self._result = cuts_result(database)
         self.result_for_upkeep: TableResult | None = None
         """Where the upkeep of the database's own tables is reported, once the sync may have written to them."""
@@ -59,6 +60,20 @@ class DatabaseRun:
         except Exception as error:
             for run in due:
                 run.result.failed[run.table.raw_log] = error
+
+    def acknowledge(self) -> None:
+        """Let the source's log go as far as the raw logs have it, and check how much of it is still kept."""
+        source, results = (
+            self._sources.source_of(self.database),
+            [*(run.result for run in self._runs), *self._unreadable],
+        )
+        try:
+            if not self._only_checks:
+                source.acknowledge({result.name: result.errors[0] for result in results if result.errors})
+            self._of_source = source.findings() if self._records_cut else []
+        except Exception as error:  # the source keeps its log for longer
+            if any(result.succeeded for result in results):
+                logger.warning("%s: the next sync lets its log go: %s", self.database.name, failures.brief(error))
 
     def find_cutoff(self) -> None:
         """Let a consistent database's tables be merged up to the last whole transaction. If any log failed, none is."""
@@ -103,22 +118,21 @@ class DatabaseRun:
         record_cut(self._lake, database, result, checked, self._cutoff, obstacle, self.idle.records)
 
     def finish(self) -> None:
-        """Acknowledge what was logged to the source, and save where the tables stand, in one commit of the store."""
-        source, name = self._sources.source_of(self.database), self._result.name
+        """Save where the tables stand, in one commit of the store."""
+        if self._of_source:
+            self._result.checked[self._result.name] = [
+                *self._result.checked.get(self._result.name, ()),
+                *self._of_source,
+            ]
         logged = [run for run in self._runs if run.table.raw_log in run.result.done]
+        if self._only_checks or not (logged or self._result.cut):
+            return
         opened = [run for run in logged if run.table.name not in self.idle.records]
-        results = [*(run.result for run in self._runs), *self._unreadable]
         try:
-            if not self._only_checks:
-                source.acknowledge({result.name: result.errors[0] for result in results if result.errors})
-                self.idle.save(opened)
-            if self._records_cut and (found := source.findings()):
-                self._result.checked[name] = [*self._result.checked.get(name, ()), *found]
-        except Exception as error:  # it costs a look, and the source keeps its log for longer
-            if logged:
-                cause = failures.brief(error)
-                logger.warning("%s: the next sync saves and acknowledges its position: %s", self.database.name, cause)
-        if not self._only_checks and (self._result.cut or any(run.wants(run.table.upkeep_step) for run in opened)):
+            self.idle.save(opened)
+        except Exception as error:  # it only costs a look
+            logger.warning("%s: the next sync saves its position: %s", self.database.name, failures.brief(error))
+        if self._result.cut or any(run.wants(run.table.upkeep_step) for run in opened):
             self.result_for_upkeep = self._result if self._records_cut else logged[0].result
 
     def _moved_cutoff(self) -> Cutoff:

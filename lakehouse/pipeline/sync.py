@@ -33,6 +33,7 @@ def _round(sources: Sources, scope: Scope, only_checks: bool) -> list[TableResul
 
     for_each(runs, table_steps.log)
     for database in databases:
+        database.acknowledge()
         database.find_cutoff()
 
     upkeep.let_finish()

@@ -172,8 +172,12 @@ class Log:
 
     @property
     def may_have_truncates(self) -> bool:
-        """Whether the statistics allow one. A truncate has no key."""
-        return any(map(self.may_have_nulls, self.key))
+        """Whether the statistics allow one. A truncate has no key, and without a key no op sorts after it."""
+        if self.key or not self.can.is_exact:
+            return any(map(self.may_have_nulls, self.key))
+        return self.scope is None or any(
+            (file.bounds("_cdc_op") or "TT")[1] >= "T" for file in self.files_of(self.scope)
+        )
 
     def has_truncates(self, batches: Batches) -> bool:
         """Whether these batches of a table with a key have one. As a rule the statistics tell."""

@@ -32,6 +32,7 @@ from lakehouse_tests.support.environment import isolate, until
 from lakehouse_tests.support.live import Live
 
 ACCOUNTS, SIDES, TABLES = 1500, ("checking", "savings"), ("checking", "savings", "moves")
+KILLS_BETWEEN_CUTS = 8
 OUTAGES = (psycopg2.Error, pymysql.Error)
 
 
@@ -80,12 +81,14 @@ class Soak:
             try:
                 for writer in writers:
                     writer.start()
-                for _ in range(kills):
+                for number in range(kills):
                     for slot, process in enumerate(syncs):
                         if not (process and process.is_alive()):
                             syncs[slot] = context.Process(target=work, args=(self.project.file, self.chance.random()))
                             syncs[slot].start()
-                    time.sleep(self.chance.uniform(0.2, 4 if self.database.schema == "public" else 20))
+                    if number % KILLS_BETWEEN_CUTS == 0:  # which shows that the syncs recover
+                        until(self.check_cuts, 600)
+                    time.sleep(self.chance.uniform(0.1, 3 if self.database.schema == "public" else 20))
                     self.kill(syncs)
                     self.check_cuts()
             finally:
@@ -135,6 +138,8 @@ class Soak:
             )
 
     def check_cuts(self):
+        """Returns whether there were new ones."""
+        before = self.last_cut
         lake, names = Lake(self.project.config), list(map(self.project.name, TABLES))
         latest = cuts.latest(lake, "shop")
         for number in range(self.last_cut + 1, latest.number + 1 if latest else 0):
@@ -151,6 +156,7 @@ class Soak:
                 assert (len(side), side["memo"].null_count) == (ACCOUNTS, 0), number
                 assert pc.sum(side["balance"]).as_py() == 100 * ACCOUNTS + sign * moved, number
             self.counts["whole cuts"] += 1
+        return self.last_cut > before
 
 
 def soak(root, kind, kills, seed):

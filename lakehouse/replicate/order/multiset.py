@@ -47,7 +47,7 @@ def judged(log: Log, rows: DataFrame) -> DataFrame:
     changes = rows.where("_cdc_op != 'B'").selectExpr("*", f"{identity(log)} AS _cdc_identity")
     if log.can.has_log_positions:
         changes = _since_truncate(log, _delivered_once(log_order.with_offset_order(changes)))
-    elif log.can.truncates:
+    elif log.may_have_truncates:
         place = "struct(_cdc_order, _cdc_line)"
         truncates = changes.where("_cdc_op = 'T'").selectExpr(f"{place} AS _cdc_t")
         changes = changes.join(truncates.hint("broadcast"), sql.column(changes, f"{place} < _cdc_t"), "anti")
