@@ -191,7 +191,8 @@ def _write_live(folder: Path, url: str, name: str) -> None:
     source, obstacles = LiveSource(lake, database), live.obstacles(lake, database)
     lines = [*draft.live_tables(name, source.tables().found), *([] if obstacles else live.unfollowed(lake, database))]
     with source.server().session():
-        lines.append(f"The first sync creates {source.server().footprint()} there, and changes no table.")
+        made = source.server().footprint() or "nothing"
+    lines.append(f"The first sync creates {made} there, and changes no table.")
     _write_project(folder, draft.of_live(name, written))
     lines += [f"The URL was not written down, for its password. Put it in the variable {one}." for one in to_set]
     for line in lines:

@@ -8,6 +8,7 @@ from lakehouse.config.base import suggest
 from lakehouse.errors import ConfigError
 from lakehouse.iceberg.lake import Lake
 from lakehouse.model import StoreState
+from lakehouse.model.capture import Attachment
 from lakehouse.operations.operation import Done, Operation
 from lakehouse.pipeline import sync
 from lakehouse.replicate.state.store import Store
@@ -71,7 +72,7 @@ def make_due(
             }
         )
         if is_lost:
-            state.attachment = attachment.new_attachment(lake.config, database)
+            state.attachment = Attachment(name=server.name)
         if due or is_lost:
             store.save(state)
     return [f"{name}: its log is followed afresh from here"] if is_lost else []
@@ -82,7 +83,7 @@ def detach(sources: Sources, name: str) -> Operation:
     lake, database = sources.lake, _live(sources.lake, name)
     server = attachment.server_of(lake, database)
     with server.session():
-        made = server.footprint()
+        made = server.footprint() or "nothing"
 
     def run() -> Done:
         with _locked(lake, database) as (store, server):

@@ -97,3 +97,16 @@ def test_a_user_is_told_which_rights_to_ask_for(project, monkeypatch):
     project.sync("UPDATE notes SET body = 'z'")
     project.assert_equal("notes")
     assert "hunter2" not in said
+
+
+def test_the_server_is_known_by_its_certificate(project, monkeypatch):
+    if isinstance(project.database, MariaDB):
+        pytest.skip("this server makes no certificate for itself")
+    project.source(*NOTES)
+    url = f"{project.database.url}?ssl_ca={project.source('SELECT @@datadir')[0][0]}ca.pem"
+    monkeypatch.setenv("SHOP_URL", url)
+    assert "`ssl_ca`" in project.sync(status=1).output  # it is not made out to this host
+    monkeypatch.setenv("SHOP_URL", f"{url}&ssl_check_hostname=false")
+    project.sync()
+    project.sync("UPDATE notes SET body = 'z'")
+    project.assert_equal("notes")

@@ -1,6 +1,7 @@
 """A PostgreSQL database with only its URL."""
 
 import os
+import shutil
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
@@ -377,3 +378,16 @@ def test_erased_rows_without_a_key_return_only_by_a_reload_and_the_lake_needs_no
     project.run("verify")
     project.run("rollback", "shop", "--to", "latest", "--yes")
     assert "SHOP_URL" in project.sync(status=2).output
+
+
+def test_a_copy_of_the_project_leaves_the_original_its_slot(live, database, tmp_path):
+    project = live(NOTES)
+    project.sync()
+    copy = Live(shutil.copytree(project.root, tmp_path / "copy"), database)
+    copy.run("register", "--yes")
+    assert "moved or copied" in copy.sync("DELETE FROM notes WHERE id = 1", status=1).output
+    copy.run("resync", "shop")
+    copy.assert_equal("notes")
+    copy.run("detach", "shop", "--yes")
+    project.sync()
+    project.assert_equal("notes")

@@ -3,7 +3,7 @@
 import time
 from collections.abc import Collection
 
-from lakehouse.config import Config, Database
+from lakehouse.config import Database
 from lakehouse.config.base import with_environment
 from lakehouse.errors import ConfigError, LakehouseError
 from lakehouse.iceberg.lake import Lake
@@ -19,7 +19,9 @@ GB = 10**9
 def server_of(lake: Lake, database: Database) -> Server:
     """Return the database's server, not yet connected."""
     url, store = with_environment(database.url or ""), Store(lake, database)
-    name = (store.state.attachment or new_attachment(lake.config, database)).name
+    # Its own name lets other projects follow the same source, and keeps a copy of this one from our slot.
+    project = fingerprint(lake.config.warehouse, lake.config.namespace, database.name)[:8]
+    name = f"lakehouse_{database.name[:40]}_{project}"
     match reflection.parse_url(url).get_backend_name():
         case "postgresql":
             from lakehouse.sources.live.postgres.server import Postgres
@@ -30,12 +32,6 @@ def server_of(lake: Lake, database: Database) -> Server:
 
             return MySQL(url, store, name)
     raise ConfigError(f"The `url` of {database.name} must start with postgresql://, mysql:// or mariadb://")
-
-
-def new_attachment(config: Config, database: Database) -> Attachment:
-    """Return one that is yet to be made. Its name is this project's own, so that others can follow the same source."""
-    project = fingerprint(config.warehouse, config.namespace, database.name)[:8]
-    return Attachment(name=f"lakehouse_{database.name[:40]}_{project}")
 
 
 def attached(store: Store, server: Server, outlines: Collection[Outline]) -> Attachment:
@@ -73,6 +69,11 @@ def require_log(database: Database, server: Server, attachment: Attachment) -> N
 
 def why_lost(server: Server, attachment: Attachment) -> str | None:
     """Return why the source's log cannot be read from where we stand, as a clause."""
+    if server.name != attachment.name and server.footprint():
+        return (
+            f"this warehouse was moved or copied, and the slot and the publication {attachment.name} may be the "
+            "original's. If it was moved, have them dropped"
+        )
     if server.identity() != attachment.server:
         return "`url` leads to another server than before, as after a failover"
     return server.why_lost(attachment.position)

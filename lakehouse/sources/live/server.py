@@ -110,9 +110,9 @@ class Server(ABC):
     def obstacles(self, outlines: Collection[Outline], is_attached: bool) -> list[str]:
         """Return each setting or right that keeps these tables from being replicated, with its cure for a DBA."""
 
-    @abstractmethod
-    def footprint(self) -> str:
-        """Say what we create on the server, as a noun phrase."""
+    def footprint(self) -> str | None:
+        """Say what we create on the server, if anything, as a noun phrase."""
+        return None
 
     def is_taken(self) -> bool:
         """Whether the server keeps its log under our name."""

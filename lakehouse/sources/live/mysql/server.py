@@ -135,9 +135,6 @@ class MySQL(Server):
             found.append(f"A table without a key is locked for a moment as its load starts. Run: {grant}")
         return found
 
-    def footprint(self) -> str:
-        return "nothing"
-
     def identity(self) -> str:
         return str(self._query("SELECT @@server_id" if self._is_mariadb else "SELECT @@server_uuid")[0][0])
 
