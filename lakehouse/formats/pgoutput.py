@@ -17,7 +17,7 @@ from lakehouse.columns.column_types import TIMESTAMP
 
 BEGIN, COMMIT, RELATION, TRUNCATE, INSERT, UPDATE, DELETE = b"BCRTIUD"
 DOUBT = ord("?")
-"""Not PostgreSQL's: a statement may have changed a table's rows without logging them. Its name follows."""
+"""Not PostgreSQL's: a statement may have changed a table's rows without logging them."""
 NEW_ROW, TEXT, UNCHANGED = b"Ntu"
 BEGINS = np.dtype([("kind", "u1"), ("position", ">i8"), ("time", ">i8"), ("xid", ">u4")])
 MICROS_TO_2000 = 946_684_800_000_000
@@ -48,8 +48,12 @@ def relation(message: bytes) -> Relation:
     return Relation(message[1:5], f"{schema.decode()}.{name.decode()}", columns, identity)
 
 
+def doubt(table: str, position: int) -> bytes:
+    return bytes([DOUBT]) + position.to_bytes(8) + table.encode()
+
+
 def position_of(begin: bytes) -> int:
-    """Return where a transaction commits."""
+    """Return where a transaction commits, or a doubt arose."""
     return int.from_bytes(begin[1:9])
 
 

@@ -53,6 +53,8 @@ class Followed(BaseModel):
     content: str | None = None
     """If the log does not carry its changes: a text that differed whenever its rows did."""
     read_at: float = 0
+    read_from: int = 0
+    """The position at which its last reading began. That has seen whatever happened before."""
     is_loaded: bool = False
     is_due: bool = True
     """Whether it must be read from the source. Once it is loaded, only the differences are logged."""

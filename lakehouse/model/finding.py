@@ -25,7 +25,7 @@ CHECKS = {
     "landing_not_emptied": of_source(
         "warning", "The landing folder has not been emptied, as a truncate would leave it."
     ),
-    "is_current": of_source("warning", "Each sync takes all of the table's changes."),
+    "is_current": of_source("warning", "Each sync brings the table to the same point in its source as the others."),
     "columns_arrive": of_log("error", "The newest changes have each of the table's columns."),
     "purge_finished": of_log("error", "No erase or scrub was interrupted."),
     "source_not_reloaded": of_log("error", "The source has not started afresh without the table following it."),

@@ -91,6 +91,7 @@ class Soak:
                     time.sleep(self.chance.uniform(0.1, 3 if self.database.schema == "public" else 20))
                     self.kill(syncs)
                     self.check_cuts()
+                    print(f"{number + 1} kills, cut {self.last_cut}", flush=True)
             finally:
                 self.stopping.set()
                 for process in filter(None, syncs):

@@ -50,7 +50,7 @@ def test_the_load_and_the_binlog_give_the_same_values(project):
     project.sync(f"CREATE TABLE odd ({columns})", f"INSERT INTO odd VALUES ({row})")
     project.sync(f"INSERT INTO odd VALUES ({row})")
     assert project.rows("odd") == 2 * [tuple(wanted for _, wanted in values.values())]
-    project.sync("DELETE FROM odd")
+    project.sync(b"UPDATE odd SET c4 = _binary'\xff' LIMIT 1", "DELETE FROM odd")
     assert project.rows("odd") == []
 
 

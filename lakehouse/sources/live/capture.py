@@ -45,6 +45,8 @@ class Capture(ExitStack):
         """The tables that have been altered since they were found. They wait for the next round."""
         self.to_read: dict[str, int] = {}
         """The size of each table that this round is still to read."""
+        self.put_off: set[str] = set()
+        """The large tables that wait for the small ones."""
         self.logged: set[str] = set()
         """The tables whose raw logs have all their changes of this round."""
 
@@ -73,6 +75,8 @@ class Capture(ExitStack):
             self.end = self._snapshot.enter_context(server.snapshot())
             self._look(only_compares=True)
             self._read_what_changed_meanwhile()
+            for name in (name for name in self.to_read if not self.followed[name].read_from):
+                self.followed[name] = self.followed[name].but(read_from=self.end)
         self.target, self.deadline = self.end, time.monotonic() + ROUND_SECONDS
         self._follow(ROUND_BYTES if is_bounded and not self.to_read else math.inf)
         self.save()
@@ -86,10 +90,6 @@ class Capture(ExitStack):
     def is_due(self, name: str) -> bool:
         """Whether the table has yet to be read from the source. One that was dropped there cannot be."""
         return name in self.outdated or (name in self.outlines and self.followed[name].is_due)
-
-    def is_waiting(self, name: str) -> bool:
-        """Whether the table's reading was put off for the small ones."""
-        return name in self._put_off
 
     def is_unaltered(self, name: str) -> bool:
         """Whether the rows that were just read count. A snapshot does not see a table that was rewritten since."""
@@ -149,10 +149,8 @@ class Capture(ExitStack):
                 self.outlines[name] = after
 
     def _compare(self) -> None:
-        self._before = dict(self.followed)
-        for name, known in self._before.items():
-            if name not in self.outlines:  # it is dropped or excluded, and may come back
-                self.followed[name] = known.due_again()
+        for name in self.followed.keys() - self.outlines:  # it is dropped or excluded, and may come back
+            self.followed[name] = self.followed[name].due_again()
         for name, table in self._tables.items():
             if name in self.outlines and name not in self.outdated:
                 self.followed[name] = compared(self.server, table, self.outlines[name], self.followed.get(name))
@@ -162,9 +160,9 @@ class Capture(ExitStack):
         due = [name for name in self._tables if name not in self.outdated and self.is_due(name)]
         sizes = {name: self.server.size(self.outlines[name]) for name in due}
         small = {name: size for name, size in sizes.items() if size < LARGE_BYTES}
-        are_new = any(name not in self._before for name in small)
-        self._put_off = sizes.keys() - small if are_new else set()
-        for name in sizes.keys() - self._put_off:
+        are_new = any(not self._store.state.followed.get(name) for name in small)
+        self.put_off = sizes.keys() - small if are_new else set()
+        for name in sizes.keys() - self.put_off:
             self._plan(name, sizes[name])
 
     def _plan(self, name: str, size: int) -> None:
@@ -175,7 +173,7 @@ class Capture(ExitStack):
         ):
             parts = self.server.parts(outline, source_key(self._tables[name], outline.columns), is_followed)
             reading = Reading(id=new_id(), storage=outline.storage, **parts._asdict())
-            self.followed[name] = known.but(is_due=True, reading=reading)
+            self.followed[name] = known.but(is_due=True, reading=reading, read_from=0)
 
     def _read_what_changed_meanwhile(self) -> None:
         """A snapshot waits for open transactions, which may have written to tables that the log does not carry.
@@ -200,14 +198,12 @@ class Capture(ExitStack):
             self.followed[name].id: self.changes[name] for name in sorted(self.changes, key=self.outlines.__contains__)
         }
         self.log, start = LoggedChanges(by_id), self.attachment.position
-        if by_id and start < self.end:
+        if start < self.end:
             with closing(self.server.follow(start, self.end)) as messages:
                 self.end = min(self.end, self.log.take(messages, max_bytes) or self.end)
-        for name in (name for name, one in self.changes.items() if one.is_in_doubt):
-            known, earlier = self.followed[name], self._before.get(name)
-            # A reading that starts now sees whatever the log has told of.
-            if name not in self.to_read or (earlier and earlier.reading == known.reading):
-                self.stop_reading(name, known.due_again())
+        for name, changes in self.changes.items():
+            if changes.doubted_at and changes.doubted_at >= self.followed[name].read_from:
+                self.stop_reading(name, self.followed[name].due_again())
 
 
 def compared(server: Server, table: Table, outline: Outline, known: Followed | None) -> Followed:

@@ -23,11 +23,13 @@ class TableChanges:
     known: Collection[str] = ()
     """The source's other columns, now or at the last sync."""
     count: int = 0
-    is_in_doubt: bool = False
-    """Whether the log has shown that these changes do not add up to the table."""
+    doubted_at: int = 0
+    """Where the log has last shown that these changes do not add up to the table."""
     slots: list[Slot] = field(default_factory=list)
     names: list[str | None] | None = None
     """Those here of the columns that the log has now. None if its changes cannot be taken."""
+    is_odd: bool = False
+    """Whether changes with those columns put the table in doubt."""
     messages: list[bytes] = field(default_factory=list)
     begins: list[bytes] = field(default_factory=list)
 
@@ -67,8 +69,8 @@ class LoggedChanges:
                     self._decode(table)
                     table.slots.append(self._spool.put(pgoutput.truncate(begin)))
                     table.count += 1
-            elif kind == DOUBT and (table := self._tables.get(message[1:].decode())):
-                table.is_in_doubt = True
+            elif kind == DOUBT and (table := self._tables.get(message[9:].decode())):
+                table.doubted_at = max(table.doubted_at, pgoutput.position_of(message))
         self._decode(*self._tables.values())
         return None
 
@@ -86,9 +88,9 @@ class LoggedChanges:
             table.names = [table.columns.get(column) for column in relation.columns]
             identity = {table.columns.get(column) for column in relation.identity}
             if not set(table.key or filter(None, table.names)) <= identity:
-                table.names, table.is_in_doubt = None, True
+                table.names = None
             # A column that the catalog has never shown may since have taken another's name.
-            table.is_in_doubt |= not set(relation.columns) <= {*table.columns, *table.known}
+            table.is_odd = table.names is None or not set(relation.columns) <= {*table.columns, *table.known}
         return table
 
     def _decode(self, *tables: TableChanges) -> None:
@@ -96,5 +98,7 @@ class LoggedChanges:
             if table.names is not None:
                 batch = pgoutput.changes(table.messages, table.begins, table.names, table.key, table.count)
                 table.slots.append(self._spool.put(batch))
+            if table.is_odd:
+                table.doubted_at = max(table.doubted_at, pgoutput.position_of(table.begins[-1]))
             table.count += len(table.messages)
             table.messages, table.begins = [], []

@@ -97,10 +97,12 @@ class LiveSource(Source):
             raise
         ledger = batches.ledger
         is_loading = name not in capture.outdated and capture.is_due(name) and capture.followed[name].reading
-        if capture.is_due(name) and (ledger.generation > before or not (is_loading or capture.is_waiting(name))):
+        if capture.is_due(name) and (ledger.generation > before or not (is_loading or name in capture.put_off)):
             self._fruitless[name] += 1
             if self._fruitless[name] > MAX_FRUITLESS_ROUNDS:
                 raise LakehouseError(f"{name} is altered in the source each time that it is read. Sync once that ends.")
+        if batches.is_whole:
+            del self._fruitless[name]
         self._limits[name] = Limit(
             log=ledger.log.uuid,
             through=ledger.last_batch,
@@ -149,15 +151,14 @@ class LiveSource(Source):
             with suppress(LakehouseError):
                 capture.close()
             self._target = self._target or capture.target
-            is_short = capture.end < self._target
-            self._is_bounded = not is_short or capture.end == self._acknowledged()  # or it would stop there again
-            goes_on = is_short or any(map(self._is_unfinished, self._limits))
-        if is_cut_off:
-            self._outages += 1
-            if goes_on := has_answered and self._outages < policy.attempts:
-                wait = min(policy.first_wait_seconds * 2 ** (self._outages - 1), policy.max_wait_seconds)
-                logger.warning("%s: the source does not answer, trying again in %.1f s", self._database.name, wait)
-                time.sleep(wait)
+            self._is_bounded = capture.end in (capture.target, self._acknowledged())  # or it would stop there again
+            goes_on = capture.end < self._target or any(map(self._is_unfinished, self._limits))
+        self._outages = self._outages + 1 if is_cut_off else 0
+        goes_on = has_answered and self._outages < policy.attempts if is_cut_off else goes_on
+        if is_cut_off and goes_on:
+            wait = min(policy.first_wait_seconds * 2 ** (self._outages - 1), policy.max_wait_seconds)
+            logger.warning("%s: the source does not answer, trying again in %.1f s", self._database.name, wait)
+            time.sleep(wait)
         if goes_on:
             self._start_round()
         else:
@@ -240,7 +241,9 @@ class LiveSource(Source):
             is_small = (size := self.server().size(outline)) <= SCANNED_BYTES
         when = "in each sync" if is_small else f"at most every {self._database.reread_seconds:g} s"
         text = f"{outline.name} is read again {when} if it has changed, since {reason}."
-        return Finding("is_current", is_small, text, {"bytes": size})
+        if not (is_in_step := self.server().shares_snapshots):
+            text += " It can be ahead of the other tables in a cut."
+        return Finding("is_current", is_small and is_in_step, text, {"bytes": size})
 
     def _is_unfinished(self, name: str) -> bool:
         return name in self._limits and self._limits[name].is_unloaded

@@ -67,6 +67,9 @@ class Server(ABC):
     Every method needs an open `session`. The caller lets one thread in at a time.
     """
 
+    shares_snapshots = True
+    """Whether all that is read within one `snapshot` is just as it was at its position."""
+
     def __init__(self, url: str, store: Store, name: str) -> None:
         """`name` is that of whatever we create there."""
         self.url, self.store, self.database, self.name = url, store, store.database, name

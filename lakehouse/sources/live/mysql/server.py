@@ -11,7 +11,7 @@ import sqlalchemy
 
 from lakehouse.columns.column_types import parse
 from lakehouse.errors import ConfigError, LakehouseError, SourceUnavailableError
-from lakehouse.formats.pgoutput import DOUBT
+from lakehouse.formats import pgoutput
 from lakehouse.formats.server_text import MYSQL_JSON
 from lakehouse.model import fingerprint
 from lakehouse.replicate.state.store import Store
@@ -61,6 +61,8 @@ class Details(NamedTuple):
 
 
 class MySQL(Server):
+    shares_snapshots = False
+
     def __init__(self, url: str, store: Store, name: str) -> None:
         super().__init__(url, store, name)
         parsed = reflection.parse_url(url)
@@ -156,7 +158,7 @@ class MySQL(Server):
 
     def follow(self, start: int, end: int) -> Generator[bytes]:
         found = statements.summary(self._events(start, end), self._schema, self.outlines())
-        yield from (bytes([DOUBT]) + table.encode() for table in found.doubted)
+        yield from (pgoutput.doubt(table, position) for table, position in found.doubted.items())
         if found.concerns_us:
             file = next(name for name, first, last in self._binlogs() if first <= start <= last)
             yield from self._engine.follow(file, start, end)
@@ -221,19 +223,17 @@ class MySQL(Server):
         status = self._query("SHOW GLOBAL STATUS LIKE 'Slave_running'")
         return values["read_only"] == "ON" or any(value == "ON" for _, value in status)
 
-    def _events(self, start: int, end: int) -> Iterator[tuple[str, str]]:
-        """Yield the type and the text of each event of a stretch of the binlog."""
-        for file, first, last in self._binlogs():
-            at = max(start, first + BINLOG_HEADER_BYTES) - first
-            while first + at < min(end, last):
-                # A compressed transaction's events share one place, so the next look must start behind them.
-                count, events = EVENTS_AT_A_TIME // 2, list[Any]()
-                while not events or (len(events) == count and events[-1][1] == at):
-                    events = self._query("SHOW BINLOG EVENTS IN %s FROM %s LIMIT %s", [file, at, count := 2 * count])
-                    if not events:
-                        raise LakehouseError(f"The source's binlog {file} is damaged after position {at}.")
-                at = events[-1][1] if len(events) == count else last - first
-                yield from ((kind, text) for _, place, kind, _, _, text in events if place < min(at, end - first))
+    def _events(self, start: int, end: int) -> Iterator[tuple[int, str, str]]:
+        """Yield the position, type and text of each event of a stretch. A statement's text may be in any encoding."""
+        binlogs = [binlog for binlog in self._binlogs() if start < min(end, binlog[2]) and binlog[1] < end]
+        with self._address.errors(), self._address.connect(use_unicode=False) as connection:
+            for file, first, last in binlogs:
+                at = max(start - first, BINLOG_HEADER_BYTES)
+                while first + at < min(end, last):
+                    events, following = _page(connection, file, at)
+                    at = following or last - first
+                    for _, place, kind, _, _, text in (event for event in events if event[1] < min(at, end - first)):
+                        yield first + place, kind.decode(), text.decode(errors="replace")
 
     def _outline(self, name: str, kind: str, engine: str, columns: Sequence[Sequence[Any]]) -> Outline:
         types = {column: "flag" if spelt == "bit(1)" else base for column, base, spelt, *_ in columns}
@@ -267,3 +267,13 @@ class MySQL(Server):
     def _query(self, statement: str, parameters: Any = None) -> list[Any]:
         with self._address.errors():
             return connections.rows_of(self._connection, statement, parameters)
+
+
+def _page(connection: Any, file: str, at: int) -> tuple[list[Any], int | None]:
+    """Return events from this offset on, and where the next page starts. A compressed transaction's share an offset."""
+    count = EVENTS_AT_A_TIME
+    while True:
+        events = connections.rows_of(connection, "SHOW BINLOG EVENTS IN %s FROM %s LIMIT %s", [file, at, count])
+        if len(events) < count or events[-1][1] > at:
+            return events, events[-1][1] if len(events) == count else None
+        count *= 2
