@@ -95,6 +95,8 @@ def test_unchanged_values_follow_a_chain_of_key_changes_in_any_order(make_projec
     assert project.rows() == [(1, "reused", None), (3, "c", "long"), (8, "b", "other")]
     project.merge({FIRST: "U,1,a,late but earlier,\n"})
     assert project.rows() == [(1, "reused", None), (3, "c", "late but earlier"), (8, "b", "other")]
+    project.merge({THIRD: "".join(f"U,{key + 1},d,,{key}\n" for key in range(8, 40))})
+    assert project.rows()[-1] == (40, "d", "other")
 
 
 def test_batch_ranges_behave_as_sets():

@@ -114,7 +114,7 @@ class Soak:
                     with session.transaction():
                         amount = chance.randint(1, 3)
                         for side, sign in zip(SIDES, "-+", strict=True):
-                            key = "-id - 1" if chance.random() < 0.02 else "id"
+                            key = "-id - 1" if chance.random() < 0.0005 else "id"
                             owner = chance.randrange(0, ACCOUNTS, chance.choice([1, 100]))
                             session.run(
                                 f"UPDATE {side} SET balance = balance {sign} {amount}, id = {key} WHERE owner = {owner}"

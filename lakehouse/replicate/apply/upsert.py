@@ -180,8 +180,9 @@ def _merge(plan: Plan, branch: str | None) -> Snapshot:
     earlier, lake = earlier_changes.needed_by(plan), plan.log.lake
     log, is_new = plan.log.limited_to(plan.new | earlier.batches), in_batches(plan.new)
     rows = log.rows().where("true" if earlier.has_loads else "_cdc_load = false")
-    keys = versions.keys_changed_by(log, plan.new) if earlier.batches else None
-    changes = versions.versions(log, rows, keys).selectExpr("*", f"{is_new} AS _cdc_new")
+    with tasks.for_few_rows(lake, plan.log.stored.total("records")):  # following key changes takes many queries
+        keys = versions.keys_changed_by(log, plan.new) if earlier.batches else None
+        changes = versions.versions(log, rows, keys).selectExpr("*", f"{is_new} AS _cdc_new")
     values = [name for name in log.table_columns if name not in log.key]
     winners = _with_outcome(Order.of(log), changes, values, log.rules.soft_delete).where("_cdc_wins")
     keep, key = versions.unknown_flags(log), list(map(sql.name, log.key))

@@ -180,22 +180,26 @@ def _setting(value: str, is_pending: bool = False) -> str:
 
 
 def _carry_over_moves(order: Order, changes: DataFrame, settings: list[str]) -> DataFrame:
-    """Let a row that changes its key take its unchanged values along. Each round follows one link of a chain."""
+    """Let a row that changes its key take its unchanged values along. Each round follows one link of a chain.
+
+    With a join, Spark would square its estimate of their size in each round, and a long chain would never end.
+    """
     earlier = f"OVER ({order.window()} ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING)"
-    first_delivery = f"row_number() OVER (PARTITION BY _cdc_generation, _cdc_move ORDER BY {', '.join(FILE_ORDER)})"
-    move, before = ["_cdc_generation", "_cdc_move"], None
+    alike = f"_cdc_generation, _cdc_move, IF(_cdc_move IS NULL, xxhash64({sql.names(order.key)}), 0)"
+    of_move = f"OVER (PARTITION BY {alike} ORDER BY IF({IS_OLD_HALF}, 0, 1), {', '.join(FILE_ORDER)})"
+    left_behind = (f"IF({IS_OLD_HALF}, last({name}, true) {earlier}, NULL) AS {name}_old" for name in settings)
+    carried = {
+        name: f"IF({name}.pending, coalesce(first({name}_old) {of_move}, {_setting('NULL')}), {name})"
+        for name in settings
+    }
+    steps = (
+        ["*", *left_behind],
+        [f"{carried.get(name, sql.name(name))} AS {sql.name(name)}" for name in changes.columns],
+    )
+    before = None
     while True:
         changes = materialize(changes)
         pending = changes.selectExpr(" + ".join(f"count_if({name}.pending)" for name in settings)).collect()[0][0]
         if pending in (0, before):
             return changes
-        before = pending
-        left_behind = (
-            changes.selectExpr("*", *(f"last({name}, true) {earlier} AS {name}_old" for name in settings))
-            .where(IS_OLD_HALF)
-            .selectExpr(*move, *(f"{name}_old" for name in settings), f"{first_delivery} AS _cdc_delivery")
-            .where("_cdc_delivery = 1")
-        )
-        carried = {name: f"IF({name}.pending, coalesce({name}_old, {_setting('NULL')}), {name})" for name in settings}
-        kept = (f"{carried.get(name, sql.name(name))} AS {sql.name(name)}" for name in changes.columns)
-        changes = changes.join(left_behind, move, "left").selectExpr(*kept)
+        before, changes = pending, changes.selectExpr(*steps[0]).selectExpr(*steps[1])
