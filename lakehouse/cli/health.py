@@ -125,6 +125,10 @@ GAUGES: dict[str, tuple[str, Callable[[Status], float | None]]] = {
         "When the source committed the table's newest change.",
         lambda one: _seconds(one["source_committed_at"]),
     ),
+    "equal_to_source_timestamp_seconds": (
+        "When the table was last proven equal to its live source.",
+        lambda one: _seconds(one.get("equal_to_source_at")),
+    ),
     "pending_files": ("Landed files that no sync has looked at.", lambda one: one["pending_files"]),
     "held_files": ("Landed files that could not be taken.", lambda one: len(one["held_files"])),
     "quarantined_rows": ("Rows that could not be taken.", lambda one: one["quarantined_rows"]),

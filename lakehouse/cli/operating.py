@@ -12,7 +12,7 @@ import click
 from lakehouse.cli import output, overview
 from lakehouse.cli.common import confirm, format_option, open_sources, tables_argument, yes_option
 from lakehouse.cli.reporting import operate, report
-from lakehouse.errors import DONE, FAILED, ConfigError
+from lakehouse.errors import DONE, FAILED, INPUT_SET_ASIDE, ConfigError
 from lakehouse.wording import counted
 
 
@@ -163,47 +163,51 @@ def dismiss(table: str, yes: bool) -> None:
 @click.option(
     "--against", metavar="PATH|URL", help="A fresh export, as a file, folder or s3:// prefix; or the database."
 )
-@click.option("--repair", is_flag=True, help="Mend the differences, in one commit.")
+@click.option("--offline", is_flag=True, help="Compare a live database's tables with their raw logs, and sync nothing.")
+@click.option("--repair", is_flag=True, help="Mend the differences.")
 @format_option
 @yes_option
-def verify(tables: tuple[str, ...], against: str | None, repair: bool, style: str, yes: bool) -> None:
-    """List the rows that differ from the raw log, an export or the database. Exits 1 if there are any.
+def verify(tables: tuple[str, ...], against: str | None, offline: bool, repair: bool, style: str, yes: bool) -> None:
+    """List the rows that differ from a live source, the raw log or an export. Exits 1 if there are any.
+
+    A live database is synced first, and may be written to meanwhile. Exit 3 says that something was not compared.
 
     Example: lakehouse verify products --against export/products
     """
-    from lakehouse.iceberg import sql
-    from lakehouse.operations import source_rows
+    from lakehouse.operations import proof, source_rows
     from lakehouse.pipeline import after_commands
     from lakehouse.replicate.checks import verify
 
     sources = open_sources()
-    lake = sources.lake
-    chosen = sources.select(tables)
+    lake, chosen = sources.lake, sources.select(tables)
     if against and len(chosen) != 1:
         raise ConfigError("Name the one table that the export belongs to.")
-    listed, wrong = None, []
     of_source = partial(source_rows.read, place=against) if against else None
-    for table in chosen:
-        found = verify.verify(lake, table, of_source).differences
-        counts = [f"{count} {kind}" for kind, count in sorted(found.groupBy("_cdc_kind").count().collect())]
-        click.echo(f"{table.name}: {', '.join(counts) or 'no differences'}", err=True)
+    live = [table for table in chosen if table.database.is_live and not (offline or against)]
+    proofs = proof.Proofs(lake)
+    proven = proofs.prove(live)
+    found, wrong = {one.table.name: one.differences for one in proven if one.differences}, []
+    for one in proven:
+        click.echo(output.printable(f"{one.table.name}: {one}"), err=True)
+        wrong += [one.table.name] if one.counts else []
+    for table in (table for table in chosen if table not in live):
+        found[table.name] = verify.verify(lake, table, of_source).differences
+        counts = verify.counts_of(found[table.name])
+        click.echo(f"{table.name}: {counts or 'no differences'}", err=True)
         wrong += [table.name] if counts else []
-        rows = found.selectExpr(
-            f"{sql.text(table.name)} AS `table`",
-            "_cdc_kind AS kind",
-            "_cdc_expected AS expected",
-            "_cdc_actual AS actual",
-        )
-        listed = listed.unionByName(rows) if listed else rows
-    if listed and (wrong or style != "table"):
-        output.print_frame(listed, style)
+    if wrong or style != "table":
+        output.print_frame(verify.listed(lake, found), style)
     if not (wrong and repair):
-        sys.exit(FAILED if wrong else DONE)
+        has_failed = wrong or not all(result.succeeded for result in proofs.results)
+        sys.exit(FAILED if has_failed else INPUT_SET_ASIDE if any(one.left_out for one in proven) else DONE)
     confirm([f"This rewrites those rows of {', '.join(wrong)}, outside edits among them."], yes)
     for table in sources.select(wrong):
         verify.repair(lake, table, of_source)
-        click.echo(f"{table.name}: repaired", err=True)
-    sys.exit(report(lake, after_commands.follow(lake, sources.select(wrong))))
+    proofs.results = after_commands.follow(lake, sources.select(wrong))
+    mended = proofs.mend(proven, is_approved=True)
+    for name, outcome in (dict.fromkeys(wrong, "repaired") | {one.table.name: str(one) for one in mended}).items():
+        click.echo(output.printable(f"{name}: {outcome}"), err=True)
+    sys.exit(report(lake, proof.with_checks(lake, proofs.results, mended)))
 
 
 @click.command()

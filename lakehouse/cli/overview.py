@@ -62,6 +62,8 @@ def of_status(database: str, tables: Sequence[Status]) -> Iterator[str]:
         yield f"  and {counted(len(waiting) - SHOWN_TABLES, 'more table is', 'more tables are')} waiting"
     if read:
         yield f"  Last merge: {max((table['merged_at'] for table in read if table['merged_at']), default='never')}"
+    if proven := [at for table in read if (at := table.get("equal_to_source_at"))]:
+        yield f"  Equal to the source: {len(proven)} of {counted(len(tables), 'table')}, as of {min(proven)} or later"
     if tables and tables[0].get("cut"):
         yield f"  Latest cut: {tables[0]['cut']}"
     if tables and "kept_log_bytes" in tables[0]:

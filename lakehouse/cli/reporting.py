@@ -82,6 +82,8 @@ def _say(lake: Lake, results: Sequence[TableResult], databases: Databases) -> in
     for result in results:
         if result.name not in summed_up and (line := _summary(result)):
             click.echo(line)
+        for mend in result.taken.mends if result.taken else ():
+            click.echo(printable(f"{result.name}: {mend}"))
         for name, how in result.refreshed_how.items():
             click.echo(printable(f"{name}: refreshed {how}"))
         if result.cut:

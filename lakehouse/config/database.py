@@ -42,11 +42,13 @@ class Database(Section):
     publication: str | None = None
     """A PostgreSQL publication that a DBA has made. By default we make our own."""
     connections: int = Field(default=4, ge=1)
-    """How many a load may read over at a time."""
+    """How many a load or a proof may read over at a time."""
     max_kept_log_gb: float = Field(default=10, gt=0)
     """How much of its log the source may keep for a table that fails. `log_kept` warns at half of it."""
     reread_seconds: float = Field(default=3600, ge=0)
-    """The least time between two readings of a large table whose changes the log does not carry."""
+    """The least time between two readings of a large table that is out of step, or that the log does not carry."""
+    proof_minutes: float = Field(default=60, gt=0)
+    """After this long, the daily audit begins to compare no more tables with the source."""
     defaults: dict[str, Any] = Field(default_factory=dict)
     """Any settings of a table."""
     tables: dict[str, dict[str, Any]] = Field(default_factory=dict)

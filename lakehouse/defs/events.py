@@ -155,6 +155,7 @@ class AssetEvents:
                 "rows_inserted": taken.rows,
                 "lag_seconds": taken.lag_seconds,
                 "retries": taken.retries,
+                "mends": dg.MetadataValue.text("\n".join(taken.mends)) if taken.mends else None,
                 **{f"values_{what}": count for what, count in taken.adjusted.items()},
             }
         if stored.name == table.quarantine:

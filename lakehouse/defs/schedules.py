@@ -79,6 +79,10 @@ def audit(
     """Return the schedule that runs every check of these in full. The syncs go on meanwhile."""
 
     def body(context: dg.OpExecutionContext, events: AssetEvents, failures: Failures) -> Events:
+        for database in (one for one in databases if one.is_live):
+            for result in spark_of(context, config).perform(sources_of(context, config), tasks.Prove(database.name)):
+                failures.add_result(result)
+                yield from events.of_result(result, is_operation=True)
         sources = sources_of(context, config)
         if names := [*_synced_tables(sources, databases), *reports]:
             for result in spark_of(context, config).perform(sources, tasks.Sync(names, only_checks=True)):
@@ -87,7 +91,7 @@ def audit(
         if with_shares:
             yield from assets.check_shares(context, config, events)
 
-    about = "Runs every check in full: scans each table's keys, and recomputes each report."
+    about = "Runs every check in full: proves a live source, scans each table's keys, and recomputes each report."
     job = assets.plain_job(config, name, f"{name}_checks", about, body, tags=DAILY)
     return dg.ScheduleDefinition(
         f"{job.name}_schedule", job=job, cron_schedule="30 1 * * *", execution_timezone="UTC", default_status=ON

@@ -17,7 +17,7 @@ from lakehouse import errors
 from lakehouse.config import Config
 from lakehouse.errors import ConfigError, LakehouseError
 from lakehouse.iceberg.spark import failures
-from lakehouse.operations import mending, rollback
+from lakehouse.operations import mending, proof, rollback
 from lakehouse.operations.operation import Operation, checks_after
 from lakehouse.operations.privacy import erase, targets
 from lakehouse.pipeline import scope, sync
@@ -50,6 +50,15 @@ class Sync(msgspec.Struct, tag=True):
                 yield TableResult(name, failed={name: error})
         if present:
             yield from sync.sync(sources, present, self.only, self.only_checks)
+
+
+class Prove(msgspec.Struct, tag=True):
+    """Compare a live database's tables with their source, and mend them."""
+
+    database: str
+
+    def run(self, sources: Sources) -> Iterator[TableResult]:
+        yield from proof.audit(sources, sources.lake.config.databases[self.database])
 
 
 class Compact(msgspec.Struct, tag=True):
@@ -144,7 +153,7 @@ class Erase(Operate):
         return erase.plan(sources, targets.Request(self.table, keys, self.cascade, self.blank, self.keep))
 
 
-Task = Sync | Compact | Merge | Rollback | Approve | Discard | Replay | Reload | Erase
+Task = Sync | Prove | Compact | Merge | Rollback | Approve | Discard | Replay | Reload | Erase
 CHECKING = "The checks"
 
 

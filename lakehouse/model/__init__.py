@@ -6,6 +6,7 @@ from lakehouse.model.finding import Finding
 from lakehouse.model.progress import Batches, Cutoff, Limit, Progress
 from lakehouse.model.records import (
     FORMAT,
+    PROOF,
     RELOADED,
     SNAPSHOT_DUE,
     Action,
@@ -19,6 +20,7 @@ from lakehouse.model.records import (
 
 __all__ = [
     "FORMAT",
+    "PROOF",
     "RELOADED",
     "SNAPSHOT_DUE",
     "Action",

@@ -61,9 +61,18 @@ class Followed(BaseModel):
     is_asked_for: bool = False
     """Whether an operator has asked for its load, knowing what that brings back."""
     reading: Reading | None = None
+    cause: str | None = None
+    """Why it is due, as a clause. None for a load, and for a table that is kept current by reading it."""
+    is_approved: bool = False
+    """Whether the reading may delete most of its rows."""
+    read_in_vain: str | None = None
+    """A fingerprint of the failed invariants for which it was last read, unless that has mended anything."""
 
     def but(self, **changes: object) -> "Followed":
         return self.model_copy(update=changes)
 
-    def due_again(self) -> "Followed":
-        return self.but(is_due=True, reading=None)
+    def due_again(self, cause: str | None) -> "Followed":
+        return self.but(is_due=True, reading=None, cause=self.cause or cause)
+
+    def at_rest(self) -> "Followed":
+        return self.but(is_due=False, reading=None, cause=None, is_approved=False, is_asked_for=False)

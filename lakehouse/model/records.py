@@ -29,6 +29,8 @@ FromJson = BeforeValidator(lambda value: json.loads(value) if isinstance(value, 
 
 RELOADED, SNAPSHOT_DUE = "source_reloaded", "snapshot_due"
 """The reasons that the source has started afresh, and that a Debezium snapshot has yet to be judged for that."""
+PROOF = "proof"
+"""The reason that has the last comparison with the source. Unless that found differences, it counts as dismissed."""
 
 
 class Entry(NamedTuple):
@@ -84,6 +86,10 @@ class Reason(BaseModel, ser_json_inf_nan="constants"):
     """For changes that no event gave: their time in microseconds since 1970. A snapshot after it clears the reason."""
     truncated_through: int | None = None
     """If all the files taken had gone, so that those which land later give the whole table: their last batch."""
+    at: float = 0
+    """For the `PROOF`: when it was last tried."""
+    equal_at: float | None = None
+    """And when the table was last equal to the source."""
 
 
 class LastSync(BaseModel):

@@ -48,23 +48,33 @@ def resync(sources: Sources, names: Sequence[str], replaces: bool = False) -> Op
     ] * replaces
 
     def run() -> Done:
-        lines = [
-            line for name, members in chosen.items() for line in make_due(lake, name, members, name in names, replaces)
-        ]
+        lines = []
+        for name, members in chosen.items():
+            lines += make_due(lake, name, members, "that was asked for", name in names, replaces, is_approved=True)
         return Done(lines, sync.sync(sources, names))
 
     return Operation([f"This reads {tables} from the source again, and {effect}.", *warnings], run)
 
 
 def make_due(
-    lake: Lake, name: str, tables: Collection[str], is_whole: bool = False, replaces: bool = False
+    lake: Lake,
+    name: str,
+    tables: Collection[str],
+    cause: str,
+    is_whole: bool = False,
+    replaces: bool = False,
+    is_approved: bool = False,
 ) -> list[str]:
     """Store that the tables are due. For a whole database whose log is lost, start on a new one."""
     database = lake.config.databases[name]
     with _locked(lake, database) as (store, server):
         held, followed = store.state.attachment, {name: one for name, one in store.state.followed.items() if one}
         is_lost = is_whole and held and held.position and (held.is_detached or attachment.why_lost(server, held))
-        due = {name: one.due_again() for name, one in followed.items() if name in tables or is_lost}
+        due = {
+            name: one.due_again(cause).but(is_approved=is_approved or one.is_approved)
+            for name, one in followed.items()
+            if name in tables or is_lost
+        }
         state = StoreState(
             followed={
                 name: one.but(is_loaded=False, is_asked_for=True) if replaces and name in tables else one

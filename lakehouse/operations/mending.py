@@ -94,7 +94,7 @@ def replay(sources: Sources, names: Sequence[str], undone: bool) -> Operation:
         }
         for table in tables:  # a live source still has the rows themselves
             if table.database.is_live and (stored := lake.find(table.quarantine)) and stored.total("records"):
-                live.make_due(lake, table.database.name, [table.name])
+                live.make_due(lake, table.database.name, [table.name], "its quarantine was replayed")
         merged = {table.name: merge.merge(lake, table, restore_undone=True) for table in tables if undone}
         lines = [
             f"{name}: {counted(one.rows, 'row')} replayed, {one.quarantined} still in quarantine"

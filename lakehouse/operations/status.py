@@ -12,7 +12,7 @@ from lakehouse.derived import report_inputs
 from lakehouse.errors import LakehouseError
 from lakehouse.iceberg.lake import Lake
 from lakehouse.iceberg.snapshots import StoredTable
-from lakehouse.model import Batches
+from lakehouse.model import PROOF, Batches
 from lakehouse.pipeline import database_steps, news
 from lakehouse.replicate import cuts, logs
 from lakehouse.replicate.apply import audit
@@ -105,9 +105,16 @@ def _summary(lake: Lake, table: Table, source: Source, max_lag_seconds: float | 
         "landing_emptied": waiting.is_emptied,
         "failed_checks": failed,
         "behind": stale,
+        **(_of_proof(lake, table) if table.database.is_live else {}),
         "audit_waiting": bool(stored and audit.waiting(stored)),
         "file_health": file_health(stored, table.upkeep)._asdict() if stored else None,
     }
+
+
+def _of_proof(lake: Lake, table: Table) -> dict[str, str | None]:
+    proof = log.reasons.get(PROOF) if (log := logs.find(lake, table)) else None
+    at = datetime.fromtimestamp(proof.equal_at, UTC) if proof and proof.equal_at else None
+    return {"equal_to_source_at": at.isoformat(timespec="seconds") if at else None}
 
 
 class CommitTimes(NamedTuple):

@@ -118,7 +118,7 @@ class DatabaseRun:
         record_cut(self._lake, database, result, checked, self._cutoff, obstacle, self.idle.records)
 
     def finish(self) -> None:
-        """Save where the tables stand, in one commit of the store."""
+        """Tell the source which tables are out of step, and save where all stand, in one commit of the store."""
         if self._of_source:
             self._result.checked[self._result.name] = [
                 *self._result.checked.get(self._result.name, ()),
@@ -129,6 +129,9 @@ class DatabaseRun:
             return
         opened = [run for run in logged if run.table.name not in self.idle.records]
         try:
+            for run in logged:
+                if any(finding.check == "in_step" and not finding.passed for finding in run.result.findings):
+                    run.source.doubt(run.table)
             self.idle.save(opened)
         except Exception as error:  # it only costs a look
             logger.warning("%s: the next sync saves its position: %s", self.database.name, failures.brief(error))

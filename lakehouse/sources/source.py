@@ -113,6 +113,9 @@ class Source(ABC):
         """Return its checks of the database as a whole."""
         return []
 
+    def doubt(self, table: Table) -> None:  # noqa: B027
+        """Learn that the table is out of step, so that the next round may read it again."""
+
     def end_round(self) -> bool:
         """Release what the sync's stages held. Returns whether they must be gone through again, as for a long load."""
         return False

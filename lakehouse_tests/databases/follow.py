@@ -19,7 +19,9 @@ def follow(database, seed, folder):
         follower.workload.prepare()
         follower.workload.run(needs_schemas=True)
         follower.sync_and_compare()
-    follower.project.run("verify")
+        rows = list(follower.workload.final_rows())
+    follower.project.run("verify", "--offline")
+    follower.project.run("verify", *(follower.project.name(table.name) for table in rows))
     follower.project.run("detach", "shop", "--yes")
 
 
@@ -61,6 +63,7 @@ class Follower:
                 if not f.passed and not (name.endswith(DROPPED_TABLE) and "dropped" in f.description)
             ]
             assert not failed and not (one.taken and one.taken.quarantined), (name, failed)
+            assert not [mend for mend in (one.taken.mends if one.taken else ()) if "in_step" in mend], one.taken
 
     def sync_and_compare(self):
         self.sync()

@@ -51,6 +51,10 @@ def work(file, seed):
                     events.writelines(
                         f"{one.name}: {f.description}\n" for f in one.findings if f.check == "in_step" and not f.passed
                     )
+                    mends = one.taken.mends if one.taken else ()
+                    events.writelines(
+                        f"{one.name}: {m}\n" for m in mends if m != "read again, as it is soaked: nothing differed"
+                    )
         time.sleep(0.1)
 
 
@@ -134,9 +138,8 @@ class Soak:
             self.port.restart()
         if not is_loading and self.last_cut > self.counts["cut of the last load"] + 3:  # so that loads go on being hit
             self.counts["cut of the last load"] = self.last_cut
-            live.make_due(
-                lake, "shop", [self.project.name(self.chance.choice(TABLES))], replaces=self.chance.random() < 0.7
-            )
+            name = self.project.name(self.chance.choice(TABLES))
+            live.make_due(lake, "shop", [name], "it is soaked", replaces=self.chance.random() < 0.7)
 
     def check_cuts(self):
         """Returns whether there were new ones."""

@@ -142,6 +142,7 @@ def test_migrations_that_the_log_lacks_are_read_from_the_source(live):
     project.sync("UPDATE notes SET id = 9")
     project.assert_equal("notes")
     project.run("verify")
+    project.run("verify", "--offline")
 
 
 def test_a_lost_slot_is_made_again_only_when_asked(live):
@@ -375,7 +376,7 @@ def test_erased_rows_without_a_key_return_only_by_a_reload_and_the_lake_needs_no
     project.assert_equal("visits")
 
     monkeypatch.delenv("SHOP_URL")
-    project.run("verify")
+    project.run("verify", "--offline")
     project.run("rollback", "shop", "--to", "latest", "--yes")
     assert "SHOP_URL" in project.sync(status=2).output
 

@@ -10,7 +10,7 @@ from pyiceberg.expressions.literals import literal
 from lakehouse.columns.column_types import spell
 from lakehouse.config import Table
 from lakehouse.iceberg.lake import Lake
-from lakehouse.model import Finding, Reason
+from lakehouse.model import PROOF, Finding, Reason
 from lakehouse.model.finding import CHECKS, Asset, checks_on
 from lakehouse.replicate import logs
 from lakehouse.replicate.checks.file_health import file_health
@@ -44,6 +44,8 @@ def _judged(log: Log, check: str) -> Finding:
     match check:
         case "in_step":
             return check_in_step(log, {})
+        case "equals_source":
+            return check_proof(log)
         case "columns_arrive":
             trouble = " ".join(missing_columns(log).values())
         case "columns_declared":
@@ -68,6 +70,15 @@ def check_in_step(log: Log, newer: Mapping[str, Reason | None]) -> Finding:
     how = f"run `lakehouse resync {log.table.name}`" if log.can.is_exact else how
     cure = f"To read the table from the source again, {how}. If it is right, run `lakehouse dismiss {log.table.name}`."
     return Finding.unless("in_step", " ".join([*texts[:SHOWN_REASONS], cure]) if texts else None)
+
+
+def check_proof(log: Log) -> Finding:
+    """Say what the last comparison with the source has found."""
+    if not (proof := log.reasons.get(PROOF)):
+        return Finding.unless("equals_source", None)
+    name = log.table.name
+    cure = f" To mend it, run `lakehouse verify {name} --repair`. After a rollback, run `replay --undone` or `dismiss`."
+    return Finding("equals_source", proof.is_dismissed, proof.text + cure * (not proof.is_dismissed))
 
 
 def check_quarantine(lake: Lake, table: Table) -> Finding:

@@ -53,14 +53,38 @@ def verify(lake: Lake, table: Table, against: Against | None = None, keys: DataF
     else:
         expected, columns = versions.table_rows(log, log.rows(done.live), keys), list(log.table_types)
         excused = versions.unknown_flags(log) if log.key else {}
-    types = {name: log.table_types[name] for name in columns}
-    if log.key:
-        found = differences_between(expected, actual, log.key, types, excused=excused, as_documents=bool(against))
-    else:
-        found = differences_between(_numbered(log, expected), _numbered(log, actual), ["_cdc_copy"], types)
+    found = differences_of(log, expected, actual, columns, excused, as_documents=bool(against))
     if not against and keys is None and _hashes_agree(log.limited_to(done.live), actual):
         return Comparison(log, stored, expected, found.limit(0))
     return Comparison(log, stored, expected, materialize(found))
+
+
+def differences_of(
+    log: Log,
+    expected: DataFrame,
+    actual: DataFrame,
+    columns: Sequence[str],
+    excused: Mapping[str, str] | None = None,
+    as_documents: bool = False,
+) -> DataFrame:
+    """Return the `differences_between` two sets of the table's rows, whether or not it has a key."""
+    types = {name: log.table_types[name] for name in columns}
+    if log.key:
+        return differences_between(expected, actual, log.key, types, excused=excused, as_documents=as_documents)
+    return differences_between(_numbered(log, expected), _numbered(log, actual), ["_cdc_copy"], types)
+
+
+def counts_of(differences: DataFrame) -> str:
+    """Return "1 extra, 2 missing", or nothing."""
+    return ", ".join(f"{count} {kind}" for kind, count in sorted(differences.groupBy("_cdc_kind").count().collect()))
+
+
+def listed(lake: Lake, differences: Mapping[str, DataFrame]) -> DataFrame:
+    """Return those of several tables, which are by name, as one list."""
+    rows = lake.spark.sql("SELECT '' AS `table`, '' AS kind, '' AS expected, '' AS actual WHERE false")
+    for name, found in differences.items():
+        rows = rows.union(found.selectExpr(sql.text(name), "_cdc_kind", "_cdc_expected", "_cdc_actual"))
+    return rows
 
 
 def repair(lake: Lake, table: Table, against: Against | None = None, keys: DataFrame | None = None) -> None:

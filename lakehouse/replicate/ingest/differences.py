@@ -14,13 +14,14 @@ from lakehouse.replicate.ingest.reading import Changes
 from lakehouse.replicate.logs import Log
 from lakehouse.replicate.order import multiset, versions
 from lakehouse.replicate.state.ledgers import Ledger
+from lakehouse.replicate.state.table_progress import Counts
 
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame
 
 
-def between(log: Log, ledger: Ledger, read: Changes, heading: Heading) -> DataFrame | None:
-    """Return them as one delivery, along with the bad rows that were read, or None if nothing differs.
+def between(log: Log, ledger: Ledger, read: Changes, heading: Heading) -> tuple[DataFrame | None, Counts]:
+    """Return them as one delivery, with the bad rows that were read, or None if nothing differs. Also count them.
 
     They go by all that the source has sent, so a rollback or a discard is not undone. An erased key stays erased.
     """
@@ -35,7 +36,9 @@ def between(log: Log, ledger: Ledger, read: Changes, heading: Heading) -> DataFr
         line = f"{sum(report.rows for report in read.reports) + 1} + monotonically_increasing_id() AS _cdc_line"
         changes = changes.selectExpr("*", line, *raw_log.delivered(heading))
         changes = materialize(changes.unionByName(bad, allowMissingColumns=True))
-        return None if changes.isEmpty() else changes
+        counts = changes.groupBy(sql.column(changes, "IF(_cdc_fault IS NULL, _cdc_op, '')")).count().collect()
+    ops = {row[0]: row[1] for row in counts}
+    return changes if ops else None, Counts(*(ops.get(op, 0) for op in "IUD"))
 
 
 def _by_key(log: Log, good: DataFrame, bad: DataFrame) -> DataFrame:

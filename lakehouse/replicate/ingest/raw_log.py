@@ -56,6 +56,8 @@ class Taken:
     """Values that no Iceberg type holds as they are: `cut`, `infinite` and `zero_date`."""
     paths: list[str] = field(default_factory=list)
     """Those of the files, up to `MAX_NAMED_FILES` of each batch."""
+    mends: list[str] = field(default_factory=list)
+    """For each time that the table was read from its source again: why, and what differed."""
 
     def __str__(self) -> str:
         return f"{counted(self.rows, 'row') if self.rows and not self.files else counted(self.files, 'file')} taken"
@@ -77,6 +79,8 @@ class Batch(NamedTuple):
     is_reload: bool = False
     """Whether it starts a new generation, and so replaces all before it."""
     waited_seconds: float = 0
+    mend: str | None = None
+    """See `Taken.mends`."""
 
 
 def take(lake: Lake, table: Table, read: Callable[[], Iterator[Batch]]) -> Taken:
@@ -131,6 +135,7 @@ def commit(batch: Batch) -> Taken:
     paths = [e.file for e in entries if (e.stamp or e.file in deliveries) and not (e.held_because or e.is_outdated)]
     paths = [] if log.can.is_exact else paths
     taken = Taken(files=len(paths), lag_seconds=batch.waited_seconds, paths=paths[:MAX_NAMED_FILES])
+    taken = replace(taken, mends=[batch.mend]) if batch.mend else taken
     _store_unlogged(log, ledger, changes)
     if not changes.has_rows:
         ledgers.index(lake, ledger, table, entries)

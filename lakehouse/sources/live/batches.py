@@ -20,6 +20,7 @@ from lakehouse.formats.read_tasks import Heading, Reader, RecordBatches
 from lakehouse.iceberg import tasks
 from lakehouse.model import Entry, Reason
 from lakehouse.model.capture import Reading
+from lakehouse.replicate.checks import file_health
 from lakehouse.replicate.ingest import differences, quarantine, raw_log, reading
 from lakehouse.replicate.ingest.raw_log import Batch
 from lakehouse.replicate.ingest.reading import Changes, Work
@@ -27,18 +28,30 @@ from lakehouse.replicate.logs import Log
 from lakehouse.replicate.schema import alter
 from lakehouse.replicate.schema.shapes import evidence_in, shape_of
 from lakehouse.replicate.state import ledgers
-from lakehouse.sources.live.capture import Capture
+from lakehouse.sources.live.capture import MIGRATED, Capture
 from lakehouse.sources.live.copying import Copy
 from lakehouse.sources.live.live_tables import source_key
 
 logger = logging.getLogger(__name__)
-PREFIX, DROPPED = "_source/", "dropped"
+PREFIX, RETYPED = "_source/", "a column became text"
+DROPPED, UNREAD = "dropped", "unread"
+"""The reasons for which a sync does not read a table again by itself."""
+APPROVED_ROWS = 10_000
+"""A reading that shrinks a table by more than half, and by more than this, waits for an operator."""
 PARTS_PER_CONNECTION = 2
 """A load commits after this many."""
 
 
 class AlteredError(Exception):
     """The table was altered while it was read."""
+
+
+def work_of(copy: Copy, log: Log, size: int) -> Work:
+    """Return the work of copying about this many bytes."""
+    if tasks.is_small([size]):
+        return Work(copy.in_place)
+    count = len(copy.parts)
+    return Work(copy.in_tasks, log.lake.spark.range(0, count, 1, min(count, log.table.database.connections)))
 
 
 class TableBatches:
@@ -63,14 +76,14 @@ class TableBatches:
         if not known or name in capture.outdated:
             return
         if known.is_loaded and not self._greatest("last_offset") and not known.is_due:  # its raw log is a new one
-            capture.stop_reading(name, known := known.due_again().but(is_loaded=False))
+            capture.stop_reading(name, known := known.due_again(None).but(is_loaded=False))
         if self._greatest("last_offset") and (known.is_loaded or (known.reading and self._done(known.reading))):
             yield from self._changes()
         if name in capture.to_read and known.reading:
             try:
                 yield from self._mend(known.reading) if known.is_loaded else self._load(known.reading)
             except AlteredError:
-                capture.stop_reading(name, known.due_again())
+                capture.stop_reading(name, known.due_again(MIGRATED))
         capture.logged.add(name)
 
     def _changes(self) -> Iterator[Batch]:
@@ -92,7 +105,7 @@ class TableBatches:
             if known.reading and not known.is_loaded:
                 self._note_retype(known.reading)
             elif self._name not in capture.to_read:
-                capture.followed[self._name] = known.due_again()
+                capture.followed[self._name] = known.due_again(RETYPED)
                 capture.save()
         if changes.has_rows:
             is_excused = capture.is_due(self._name) or start < self._greatest("first_offset")
@@ -114,6 +127,8 @@ class TableBatches:
         if plan.rest and len(set(done.values())) > 1 and self._label(plan, "rest") not in done:
             heading = self._heading(f"{plan.id}/rest", kind="mend")
             yield from self._commit(self._copy([(plan.rest, heading)], op="U"))
+        if len(plan.parts) > 1:  # or upkeep would take them for small files, and write the whole load again
+            file_health.record_settled(self.log.lake, self.log.stored)
         self._finish(plan)
 
     def _load_parts(self, plan: Reading, numbers: Sequence[int]) -> Iterator[Batch]:
@@ -134,17 +149,31 @@ class TableBatches:
 
     def _mend(self, plan: Reading) -> Iterator[Batch]:
         """Read the whole table again, and log only what differs."""
-        if not self._table.key and self._has_emptied_rows():  # it keeps its rows, and the other tables go on
-            self.log.set_reasons({"unread": Reason(text=self._erased_rows)})
-            known = self._capture.followed[self._name]
-            return self._capture.stop_reading(self._name, known.but(is_due=False, reading=None))
+        known = self._capture.followed[self._name]
+        if not self._table.key and self._has_emptied_rows():
+            return self._leave_unread(self._erased_rows)
         logger.info("%s: reading it from the source again", self._name)
         parts = [(part, self._heading(f"{plan.id}/{n}", n, kind="mend")) for n, part in enumerate(plan.parts)]
         read = self._copy(parts, is_staged=False)
         log = alter.apply_files(self.log, evidence_in(read.shape, read.reports))
-        rows = differences.between(log, self.ledger, read, parts[0][1])
-        yield from self._commit(replace(read, shape=shape_of(log), rows=rows))
+        rows, counts = differences.between(log, self.ledger, read, parts[0][1])
+        left = sum(report.rows for report in read.reports)
+        if known.cause and not known.is_approved and -counts.growth > max(left, APPROVED_ROWS):
+            return self._leave_unread(
+                f"It was read again, as {known.cause}. The source has lost {-counts.growth:,} rows and has {left:,} "
+                "left, so that was not taken. A `resync` approves it."
+            )
+        found = f"{counts.inserted} inserted, {counts.updated} updated, {counts.deleted} deleted"
+        mend = known.cause and f"read again, as {known.cause}: {found if any(counts) else 'nothing differed'}"
+        yield from self._commit(replace(read, shape=shape_of(log), rows=rows), mend=mend)
+        if any(counts):
+            self._capture.followed[self._name] = self._capture.followed[self._name].but(read_in_vain=None)
         self._finish(plan)
+
+    def _leave_unread(self, why: str) -> None:
+        """It keeps its rows and follows the log, so that the other tables go on."""
+        self.log.set_reasons({UNREAD: Reason(text=why)})
+        self._capture.stop_reading(self._name, self._capture.followed[self._name].at_rest())
 
     def _finish(self, plan: Reading) -> None:
         log, known = self.log, self._capture.followed[self._name]
@@ -153,9 +182,9 @@ class TableBatches:
             quarantine.release_all_but(log.lake, self._table, f"{PREFIX}{plan.id}/")
         else:
             quarantine.release_stale(log.lake, self._table, lambda _: True)
-        is_due = bool(known.reading and known.reading.is_retyped)
-        read = known.but(is_loaded=True, is_due=is_due, is_asked_for=False, reading=None, read_at=time.time())
-        self._capture.stop_reading(self._name, read)
+        read = known.at_rest().but(is_loaded=True, read_at=time.time())
+        is_retyped = known.reading and known.reading.is_retyped
+        self._capture.stop_reading(self._name, read.due_again(RETYPED) if is_retyped else read)
 
     def _copy(
         self,
@@ -172,10 +201,7 @@ class TableBatches:
             copy = Copy(
                 capture.server.copier(outline, capture.columns(self._table), key, is_followed), parts, op, position
             )
-            work = Work(copy.in_place)
-            if not tasks.is_small([capture.to_read[self._name]]):
-                count = min(len(parts), capture.database.connections)
-                work = Work(copy.in_tasks, self.log.lake.spark.range(0, len(parts), 1, count))
+            work = work_of(copy, self.log, capture.to_read[self._name])
             try:
                 changes = self._read(work, [heading for _, heading in parts], is_reload, is_staged)
             except Exception:
@@ -225,11 +251,13 @@ class TableBatches:
     def _retypes(self, changes: Changes) -> bool:
         return changes.shape.types != shape_of(self.log).types
 
-    def _commit(self, changes: Changes, is_excused: bool = True, is_reload: bool = False) -> Iterator[Batch]:
+    def _commit(
+        self, changes: Changes, is_excused: bool = True, is_reload: bool = False, mend: str | None = None
+    ) -> Iterator[Batch]:
         """Yield the batch. If it `is_excused`, the changes up to it need not fit the rows that they find."""
         seen_after = self.ledger.last_batch + changes.has_rows if is_excused else None
         entries = [Entry(label, "", "", modified=time.time(), seen_after=seen_after) for label in changes.digests]
-        yield Batch(self.log, self.ledger, changes, entries, is_reload)
+        yield Batch(self.log, self.ledger, changes, entries, is_reload, mend=mend)
         self._reload(self.log)
 
     def _heading(

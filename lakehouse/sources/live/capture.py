@@ -13,7 +13,7 @@ from contextlib import ExitStack, closing
 from lakehouse.config import Database, Table
 from lakehouse.errors import ConfigError, UnreadableFileError
 from lakehouse.iceberg.lake import Lake
-from lakehouse.model import StoreState
+from lakehouse.model import StoreState, fingerprint
 from lakehouse.model.capture import Followed, Reading, new_id
 from lakehouse.model.evolution import privacy_of
 from lakehouse.replicate.state import store
@@ -28,15 +28,20 @@ SCANNED_BYTES = 16 * 2**20
 LARGE_BYTES = 256 * 2**20
 ROUND_BYTES, ROUND_SECONDS = 2**30, 60
 """After this much of the log, or this long a load, the tables that are ready are published."""
+MIGRATED, UNTOLD = "it was migrated", "the source's log does not tell what became of its rows"
 
 
 class Capture(ExitStack):
     """It holds the source's lock, so that two syncs take turns. Threads hold `in_use` while they use the server."""
 
-    def __init__(self, lake: Lake, database: Database, server: Server, tables: LiveTables) -> None:
+    def __init__(
+        self, lake: Lake, database: Database, server: Server, tables: LiveTables, snapshot: ExitStack | None
+    ) -> None:
+        """If it is given a `snapshot`, that is left holding one of the source at the round's end."""
         super().__init__()
         self.database, self.server, self.in_use = database, server, threading.RLock()
-        self._lake, self._store, self._snapshot = lake, store.Store(lake, database), ExitStack()
+        self._lake, self._store, self._snapshot = lake, store.Store(lake, database), snapshot or ExitStack()
+        self._keeps_snapshot = bool(snapshot)
         self._tables = {name: table for name, table in tables.found.items() if isinstance(table, Table)}
         self.outlines = dict(tables.outlines)
         self.followed: dict[str, Followed] = {}
@@ -57,7 +62,8 @@ class Capture(ExitStack):
         """
         server = self.server
         self.enter_context(server.session())
-        self.push(self._snapshot)
+        self._release_snapshot(is_outdated=True)
+        self.callback(self._release_snapshot)
         if not server.lock(wait=False):
             logger.info("%s: waiting for another sync", self.database.name)
             server.lock(wait=True)
@@ -65,20 +71,20 @@ class Capture(ExitStack):
             store.for_new_log(self._lake, table)
         self.attachment = attachment.attached(self._store.reload(), server, self.outlines.values())
         self.followed = {name: one for name, one in self._store.state.followed.items() if one}
-        self._taken_at, self.end = time.time(), server.position()
+        self.taken_at, self.end = time.time(), server.position()
         self._look()  # after the position, so that the catalog is no older than any change
         if server.publish(self.outlines.values()):
             self._look()
         self._compare()
         self._choose_readings()
-        if self.to_read:
+        if has_snapshot := bool(self.to_read or self._keeps_snapshot):
             self.end = self._snapshot.enter_context(server.snapshot())
             self._look(only_compares=True)
             self._read_what_changed_meanwhile()
             for name in (name for name in self.to_read if not self.followed[name].read_from):
                 self.followed[name] = self.followed[name].but(read_from=self.end)
         self.target, self.deadline = self.end, time.monotonic() + ROUND_SECONDS
-        self._follow(ROUND_BYTES if is_bounded and not self.to_read else math.inf)
+        self._follow(ROUND_BYTES if is_bounded and not has_snapshot else math.inf)
         self.save()
 
     def columns(self, table: Table) -> dict[str, str]:
@@ -104,7 +110,24 @@ class Capture(ExitStack):
             self.followed[name] = followed
             self.to_read.pop(name, None)
             if not self.to_read:
-                self._snapshot.close()
+                self._release_snapshot()
+
+    def may_lag(self, table: Table) -> bool:
+        """Whether the raw log may lack some of the table's changes up to `end`, since the source's log does."""
+        with self.in_use, self.server.session():
+            is_scanned = self.server.shares_snapshots and self.server.size(self.outlines[table.name]) <= SCANNED_BYTES
+        return self.followed[table.name].content is not None and not is_scanned
+
+    def doubt(self, name: str, failed: str) -> bool:
+        """Make a table due for its failed invariants, unless that was in vain or is too soon. Returns whether it is."""
+        known, trouble = self.followed[name], fingerprint(failed)
+        with self.in_use:
+            is_large = self.server.size(self.outlines[name]) > SCANNED_BYTES
+        if trouble == known.read_in_vain or (is_large and time.time() < known.read_at + self.database.reread_seconds):
+            return False
+        self.followed[name] = known.due_again("it failed `in_step`").but(read_in_vain=trouble)
+        self.save()
+        return True
 
     def save(self, position: int | None = None) -> None:
         """Store what has changed, if the source's lock is still ours."""
@@ -112,7 +135,7 @@ class Capture(ExitStack):
             known = self._store.state.followed
             state = StoreState(followed={name: one for name, one in self.followed.items() if one != known.get(name)})
             if position:
-                state.attachment = self.attachment.model_copy(update={"position": position, "taken_at": self._taken_at})
+                state.attachment = self.attachment.model_copy(update={"position": position, "taken_at": self.taken_at})
             if state.followed or position:
                 self.server.lock(wait=True)  # which fails if the connection that held it is gone
                 self._store.save(state)
@@ -127,11 +150,15 @@ class Capture(ExitStack):
             if all(kept.size > min(allowed, self._patience(name, failures.get(name))) for name in behind):
                 for name in behind:
                     logger.warning("%s: the source's log cannot wait for it, so it will be read again", name)
-                    self.followed[name] = self.followed[name].due_again()
+                    self.followed[name] = self.followed[name].due_again("the source's log could not wait for it")
                 behind = []
         position = start if behind else self.end
         self.save(position if position > start else None)
         self.server.acknowledge(position)
+
+    def _release_snapshot(self, is_outdated: bool = False) -> None:
+        if is_outdated or not self._keeps_snapshot:
+            self._snapshot.close()
 
     def _patience(self, name: str, failure: Exception | None) -> float:
         """Return how much log is worth keeping for a table. If it waits for a person, that is its own size."""
@@ -150,7 +177,7 @@ class Capture(ExitStack):
 
     def _compare(self) -> None:
         for name in self.followed.keys() - self.outlines:  # it is dropped or excluded, and may come back
-            self.followed[name] = self.followed[name].due_again()
+            self.followed[name] = self.followed[name].due_again("it was away for a while")
         for name, table in self._tables.items():
             if name in self.outlines and name not in self.outdated:
                 self.followed[name] = compared(self.server, table, self.outlines[name], self.followed.get(name))
@@ -203,7 +230,7 @@ class Capture(ExitStack):
                 self.end = min(self.end, self.log.take(messages, max_bytes) or self.end)
         for name, changes in self.changes.items():
             if changes.doubted_at and changes.doubted_at >= self.followed[name].read_from:
-                self.stop_reading(name, self.followed[name].due_again())
+                self.stop_reading(name, self.followed[name].due_again(UNTOLD))
 
 
 def compared(server: Server, table: Table, outline: Outline, known: Followed | None) -> Followed:
@@ -225,11 +252,11 @@ def compared(server: Server, table: Table, outline: Outline, known: Followed | N
     new, gone = outline.columns.keys() - known.columns, known.columns.keys() - outline.columns
     after = known.but(**now, gone=sorted({*known.gone, *gone} - new))
     if {table.renamed.get(name, name) for name in known.key} != set(table.key):
-        return after.due_again().but(is_loaded=False)
+        return after.due_again(None).but(is_loaded=False)
     is_suspect = (
         (known.id, known.content) != (outline.id, content)
         or any(outline.columns.get(name, kind) != kind for name, kind in known.columns.items())
         or (new and (gone or new & set(known.gone)))
         or server.may_have_changed(known.facts, outline)
     )
-    return after.due_again() if is_suspect else after
+    return after.due_again(None if content and known.content else MIGRATED) if is_suspect else after

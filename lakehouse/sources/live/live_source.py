@@ -5,18 +5,20 @@ import threading
 import time
 from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from typing import Any, Generic, TypeVar
 
 from lakehouse.config import Database, Table
 from lakehouse.errors import LakehouseError, SourceUnavailableError
 from lakehouse.iceberg.lake import Lake
 from lakehouse.model import Cutoff, Finding, Limit, fingerprint
+from lakehouse.replicate import logs
+from lakehouse.replicate.checks import advisories
 from lakehouse.replicate.ingest.raw_log import Batch
 from lakehouse.replicate.logs import Log
 from lakehouse.replicate.state.store import Store
 from lakehouse.sources.live import attachment
-from lakehouse.sources.live.batches import TableBatches
+from lakehouse.sources.live.batches import DROPPED, UNREAD, TableBatches
 from lakehouse.sources.live.capture import SCANNED_BYTES, Capture, compared
 from lakehouse.sources.live.live_tables import LiveTables, why_unfollowed
 from lakehouse.sources.live.server import Server
@@ -52,11 +54,15 @@ class Once(Generic[T]):
 class LiveSource(Source):
     """A sync takes it in rounds. Each ends at one position, and a load or a backlog may need several."""
 
-    def __init__(self, lake: Lake, database: Database) -> None:
+    def __init__(self, lake: Lake, database: Database, snapshot: ExitStack | None = None) -> None:
+        """A `snapshot` is left holding one of the source, as it was at the end of the `last_capture`."""
+        self._snapshot = snapshot
+        self.last_capture: Capture | None = None
         self._lake, self._database, self._store = lake, database, Store(lake, database)
         self._target: int | None = None
         self._is_bounded = True
         self._outages, self._fruitless = 0, Counter[str]()
+        self._doubted: set[str] = set()
         self._start_round()
 
     def _start_round(self) -> None:
@@ -64,7 +70,7 @@ class LiveSource(Source):
         self.tables = Once(lambda: LiveTables(self._lake, self._database, self.server))
         self._capture, self._waiting = Once(self._begin), Once(self._look)
         self._limits: dict[str, Limit] = {}
-        self._is_cut_off = False
+        self._is_cut_off = self._has_doubts = False
 
     def names(self) -> list[str]:
         return sorted(self.tables().found)
@@ -141,8 +147,18 @@ class LiveSource(Source):
                 return [Finding.unless("log_kept", None)]
             return [attachment.check_kept_log(self._database, server.kept_log(held.position))]
 
+    def doubt(self, table: Table) -> None:
+        capture, name = self._capture.value, table.name
+        if not capture or name in self._doubted or name not in capture.outlines or capture.is_due(name):
+            return
+        log = logs.load(self._lake, table)
+        if all(log.reasons[one].is_dismissed for one in log.reasons.keys() & {UNREAD, DROPPED}):
+            self._doubted.add(name)
+            self._has_doubts |= capture.doubt(name, advisories.check_in_step(log, {}).description)
+
     def end_round(self) -> bool:
         capture, policy = self._capture.value, self._lake.config.retry.merge
+        self.last_capture = capture
         errors = self.tables.error, self._capture.error
         is_cut_off = self._is_cut_off or any(isinstance(error, SourceUnavailableError) for error in errors)
         has_tables = self.tables.value and not self.tables.value.outage
@@ -152,7 +168,7 @@ class LiveSource(Source):
                 capture.close()
             self._target = self._target or capture.target
             self._is_bounded = capture.end in (capture.target, self._acknowledged())  # or it would stop there again
-            goes_on = capture.end < self._target or any(map(self._is_unfinished, self._limits))
+            goes_on = capture.end < self._target or self._has_doubts or any(map(self._is_unfinished, self._limits))
         self._outages = self._outages + 1 if is_cut_off else 0
         goes_on = has_answered and self._outages < policy.attempts if is_cut_off else goes_on
         if is_cut_off and goes_on:
@@ -162,7 +178,7 @@ class LiveSource(Source):
         if goes_on:
             self._start_round()
         else:
-            self._capture, self._limits = Once(self._begin), {}
+            self._capture, self._limits, self._has_doubts = Once(self._begin), {}, False
         return goes_on
 
     def has_news(self, table: Table) -> bool:
@@ -195,7 +211,7 @@ class LiveSource(Source):
         return self.tables()
 
     def _begin(self) -> Capture:
-        capture = Capture(self._lake, self._database, self.server(), self._as_they_are())
+        capture = Capture(self._lake, self._database, self.server(), self._as_they_are(), self._snapshot)
         try:
             capture.begin(self._is_bounded)
         except BaseException:

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 if TYPE_CHECKING:
     from lakehouse.replicate.state.store import Store
     from lakehouse.sources.live.copying import Copier
+    from lakehouse.sources.live.row_hashes import Dialect
     from lakehouse.sources.schemas.source_tables import SourceTable
 
 PART_BYTES, MAX_PARTS = 32 * 2**20, 256
@@ -67,6 +68,7 @@ class Server(ABC):
     Every method needs an open `session`. The caller lets one thread in at a time.
     """
 
+    dialect: Dialect
     shares_snapshots = True
     """Whether all that is read within one `snapshot` is just as it was at its position."""
 

@@ -18,6 +18,7 @@ from lakehouse.replicate.state.store import Store
 from lakehouse.sources.live.mysql import connections, statements
 from lakehouse.sources.live.mysql.connections import AS_HEX, Address, MySQLCopier, quoted
 from lakehouse.sources.live.mysql.engine import Engine
+from lakehouse.sources.live.row_hashes import TRIMMED, Dialect
 from lakehouse.sources.live.server import MAX_PARTS, PART_BYTES, KeptLog, Outline, Parts, Server
 from lakehouse.sources.schemas import reflection
 from lakehouse.sources.schemas.source_tables import SourceTable
@@ -61,6 +62,18 @@ class Details(NamedTuple):
 
 
 class MySQL(Server):
+    dialect = Dialect(
+        quoted,
+        {
+            "flag": "{0} + 0",
+            "decimal": TRIMMED,
+            "float": "{0} + 0e0",
+            "timestamp": TRIMMED,
+            "binary": "lower(hex({0}))",
+        },
+        "convert({0} USING utf8mb4)",
+        "cast(conv(left(sha2({0}, 256), 15), 16, 10) AS signed)",
+    )
     shares_snapshots = False
 
     def __init__(self, url: str, store: Store, name: str) -> None:
@@ -195,7 +208,7 @@ class MySQL(Server):
     def copier(
         self, outline: Outline, columns: Mapping[str, str], key: Sequence[str], is_followed: bool
     ) -> MySQLCopier:
-        typed = [(name, here, outline.details.types[name]) for name, here in columns.items()]
+        typed = [(name, here, outline.details.types.get(name, "")) for name, here in columns.items()]
         return MySQLCopier(self._address, typed, is_followed, is_exact=is_followed and not key)
 
     def _wrong_settings(self) -> Iterator[str]:

@@ -20,6 +20,7 @@ from lakehouse.replicate.state.store import Store
 from lakehouse.sources.live.postgres import catalog, requirements
 from lakehouse.sources.live.postgres.catalog import Publication, Relation
 from lakehouse.sources.live.postgres.connections import Address, PostgresCopier, quoted
+from lakehouse.sources.live.row_hashes import Dialect
 from lakehouse.sources.live.server import MAX_PARTS, PART_BYTES, KeptLog, Outline, Parts, Server
 from lakehouse.sources.schemas import reflection
 from lakehouse.sources.schemas.source_tables import SourceTable
@@ -38,6 +39,20 @@ OPEN_TRANSACTIONS = """
 
 
 class Postgres(Server):
+    dialect = Dialect(
+        quoted,
+        {
+            "flag": "{0}::int",
+            "decimal": "trim_scale({0}::numeric)",
+            "float": "{0}::float8",
+            "timestamp": "{0}::timestamp",
+            "binary": "encode({0}, 'hex')",
+            "nested": "to_json({0})",
+        },
+        "{0}",
+        "('x' || left(encode(sha256(convert_to({0}, 'UTF8')), 'hex'), 15))::bit(60)::int8",
+    )
+
     def __init__(self, url: str, store: Store, name: str) -> None:
         super().__init__(url, store, name)
         parsed = reflection.parse_url(url)

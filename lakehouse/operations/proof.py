@@ -1,0 +1,189 @@
+"""Prove a live database's tables against their source, record what that finds, and mend what differs."""
+
+from __future__ import annotations
+
+import logging
+import math
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, suppress
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from typing import TYPE_CHECKING
+
+from lakehouse.config import Database, Table
+from lakehouse.errors import LakehouseError
+from lakehouse.iceberg.lake import Lake
+from lakehouse.iceberg.spark import failures
+from lakehouse.model import PROOF, Batches, Reason
+from lakehouse.operations import live
+from lakehouse.pipeline import sync
+from lakehouse.pipeline.results import TableResult, added_up
+from lakehouse.replicate import logs
+from lakehouse.replicate.checks import advisories, verify
+from lakehouse.replicate.state import ledgers, table_progress
+from lakehouse.sources.live.capture import Capture
+from lakehouse.sources.live.comparison import Comparison, Suspects
+from lakehouse.sources.live.live_source import LiveSource
+from lakehouse.sources.lookup import Sources
+
+if TYPE_CHECKING:
+    from pyspark.sql import DataFrame
+
+logger = logging.getLogger(__name__)
+SNAPSHOT_SECONDS = 300
+"""The source cannot vacuum past a snapshot, so no table is begun under an older one."""
+
+
+@dataclass
+class Proof:
+    """What came of comparing one table with its source."""
+
+    table: Table
+    at: float
+    """When the source was as the table has it."""
+    differences: DataFrame | None = None
+    """As `verify.differences_between` gives them, if there are any."""
+    counts: str = ""
+    left_out: list[str] = field(default_factory=list)
+    """What could not be compared, and why."""
+    suspects: Suspects | None = None
+    is_given_up: bool = False
+
+    def judge(self, suspects: Suspects | None, lake: Lake) -> None:
+        found = suspects.differences(logs.load(lake, self.table)) if suspects else None
+        self.counts = verify.counts_of(found) if found else ""
+        self.differences, self.suspects = (found, suspects) if self.counts else (None, None)
+
+    def give_up(self, why: str) -> None:
+        self.differences, self.counts, self.suspects, self.is_given_up = None, "", None, True
+        self.left_out = [f"any row, as {why.rstrip('.')}"]
+
+    def __str__(self) -> str:
+        when = datetime.fromtimestamp(self.at, UTC).isoformat(timespec="seconds")
+        verdict = f"It differs from the source as of {when}: {self.counts}." if self.counts else ""
+        if self.left_out:
+            return f"{verdict} Not compared with the source: {'; '.join(self.left_out)}.".lstrip()
+        return verdict or f"Equal to the source as of {when}."
+
+
+class Proofs:
+    """Each comparison follows a sync, whose `results` are kept for the caller to report."""
+
+    def __init__(self, lake: Lake) -> None:
+        self._lake = lake
+        self.results: list[TableResult] = []
+
+    def prove(self, tables: Sequence[Table], deadline: float = math.inf) -> list[Proof]:
+        """Compare the tables in this order, and begin none after the deadline, which is on the monotonic clock."""
+        proofs = list[Proof]()
+        for database in {table.database.id: table.database for table in tables}.values():
+            left = [table for table in tables if table.database.id == database.id]
+            while left and (not proofs or time.monotonic() < deadline):
+                done = self._under_one_snapshot(database, left, min(deadline, time.monotonic() + SNAPSHOT_SECONDS))
+                for proof in done:
+                    _record(self._lake, proof)
+                proofs, left = proofs + done, left[len(done) :]
+        return proofs
+
+    def mend(self, proofs: Sequence[Proof], is_approved: bool) -> list[Proof]:
+        """Read the tables that differ from the source again, and return their new proofs."""
+        wrong = [proof.table for proof in proofs if proof.counts]
+        for name in {table.database.name for table in wrong}:
+            own = [table.name for table in wrong if table.database.name == name]
+            live.make_due(self._lake, name, own, "it differed from the source", is_approved=is_approved)
+        return self.prove(wrong)
+
+    def _under_one_snapshot(self, database: Database, tables: Sequence[Table], deadline: float) -> list[Proof]:
+        lake, proofs, synced = self._lake, list[Proof](), dict[str, int]()
+        with ExitStack() as snapshot:
+            source = LiveSource(lake, database, snapshot)
+            results = self._sync(Sources(lake, streams={database.id: source}), tables)
+            capture = source.last_capture
+            for table in tables:
+                proofs.append(proof := Proof(table, capture.taken_at if capture else time.time()))
+                try:
+                    synced[table.name] = _compare(lake, capture, results[table.name], proof)
+                except LakehouseError as error:
+                    proof.give_up(str(error))
+                if time.monotonic() > deadline:
+                    break
+        if capture and not capture.server.shares_snapshots and (unsure := [one for one in proofs if one.suspects]):
+            results = self._sync(Sources(lake), [proof.table for proof in unsure])
+            for proof in unsure:
+                try:
+                    _look_again(lake, results[proof.table.name], proof, synced[proof.table.name])
+                except LakehouseError as error:
+                    proof.give_up(str(error))
+        return proofs
+
+    def _sync(self, sources: Sources, tables: Sequence[Table]) -> dict[str, TableResult]:
+        results = sync.sync(sources, [table.name for table in tables])
+        later = added_up(self.results, results)
+        self.results = list({result.name: result for result in (*self.results, *later)}.values())
+        return {result.name: result for result in results}
+
+
+def audit(sources: Sources, database: Database) -> Iterator[TableResult]:
+    """Prove tables for `proof_minutes`, those first that have waited longest, and mend them. Yields what was done."""
+    lake, deadline = sources.lake, time.monotonic() + 60 * database.proof_minutes
+    tables = []
+    for name in sources.names_in(database):
+        with suppress(LakehouseError):  # the audit's other checks say what is wrong with it
+            tables += [table] if logs.find(lake, table := sources.table(name)) else []
+    tried = {table.name: last.at if (last := logs.load(lake, table).reasons.get(PROOF)) else 0 for table in tables}
+    proofs = Proofs(lake)
+    proofs.mend(found := proofs.prove(sorted(tables, key=lambda table: tried[table.name]), deadline), False)
+    yield from with_checks(lake, proofs.results, found)
+
+
+def with_checks(lake: Lake, results: Sequence[TableResult], proofs: Sequence[Proof]) -> Sequence[TableResult]:
+    """Return the results of the syncs, with what the proofs have found since."""
+    tables = {proof.table.name: proof.table for proof in proofs}
+    for result in (result for result in results if result.name in tables and result.name in result.checked):
+        finding = advisories.check_proof(logs.load(lake, tables[result.name]))
+        result.checked[result.name] = [finding if f.check == finding.check else f for f in result.checked[result.name]]
+    return results
+
+
+def _compare(lake: Lake, capture: Capture | None, result: TableResult, proof: Proof) -> int:
+    """Compare the table as the sync has left it. Returns the last batch that it stands for."""
+    table = proof.table
+    _require_merged(result)
+    if not capture or table.name not in capture.outlines:
+        raise LakehouseError("the source no longer has it")
+    logger.info("%s: comparing it with the source", table.name)
+    suspects = Comparison(capture, logs.load(lake, table), result.snapshot_id).suspects()
+    proof.left_out = suspects.left_out if suspects else []
+    proof.judge(suspects, lake)
+    if proof.counts and capture.may_lag(table):
+        raise LakehouseError(f"its changes are not in the log, and it may lag. Run `lakehouse resync {table.name}`")
+    stored = lake.table(table.name)
+    progress = table_progress.at(stored, stored.snapshots[result.snapshot_id]) if result.snapshot_id else None
+    return progress.through if progress else 0
+
+
+def _look_again(lake: Lake, result: TableResult, proof: Proof, through: int) -> None:
+    """Without a shared snapshot the source was ahead of the table. Its changes have now caught up."""
+    _require_merged(result)
+    if proof.suspects and (later := Batches.between(through + 1, ledgers.load(lake, proof.table).last_batch)):
+        proof.judge(proof.suspects.without_lag(logs.load(lake, proof.table), later), lake)
+
+
+def _require_merged(result: TableResult) -> None:
+    for error in result.errors:
+        raise LakehouseError(f"its sync failed: {failures.brief(error)}")
+    if not result.merged or any(one.check == "audit_passes" and not one.passed for one in result.findings):
+        raise LakehouseError("its changes are held back. See `lakehouse status`")
+
+
+def _record(lake: Lake, proof: Proof) -> None:
+    """What could not be compared does not clear an earlier difference."""
+    if log := logs.find(lake, proof.table):
+        last = log.reasons.get(PROOF) or Reason(text="", check="equals_source", is_dismissed=True)
+        now = {"at": proof.at, "text": str(proof), "is_dismissed": not proof.counts}
+        if not (proof.counts or proof.left_out):
+            now["equal_at"] = proof.at
+        elif proof.is_given_up and not last.is_dismissed:
+            now = {"at": proof.at}
+        log.set_reasons({PROOF: last.model_copy(update=now)})
