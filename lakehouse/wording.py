@@ -1,11 +1,16 @@
 """Phrases that messages share."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 
 def counted(count: int, noun: str, plural: str | None = None) -> str:
     """Return "1 row", or "12 rows"."""
     return f"{count} {noun if count == 1 else plural or noun + 's'}"
+
+
+def tallied(counts: Mapping[str, int]) -> str:
+    """Return "1 extra, 2 missing"."""
+    return ", ".join(f"{count} {what}" for what, count in counts.items())
 
 
 def about(subject: str, text: str) -> str:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import sys
+from contextlib import redirect_stdout
 from datetime import datetime
 from functools import partial
 from pathlib import Path
@@ -13,7 +14,7 @@ from lakehouse.cli import output, overview
 from lakehouse.cli.common import confirm, format_option, open_sources, tables_argument, yes_option
 from lakehouse.cli.reporting import operate, report
 from lakehouse.errors import DONE, FAILED, INPUT_SET_ASIDE, ConfigError
-from lakehouse.wording import counted
+from lakehouse.wording import counted, tallied
 
 
 @click.command()
@@ -184,8 +185,12 @@ def verify(tables: tuple[str, ...], against: str | None, offline: bool, repair: 
         raise ConfigError("Name the one table that the export belongs to.")
     of_source = partial(source_rows.read, place=against) if against else None
     live = [table for table in chosen if table.database.is_live and not (offline or against)]
-    proofs = proof.Proofs(lake)
+    proofs, databases = proof.Proofs(lake), overview.whole_databases(sources, tables)
     proven = proofs.prove(live)
+    with redirect_stdout(sys.stderr):
+        status = report(lake, proof.with_checks(lake, proofs.results, proven), databases) if live else DONE
+    if status in (DONE, INPUT_SET_ASIDE):  # another table's warning is no matter of this proof
+        status = INPUT_SET_ASIDE if any(one.left_out for one in proven) else DONE
     found, wrong = {one.table.name: one.differences for one in proven if one.differences}, []
     for one in proven:
         click.echo(output.printable(f"{one.table.name}: {one}"), err=True)
@@ -193,21 +198,21 @@ def verify(tables: tuple[str, ...], against: str | None, offline: bool, repair: 
     for table in (table for table in chosen if table not in live):
         found[table.name] = verify.verify(lake, table, of_source).differences
         counts = verify.counts_of(found[table.name])
-        click.echo(f"{table.name}: {counts or 'no differences'}", err=True)
+        click.echo(f"{table.name}: {tallied(counts) or 'no differences'}", err=True)
         wrong += [table.name] if counts else []
     if wrong or style != "table":
         output.print_frame(verify.listed(lake, found), style)
     if not (wrong and repair):
-        has_failed = wrong or not all(result.succeeded for result in proofs.results)
-        sys.exit(FAILED if has_failed else INPUT_SET_ASIDE if any(one.left_out for one in proven) else DONE)
+        sys.exit(FAILED if wrong else status)
     confirm([f"This rewrites those rows of {', '.join(wrong)}, outside edits among them."], yes)
     for table in sources.select(wrong):
         verify.repair(lake, table, of_source)
     proofs.results = after_commands.follow(lake, sources.select(wrong))
-    mended = proofs.mend(proven, is_approved=True)
+    mended = proofs.mend([one.table for one in proven if one.counts], is_approved=True)
     for name, outcome in (dict.fromkeys(wrong, "repaired") | {one.table.name: str(one) for one in mended}).items():
         click.echo(output.printable(f"{name}: {outcome}"), err=True)
-    sys.exit(report(lake, proof.with_checks(lake, proofs.results, mended)))
+    status = status or (INPUT_SET_ASIDE if any(one.left_out for one in mended) else DONE)
+    sys.exit(report(lake, proof.with_checks(lake, proofs.results, mended)) or status)
 
 
 @click.command()

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from textwrap import shorten
 from typing import TYPE_CHECKING, Any
 
-from lakehouse.wording import counted
+from lakehouse.wording import counted, tallied
 
 if TYPE_CHECKING:
     from lakehouse.pipeline.results import TableResult
@@ -62,7 +62,8 @@ def of_status(database: str, tables: Sequence[Status]) -> Iterator[str]:
         yield f"  and {counted(len(waiting) - SHOWN_TABLES, 'more table is', 'more tables are')} waiting"
     if read:
         yield f"  Last merge: {max((table['merged_at'] for table in read if table['merged_at']), default='never')}"
-    if proven := [at for table in read if (at := table.get("equal_to_source_at"))]:
+    undoubted = (table for table in read if "equals_source" not in table["failed_checks"])
+    if proven := [at for table in undoubted if (at := table.get("equal_to_source_at"))]:
         yield f"  Equal to the source: {len(proven)} of {counted(len(tables), 'table')}, as of {min(proven)} or later"
     if tables and tables[0].get("cut"):
         yield f"  Latest cut: {tables[0]['cut']}"
@@ -134,5 +135,5 @@ def _work(results: Sequence[TableResult]) -> str:
     counts = Counter[str]()
     for result in results:
         counts.update(result.merged.counts._asdict() if result.merged else {})
-    rows = ", ".join(f"{count} {verb}" for verb, count in counts.items())
+    rows = tallied(counts)
     return f"{sum((result.taken for result in results if result.taken), Taken())}; {rows or 'nothing merged'}"

@@ -90,6 +90,8 @@ class Reason(BaseModel, ser_json_inf_nan="constants"):
     """For the `PROOF`: when it was last tried."""
     equal_at: float | None = None
     """And when the table was last equal to the source."""
+    is_past_mending: bool = False
+    """And whether its differences have outlasted a reading of the source, as after a rollback."""
 
 
 class LastSync(BaseModel):

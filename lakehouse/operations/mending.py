@@ -252,7 +252,9 @@ def dismiss(sources: Sources, name: str) -> Operation:
             retrying(lake, table.raw_log, drop_columns)
         # An invariant is judged again and again, so its reason stays, to say how much the user has accepted.
         cleared = {
-            key: reason.model_copy(update={"is_dismissed": True}) if reason.check == "in_step" else None
+            key: reason.model_copy(update={"is_dismissed": True})
+            if reason.check in ("in_step", "equals_source")
+            else None
             for key, reason in reasons.items()
         }
         for column, text in missing.items():

@@ -6,7 +6,7 @@ import logging
 import math
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from typing import TYPE_CHECKING
@@ -26,6 +26,7 @@ from lakehouse.sources.live.capture import Capture
 from lakehouse.sources.live.comparison import Comparison, Suspects
 from lakehouse.sources.live.live_source import LiveSource
 from lakehouse.sources.lookup import Sources
+from lakehouse.wording import tallied
 
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame
@@ -44,7 +45,7 @@ class Proof:
     """When the source was as the table has it."""
     differences: DataFrame | None = None
     """As `verify.differences_between` gives them, if there are any."""
-    counts: str = ""
+    counts: dict[str, int] = field(default_factory=dict)
     left_out: list[str] = field(default_factory=list)
     """What could not be compared, and why."""
     suspects: Suspects | None = None
@@ -52,16 +53,24 @@ class Proof:
 
     def judge(self, suspects: Suspects | None, lake: Lake) -> None:
         found = suspects.differences(logs.load(lake, self.table)) if suspects else None
-        self.counts = verify.counts_of(found) if found else ""
+        self.counts = verify.counts_of(found) if found else {}
         self.differences, self.suspects = (found, suspects) if self.counts else (None, None)
 
-    def give_up(self, why: str) -> None:
-        self.differences, self.counts, self.suspects, self.is_given_up = None, "", None, True
-        self.left_out = [f"any row, as {why.rstrip('.')}"]
+    @contextmanager
+    def attempt(self) -> Iterator[None]:
+        """One table's trouble stops no other's proof. The text of an error that is not ours may quote a row."""
+        try:
+            yield
+        except Exception as error:
+            if not isinstance(error, LakehouseError):
+                logger.warning("%s: %s", self.table.name, failures.describe(error))
+            why = str(error) if isinstance(error, LakehouseError) else "the comparison failed. See the log"
+            self.differences, self.counts, self.suspects, self.is_given_up = None, {}, None, True
+            self.left_out = [f"any row, as {why.rstrip('.')}"]
 
     def __str__(self) -> str:
         when = datetime.fromtimestamp(self.at, UTC).isoformat(timespec="seconds")
-        verdict = f"It differs from the source as of {when}: {self.counts}." if self.counts else ""
+        verdict = f"It differs from the source as of {when}: {tallied(self.counts)}." if self.counts else ""
         if self.left_out:
             return f"{verdict} Not compared with the source: {'; '.join(self.left_out)}.".lstrip()
         return verdict or f"Equal to the source as of {when}."
@@ -74,7 +83,7 @@ class Proofs:
         self._lake = lake
         self.results: list[TableResult] = []
 
-    def prove(self, tables: Sequence[Table], deadline: float = math.inf) -> list[Proof]:
+    def prove(self, tables: Sequence[Table], deadline: float = math.inf, are_mended: bool = False) -> list[Proof]:
         """Compare the tables in this order, and begin none after the deadline, which is on the monotonic clock."""
         proofs = list[Proof]()
         for database in {table.database.id: table.database for table in tables}.values():
@@ -82,17 +91,16 @@ class Proofs:
             while left and (not proofs or time.monotonic() < deadline):
                 done = self._under_one_snapshot(database, left, min(deadline, time.monotonic() + SNAPSHOT_SECONDS))
                 for proof in done:
-                    _record(self._lake, proof)
+                    _record(self._lake, proof, are_mended)
                 proofs, left = proofs + done, left[len(done) :]
         return proofs
 
-    def mend(self, proofs: Sequence[Proof], is_approved: bool) -> list[Proof]:
-        """Read the tables that differ from the source again, and return their new proofs."""
-        wrong = [proof.table for proof in proofs if proof.counts]
+    def mend(self, wrong: Sequence[Table], is_approved: bool) -> list[Proof]:
+        """Read the tables from the source again, and return their new proofs."""
         for name in {table.database.name for table in wrong}:
             own = [table.name for table in wrong if table.database.name == name]
             live.make_due(self._lake, name, own, "it differed from the source", is_approved=is_approved)
-        return self.prove(wrong)
+        return self.prove(wrong, are_mended=True)
 
     def _under_one_snapshot(self, database: Database, tables: Sequence[Table], deadline: float) -> list[Proof]:
         lake, proofs, synced = self._lake, list[Proof](), dict[str, int]()
@@ -102,25 +110,20 @@ class Proofs:
             capture = source.last_capture
             for table in tables:
                 proofs.append(proof := Proof(table, capture.taken_at if capture else time.time()))
-                try:
+                with proof.attempt():
                     synced[table.name] = _compare(lake, capture, results[table.name], proof)
-                except LakehouseError as error:
-                    proof.give_up(str(error))
                 if time.monotonic() > deadline:
                     break
         if capture and not capture.server.shares_snapshots and (unsure := [one for one in proofs if one.suspects]):
             results = self._sync(Sources(lake), [proof.table for proof in unsure])
             for proof in unsure:
-                try:
+                with proof.attempt():
                     _look_again(lake, results[proof.table.name], proof, synced[proof.table.name])
-                except LakehouseError as error:
-                    proof.give_up(str(error))
         return proofs
 
     def _sync(self, sources: Sources, tables: Sequence[Table]) -> dict[str, TableResult]:
         results = sync.sync(sources, [table.name for table in tables])
-        later = added_up(self.results, results)
-        self.results = list({result.name: result for result in (*self.results, *later)}.values())
+        self.results = list({one.name: one for one in (*self.results, *added_up(self.results, results))}.values())
         return {result.name: result for result in results}
 
 
@@ -133,7 +136,13 @@ def audit(sources: Sources, database: Database) -> Iterator[TableResult]:
             tables += [table] if logs.find(lake, table := sources.table(name)) else []
     tried = {table.name: last.at if (last := logs.load(lake, table).reasons.get(PROOF)) else 0 for table in tables}
     proofs = Proofs(lake)
-    proofs.mend(found := proofs.prove(sorted(tables, key=lambda table: tried[table.name]), deadline), False)
+    found = proofs.prove(sorted(tables, key=lambda table: tried[table.name]), deadline)
+    verdicts = {one.table.name: logs.load(lake, one.table).reasons[PROOF] for one in found if one.counts}
+    wrong = {name for name, verdict in verdicts.items() if not (verdict.is_dismissed or verdict.is_past_mending)}
+    try:
+        proofs.mend([table for table in tables if table.name in wrong], is_approved=False)
+    except LakehouseError as error:
+        yield TableResult(database.name, failed={database.name: error})
     yield from with_checks(lake, proofs.results, found)
 
 
@@ -152,14 +161,16 @@ def _compare(lake: Lake, capture: Capture | None, result: TableResult, proof: Pr
     _require_merged(result)
     if not capture or table.name not in capture.outlines:
         raise LakehouseError("the source no longer has it")
+    if capture.why_no_snapshot:
+        raise LakehouseError(capture.why_no_snapshot)
+    stored = lake.table(table.name)
+    progress = table_progress.at(stored, stored.snapshots[result.snapshot_id]) if result.snapshot_id else None
     logger.info("%s: comparing it with the source", table.name)
     suspects = Comparison(capture, logs.load(lake, table), result.snapshot_id).suspects()
     proof.left_out = suspects.left_out if suspects else []
     proof.judge(suspects, lake)
     if proof.counts and capture.may_lag(table):
         raise LakehouseError(f"its changes are not in the log, and it may lag. Run `lakehouse resync {table.name}`")
-    stored = lake.table(table.name)
-    progress = table_progress.at(stored, stored.snapshots[result.snapshot_id]) if result.snapshot_id else None
     return progress.through if progress else 0
 
 
@@ -177,13 +188,15 @@ def _require_merged(result: TableResult) -> None:
         raise LakehouseError("its changes are held back. See `lakehouse status`")
 
 
-def _record(lake: Lake, proof: Proof) -> None:
-    """What could not be compared does not clear an earlier difference."""
-    if log := logs.find(lake, proof.table):
-        last = log.reasons.get(PROOF) or Reason(text="", check="equals_source", is_dismissed=True)
-        now = {"at": proof.at, "text": str(proof), "is_dismissed": not proof.counts}
-        if not (proof.counts or proof.left_out):
-            now["equal_at"] = proof.at
-        elif proof.is_given_up and not last.is_dismissed:
-            now = {"at": proof.at}
-        log.set_reasons({PROOF: last.model_copy(update=now)})
+def _record(lake: Lake, proof: Proof, is_mended: bool) -> None:
+    """What was dismissed or is past mending stays so until more rows differ. Giving up clears no difference."""
+    if not (log := logs.find(lake, proof.table)):
+        return
+    last = log.reasons.get(PROOF) or Reason(text="", check="equals_source", is_dismissed=True)
+    now, count = last.model_copy(update={"at": proof.at}), sum(proof.counts.values())
+    if not (proof.is_given_up and last.count):
+        is_known = count <= (last.count or 0)
+        now.text, now.count, now.is_dismissed = str(proof), count, not count or (is_known and last.is_dismissed)
+        now.is_past_mending = bool(count) and (is_mended or (is_known and last.is_past_mending))
+        now.equal_at = last.equal_at if count or proof.left_out else proof.at
+    log.set_reasons({PROOF: now})

@@ -3,10 +3,13 @@
 import random
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
+from functools import partial
 
 import lakehouse
+from lakehouse.sources.live import attachment
+from lakehouse_tests.databases import migrations
 from lakehouse_tests.databases.differences import differences
-from lakehouse_tests.databases.workload import DROPPED_TABLE, Workload
+from lakehouse_tests.databases.workload import Workload
 from lakehouse_tests.support.live import Live
 
 SYNC_CHANCE = 0.25
@@ -14,22 +17,23 @@ SYNC_CHANCE = 0.25
 
 def follow(database, seed, folder):
     database.reset()
-    follower = Follower(Live(folder, database), random.Random(seed))
-    with closing(Workload(database, follower, random.Random(seed))) as follower.workload:
+    project, migrated = Live(folder, database), migrations.Migrations(database, seed)
+    follower = Follower(project, random.Random(seed), migrated)
+    project.source(*(statement for statements in migrated.first for statement in statements))
+    with closing(Workload(database, follower, random.Random(seed))) as follower.workload, migrated.written_to():
         follower.workload.prepare()
-        follower.workload.run(needs_schemas=True)
+        follower.workload.run(needs_schemas=True, more=[partial(follower.migrate, one) for one in migrated.own])
         follower.sync_and_compare()
-        rows = list(follower.workload.final_rows())
-    follower.project.run("verify", "--offline")
-    follower.project.run("verify", *(follower.project.name(table.name) for table in rows))
-    follower.project.run("detach", "shop", "--yes")
+        project.run("verify", *map(project.name, follower.present()))
+    project.run("verify", "--offline")
+    project.run("detach", "shop", "--yes")
 
 
 class Follower:
     """Stands where the workload expects Debezium's connector."""
 
-    def __init__(self, project, rng):
-        self.project, self.rng, self.first = project, rng, None
+    def __init__(self, project, rng, migrated):
+        self.project, self.rng, self.migrated, self.first = project, rng, migrated, None
 
     @contextmanager
     def running(self):
@@ -53,20 +57,31 @@ class Follower:
         if self.rng.random() < SYNC_CHANCE:
             self.sync_and_compare()
 
+    def migrate(self, statements):
+        self.first.result()
+        for statement in statements:
+            self.project.source(statement)
+            if self.rng.random() < SYNC_CHANCE:
+                self.sync()
+
+    def present(self):
+        server = attachment.server_of(self.project.lake, self.project.lake.config.databases["shop"])
+        with server.session():
+            return [name.partition(".")[2] for name in server.outlines()]
+
     def sync(self):
-        result = lakehouse.sync(self.project.config)
+        result, present = lakehouse.sync(self.project.config), list(map(self.project.name, self.present()))
         for name, one in (result.tables | result.others).items():
             assert not one.errors, (name, one.errors)
-            failed = [
-                f
-                for f in one.findings
-                if not f.passed and not (name.endswith(DROPPED_TABLE) and "dropped" in f.description)
-            ]
+            failed = [f for f in one.findings if not f.passed and (name in present or "dropped" not in f.description)]
             assert not failed and not (one.taken and one.taken.quarantined), (name, failed)
-            assert not [mend for mend in (one.taken.mends if one.taken else ()) if "in_step" in mend], one.taken
+            doubts = [mend for mend in (one.taken.mends if one.taken else ()) if "in_step" in mend]
+            assert not doubts or name.endswith(migrations.CASCADE), (name, doubts)
 
     def sync_and_compare(self):
-        self.sync()
+        with self.migrated.paused():
+            self.sync()
+            self.project.assert_equal(*(name for name in self.present() if name.startswith(migrations.PREFIX)))
         problems = [
             f"{table.name}: {difference}"
             for table in self.workload.final_rows()

@@ -30,9 +30,11 @@ class Workload:
         self.create(self.visits, rows=8)
         self.create(self.drafts, rows=3)
 
-    def run(self, needs_schemas):
-        """Run the rest. With `needs_schemas`, that includes DDL which only the events' schemas can explain."""
+    def run(self, needs_schemas, more=()):
+        """Run the rest, with `more` steps. With `needs_schemas`, it has DDL that only the events' schemas explain."""
         steps = self.plan(needs_schemas)
+        for step in more:
+            steps.insert(self.rng.randrange(len(steps)), step)
         third = len(steps) // 3
         self.begin_overlapping(self.main)
         with self.connector.running():

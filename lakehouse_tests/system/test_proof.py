@@ -6,7 +6,7 @@ from itertools import count
 
 import pytest
 
-from lakehouse.sources.live import batches, comparison
+from lakehouse.sources.live import batches, capture, comparison
 from lakehouse_tests.databases.mysql import MariaDB, MySQL
 from lakehouse_tests.databases.postgres import Postgres
 from lakehouse_tests.support.live import Live
@@ -135,7 +135,7 @@ def test_lag_is_no_difference_and_each_difference_is_found_and_mended(project, f
     assert "equals_source" in project.sync(status=3).output
     said = project.run("verify", "shop", "--repair", "--yes").output
     assert "as it differed from the source: 1 inserted, 1 updated, 1 deleted" in said
-    assert max(fetched) < 3000
+    assert max(fetched if isinstance(project.database, Postgres) else fetched[-2:]) < 1500
     project.sync()
     project.assert_equal("notes", "tally")
     project.run("verify", "--offline")
@@ -173,6 +173,18 @@ def test_the_audit_mends_what_the_log_left_out_but_for_a_rollback_or_most_of_a_t
     project.run("dismiss", project.name("tally"), "--yes")
     project.run("verify", project.name("notes"), "--repair", "--yes")
     project.assert_equal("notes")
+
+
+def test_an_open_transaction_holds_no_sync_up_for_a_proof(project, monkeypatch):
+    if not isinstance(project.database, Postgres):
+        pytest.skip("its snapshots wait for nothing")
+    monkeypatch.setattr(capture, "SNAPSHOT_SECONDS", 0.2)
+    project.sync()
+    project.source("DELETE FROM notes WHERE id = 1")
+    with closing(project.database.connect()) as session, session.transaction():
+        session.run("DELETE FROM tally")
+        assert "has been open for over" in project.run("verify", status=3).output
+        project.assert_equal("notes")
 
 
 def test_a_table_that_fails_an_invariant_is_read_again_by_the_same_sync(project):

@@ -76,8 +76,10 @@ def check_proof(log: Log) -> Finding:
     """Say what the last comparison with the source has found."""
     if not (proof := log.reasons.get(PROOF)):
         return Finding.unless("equals_source", None)
-    name = log.table.name
-    cure = f" To mend it, run `lakehouse verify {name} --repair`. After a rollback, run `replay --undone` or `dismiss`."
+    cure = (
+        f" Run `lakehouse verify {log.table.name} --repair`. After a rollback, first run `replay --undone`, or else "
+        "`dismiss` this."
+    )
     return Finding("equals_source", proof.is_dismissed, proof.text + cure * (not proof.is_dismissed))
 
 

@@ -74,9 +74,9 @@ def differences_of(
     return differences_between(_numbered(log, expected), _numbered(log, actual), ["_cdc_copy"], types)
 
 
-def counts_of(differences: DataFrame) -> str:
-    """Return "1 extra, 2 missing", or nothing."""
-    return ", ".join(f"{count} {kind}" for kind, count in sorted(differences.groupBy("_cdc_kind").count().collect()))
+def counts_of(differences: DataFrame) -> dict[str, int]:
+    """Return how many there are of each kind."""
+    return {row[0]: row[1] for row in sorted(differences.groupBy("_cdc_kind").count().collect())}
 
 
 def listed(lake: Lake, differences: Mapping[str, DataFrame]) -> DataFrame:

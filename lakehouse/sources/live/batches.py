@@ -54,6 +54,14 @@ def work_of(copy: Copy, log: Log, size: int) -> Work:
     return Work(copy.in_tasks, log.lake.spark.range(0, count, 1, min(count, log.table.database.connections)))
 
 
+def has_emptied_rows(log: Log) -> bool:
+    """Whether rows were erased while the table had no key, so that nothing tells them in the source."""
+    if not log.stored.state.erased:
+        return False
+    emptied = "_cdc_op = 'B' AND _cdc_columns IS NULL"
+    return not log.rows().where(f"{emptied} AND _cdc_generation = {log.last_generation()}").isEmpty()
+
+
 class TableBatches:
     """Make a new one for each attempt. What is left to do is told by the ledger, so any attempt may be killed."""
 
@@ -134,7 +142,7 @@ class TableBatches:
     def _load_parts(self, plan: Reading, numbers: Sequence[int]) -> Iterator[Batch]:
         done, table = self._done(plan), self.log.lake.find(self._name)
         replaces = not done and bool(self.ledger.last_batch or (table and table.total("records")))
-        if replaces and not self._capture.followed[self._name].is_asked_for and self._has_emptied_rows():
+        if replaces and not self._capture.followed[self._name].is_asked_for and has_emptied_rows(self.log):
             raise ConfigError(f"{self._name}: {self._erased_rows}")
         parts = [(plan.parts[n], self._heading(f"{plan.id}/{n}", n, is_load=True)) for n in numbers]
         # A row may be in two snapshots, which their positions tell from a key that is not unique.
@@ -150,7 +158,7 @@ class TableBatches:
     def _mend(self, plan: Reading) -> Iterator[Batch]:
         """Read the whole table again, and log only what differs."""
         known = self._capture.followed[self._name]
-        if not self._table.key and self._has_emptied_rows():
+        if not self._table.key and has_emptied_rows(self.log):
             return self._leave_unread(self._erased_rows)
         logger.info("%s: reading it from the source again", self._name)
         parts = [(part, self._heading(f"{plan.id}/{n}", n, kind="mend")) for n, part in enumerate(plan.parts)]
@@ -235,11 +243,6 @@ class TableBatches:
         followed = self._capture.followed
         followed[self._name] = followed[self._name].but(reading=load.model_copy(update={"is_retyped": True}))
         self._capture.save()
-
-    def _has_emptied_rows(self) -> bool:
-        """Whether rows were erased while the table had no key, so that nothing tells them in the source."""
-        emptied = f"_cdc_generation = {self.ledger.generation} AND _cdc_op = 'B' AND _cdc_columns IS NULL"
-        return self.log.stored.state.erased and not self.log.rows().where(emptied).isEmpty()
 
     @property
     def _erased_rows(self) -> str:

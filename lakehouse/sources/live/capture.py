@@ -28,6 +28,7 @@ SCANNED_BYTES = 16 * 2**20
 LARGE_BYTES = 256 * 2**20
 ROUND_BYTES, ROUND_SECONDS = 2**30, 60
 """After this much of the log, or this long a load, the tables that are ready are published."""
+SNAPSHOT_SECONDS = 20
 MIGRATED, UNTOLD = "it was migrated", "the source's log does not tell what became of its rows"
 
 
@@ -41,7 +42,7 @@ class Capture(ExitStack):
         super().__init__()
         self.database, self.server, self.in_use = database, server, threading.RLock()
         self._lake, self._store, self._snapshot = lake, store.Store(lake, database), snapshot or ExitStack()
-        self._keeps_snapshot = bool(snapshot)
+        self._keeps_snapshot, self.why_no_snapshot = bool(snapshot), ""
         self._tables = {name: table for name, table in tables.found.items() if isinstance(table, Table)}
         self.outlines = dict(tables.outlines)
         self.followed: dict[str, Followed] = {}
@@ -77,8 +78,7 @@ class Capture(ExitStack):
             self._look()
         self._compare()
         self._choose_readings()
-        if has_snapshot := bool(self.to_read or self._keeps_snapshot):
-            self.end = self._snapshot.enter_context(server.snapshot())
+        if has_snapshot := self._take_snapshot():
             self._look(only_compares=True)
             self._read_what_changed_meanwhile()
             for name in (name for name in self.to_read if not self.followed[name].read_from):
@@ -155,6 +155,16 @@ class Capture(ExitStack):
         position = start if behind else self.end
         self.save(position if position > start else None)
         self.server.acknowledge(position)
+
+    def _take_snapshot(self) -> bool:
+        """Every sync waits meanwhile, so one that is only for a proof is soon given up."""
+        if not (self.to_read or self._keeps_snapshot):
+            return False
+        try:
+            self.end = self._snapshot.enter_context(self.server.snapshot(0 if self.to_read else SNAPSHOT_SECONDS))
+        except TimeoutError as error:
+            self.why_no_snapshot = str(error)
+        return not self.why_no_snapshot
 
     def _release_snapshot(self, is_outdated: bool = False) -> None:
         if is_outdated or not self._keeps_snapshot:

@@ -18,7 +18,7 @@ from lakehouse.replicate.ingest import quarantine, raw_log, reading
 from lakehouse.replicate.logs import Log
 from lakehouse.replicate.order import multiset, ordering, versions
 from lakehouse.sources.live import row_hashes
-from lakehouse.sources.live.batches import work_of
+from lakehouse.sources.live.batches import has_emptied_rows, work_of
 from lakehouse.sources.live.capture import Capture
 from lakehouse.sources.live.copying import Copy
 from lakehouse.sources.live.live_tables import source_key
@@ -98,7 +98,7 @@ class Comparison:
     def _narrowed(self) -> Suspects | None:
         log, buckets = self._log, min(MAX_BUCKETS, self._size // BUCKET_BYTES + 1)
         types, there = log.stored.columns, {here: name for name, here in self._columns.items()}
-        theirs = self._server.dialect.row_hash({there[name]: types[name] for name in log.table_columns})
+        theirs = self._server.row_hash(self._outline, {there[name]: types[name] for name in log.table_columns})
         ours = row_hashes.SPARK.row_hash({name: types[name] for name in log.table_columns})
         with ThreadPoolExecutor(self._capture.database.connections) as pool:
             of_parts = pool.map(self._totals, (row_hashes.totals(part, theirs, buckets) for part in self._parts))
@@ -113,7 +113,8 @@ class Comparison:
         if not (unequal := [bucket for bucket in sizes if sizes[bucket] or totals[bucket]]):
             return None
         is_theirs, is_ours = (row_hashes.is_among(one, buckets, unequal) for one in (theirs, ours))
-        parts = [f"(SELECT * FROM {part}) AS t WHERE {is_theirs}" for part in self._parts]
+        names = ", ".join(map(self._server.dialect.quoted, self._columns))
+        parts = [f"(SELECT {names} FROM {part}) AS t WHERE {is_theirs}" for part in self._parts]
         return self._fetched(parts, self._ours.where(is_ours), self._size * len(unequal) // buckets)
 
     def _totals(self, query: str) -> list[tuple[int, ...]]:
@@ -133,7 +134,7 @@ class Comparison:
             if read.bad_rows:
                 left_out.append(f"{counted(read.bad_rows, 'row')} that the declared types do not fit")
                 ours = ours.join(rows.where(quarantine.IS_BAD), log.key, "anti") if log.key else ours
-        if log.stored.state.erased and not log.key:  # nothing tells those from the ones that were erased
+        if not log.key and has_emptied_rows(log):
             row = f"{multiset.identity(log)} AS _cdc_identity"
             theirs = theirs.selectExpr("*", row).join(ours.selectExpr(row), "_cdc_identity", "semi")
             theirs = theirs.drop("_cdc_identity")

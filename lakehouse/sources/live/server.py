@@ -9,6 +9,8 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 if TYPE_CHECKING:
+    import pyarrow as pa
+
     from lakehouse.replicate.state.store import Store
     from lakehouse.sources.live.copying import Copier
     from lakehouse.sources.live.row_hashes import Dialect
@@ -167,9 +169,16 @@ class Server(ABC):
     def parts(self, outline: Outline, key: Sequence[str], is_followed: bool) -> Parts:
         """Divide a table into at most about `MAX_PARTS`. Call it before `snapshot`. The key has the source's names."""
 
+    def row_hash(self, outline: Outline, columns: Mapping[str, pa.DataType]) -> str:
+        """Return SQL for the hash of a row's columns, which have the source's names and the lake's types."""
+        return self.dialect.row_hash(columns)
+
     @abstractmethod
-    def snapshot(self) -> AbstractContextManager[int]:
-        """Yield a position that no row is older than which a `copier` gives within the block."""
+    def snapshot(self, patience: float = 0) -> AbstractContextManager[int]:
+        """Yield a position that no row is older than which a `copier` gives within the block.
+
+        If it must wait for a transaction for more than `patience` seconds, unless that is 0, it raises TimeoutError.
+        """
 
     @abstractmethod
     def copier(self, outline: Outline, columns: Mapping[str, str], key: Sequence[str], is_followed: bool) -> Copier:

@@ -7,9 +7,10 @@ from contextlib import contextmanager, suppress
 from itertools import islice
 from typing import Any, NamedTuple
 
+import pyarrow as pa
 import sqlalchemy
 
-from lakehouse.columns.column_types import parse
+from lakehouse.columns.column_types import TIMESTAMP, parse
 from lakehouse.errors import ConfigError, LakehouseError, SourceUnavailableError
 from lakehouse.formats import pgoutput
 from lakehouse.formats.server_text import MYSQL_JSON
@@ -200,8 +201,13 @@ class MySQL(Server):
         starts, ends = [f"{column} >= {bound}" for bound in bounds], [f"{column} < {bound}" for bound in bounds]
         return Parts([f"{table} WHERE {a} AND {b}" for a, b in zip(["true", *starts], [*ends, "true"], strict=True)])
 
+    def row_hash(self, outline: Outline, columns: Mapping[str, pa.DataType]) -> str:
+        """A time is text in the lake, and loses its zeros as a timestamp does."""
+        times = {name: TIMESTAMP for name in columns if outline.details.types[name] == "time"}
+        return self.dialect.row_hash({**columns, **times})
+
     @contextmanager
-    def snapshot(self) -> Iterator[int]:
+    def snapshot(self, patience: float = 0) -> Iterator[int]:
         """None can be shared, so each part has its own, and the log then overwrites the rows by key."""
         yield self.position()
 

@@ -19,7 +19,7 @@ from lakehouse.model import fingerprint
 from lakehouse.replicate.state.store import Store
 from lakehouse.sources.live.postgres import catalog, requirements
 from lakehouse.sources.live.postgres.catalog import Publication, Relation
-from lakehouse.sources.live.postgres.connections import Address, PostgresCopier, quoted
+from lakehouse.sources.live.postgres.connections import IN_SNAPSHOT, Address, PostgresCopier, quoted
 from lakehouse.sources.live.row_hashes import Dialect
 from lakehouse.sources.live.server import MAX_PARTS, PART_BYTES, KeptLog, Outline, Parts, Server
 from lakehouse.sources.schemas import reflection
@@ -244,11 +244,21 @@ class Postgres(Server):
         return Parts([part for leaf in leaves for part in self._ranges(leaf, step)], rest)
 
     @contextmanager
-    def snapshot(self) -> Iterator[int]:
-        with closing(self._address.connect(replicates=True)) as connection:
-            with self._address.errors():
-                slot = f"lakehouse_load_{uuid.uuid4().hex} TEMPORARY LOGICAL pgoutput EXPORT_SNAPSHOT"
-                position, self._snapshot = self._create_slot(connection, slot)
+    def snapshot(self, patience: float = 0) -> Iterator[int]:
+        """Only a slot gives one at a known position. A transaction then takes it over, so that the slot is free."""
+        slot = f"lakehouse_load_{uuid.uuid4().hex}"
+        with closing(self._address.connect()) as holder:
+            with self._address.errors(), closing(self._address.connect(replicates=True)) as connection:
+                connection.cursor().execute(f"SET lock_timeout = {round(1000 * patience)}")
+                try:
+                    position, name = self._create_slot(connection, f"{slot} TEMPORARY LOGICAL pgoutput EXPORT_SNAPSHOT")
+                except psycopg2.errors.LockNotAvailable:
+                    raise TimeoutError(f"a transaction in the source has been open for over {patience:g} s") from None
+                cursor = holder.cursor()
+                cursor.execute(IN_SNAPSHOT, [name])
+                cursor.execute("SELECT pg_export_snapshot()")
+                (self._snapshot,) = cursor.fetchone()
+                connection.cursor().execute(f"DROP_REPLICATION_SLOT {slot}")
             yield position
 
     def copier(
