@@ -104,7 +104,8 @@ def undo(sources: Sources, request: Request) -> Operation:
         return Done([f"{name}: {counted(count, 'key')} no longer erased" for name, count in opened.items()])
 
     plan = "Changes to these rows will be taken again. `lakehouse reload` reads those that were ignored."
-    return Operation([plan], run)
+    returns = "The next mend brings back those that the live source still has, with their values."
+    return Operation([plan, *[returns] * sources.table(request.table).database.is_live], run)
 
 
 def _look_again(cascade: Cascade) -> None:
