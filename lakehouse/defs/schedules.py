@@ -79,8 +79,8 @@ def audit(
     """Return the schedule that runs every check of these in full. The syncs go on meanwhile."""
 
     def body(context: dg.OpExecutionContext, events: AssetEvents, failures: Failures) -> Events:
-        for database in (one for one in databases if one.is_live):
-            for result in spark_of(context, config).perform(sources_of(context, config), tasks.Prove(database.name)):
+        if live := [one.name for one in databases if one.is_live]:
+            for result in spark_of(context, config).perform(sources_of(context, config), tasks.Prove(live)):
                 failures.add_result(result)
                 yield from events.of_result(result, is_operation=True)
         sources = sources_of(context, config)

@@ -29,7 +29,7 @@ from lakehouse.errors import ConfigError, LakehouseError
 from lakehouse.iceberg.lake import Lake
 from lakehouse.iceberg.spark.failures import describe
 from lakehouse.job import tasks
-from lakehouse.operations import shares
+from lakehouse.operations import proof, shares
 from lakehouse.operations.alerts import Alerter
 from lakehouse.pipeline import sync
 from lakehouse.pipeline.results import TableResult, exit_status
@@ -123,6 +123,8 @@ class Outcome:
         self._results.append(result)
         if result.taken and (result.taken.files or result.taken.rows) and result.merged:
             logger.info("%s: %s; %s", result.name, result.taken, result.merged.counts)
+        for mend in result.taken.mends if result.taken else ():
+            logger.info("%s: %s", result.name, mend)
         for step, error in result.failed.items():
             trace = None if isinstance(error, LakehouseError) else error
             logger.error("%s", about(step, describe(error)), exc_info=trace)
@@ -218,9 +220,11 @@ def _compact(
 def _audit(
     sources: Sources, names: Sequence[str], memory: Memory, today: date, outcome: Outcome, alerter: Alerter
 ) -> None:
-    """Run every check in full, once a day."""
+    """Prove live tables, and run every check in full, once a day."""
     if memory.audited_on == today:
         return
+    for result in alerter.watching(proof.audit(sources, names)):
+        outcome.add_result(result)
     logger.info("Running every check in full")
     for result in alerter.watching(sync.sync(sources, names, only_checks=True), tasks.CHECKING):
         outcome.add_result(result)

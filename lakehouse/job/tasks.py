@@ -53,12 +53,12 @@ class Sync(msgspec.Struct, tag=True):
 
 
 class Prove(msgspec.Struct, tag=True):
-    """Compare a live database's tables with their source, and mend them."""
+    """Compare the tables of live databases with their source, and mend them."""
 
-    database: str
+    tables: list[str]
 
     def run(self, sources: Sources) -> Iterator[TableResult]:
-        yield from proof.audit(sources, sources.lake.config.databases[self.database])
+        yield from proof.audit(sources, self.tables)
 
 
 class Compact(msgspec.Struct, tag=True):

@@ -127,13 +127,21 @@ class Proofs:
         return {result.name: result for result in results}
 
 
-def audit(sources: Sources, database: Database) -> Iterator[TableResult]:
-    """Prove tables for `proof_minutes`, those first that have waited longest, and mend them. Yields what was done."""
-    lake, deadline = sources.lake, time.monotonic() + 60 * database.proof_minutes
-    tables = []
-    for name in sources.names_in(database):
-        with suppress(LakehouseError):  # the audit's other checks say what is wrong with it
-            tables += [table] if logs.find(lake, table := sources.table(name)) else []
+def audit(sources: Sources, names: Sequence[str]) -> Iterator[TableResult]:
+    """Prove and mend the live ones among these tables and databases, or among all. Yields what was done."""
+    lake = sources.lake
+    for database in (one for one in lake.config.all_databases if one.is_live):
+        tables = []
+        for name in sources.names_in(database):
+            with suppress(LakehouseError):  # the audit's other checks say what is wrong with it
+                is_wanted = not names or {name, database.name} & set(names)
+                tables += [table] if is_wanted and logs.find(lake, table := sources.table(name)) else []
+        yield from _audit(lake, database, tables)
+
+
+def _audit(lake: Lake, database: Database, tables: Sequence[Table]) -> Iterator[TableResult]:
+    """Prove tables for `proof_minutes`, those first that have waited longest."""
+    deadline = time.monotonic() + 60 * database.proof_minutes
     tried = {table.name: last.at if (last := logs.load(lake, table).reasons.get(PROOF)) else 0 for table in tables}
     proofs = Proofs(lake)
     found = proofs.prove(sorted(tables, key=lambda table: tried[table.name]), deadline)

@@ -6,6 +6,7 @@ from itertools import count
 
 import pytest
 
+from lakehouse.job import main as job
 from lakehouse.sources.live import batches, capture, comparison
 from lakehouse_tests.databases.mysql import MariaDB, MySQL
 from lakehouse_tests.databases.postgres import Postgres
@@ -172,6 +173,14 @@ def test_the_audit_mends_what_the_log_left_out_but_for_a_rollback_or_most_of_a_t
     assert "has lost 2,990 rows" in audit()["notes", "in_step"] and len(project.rows("notes")) == 2999
     project.run("dismiss", project.name("tally"), "--yes")
     project.run("verify", project.name("notes"), "--repair", "--yes")
+    project.assert_equal("notes")
+
+
+def test_the_scheduled_job_syncs_and_proves(project, jvm):
+    project.sync()
+    project.source("DELETE FROM notes WHERE id = 1")
+    unlogged(project, "DELETE FROM notes WHERE id = 2")
+    assert job.run(["--config", str(project.file)], project.lake.spark) == 0
     project.assert_equal("notes")
 
 
