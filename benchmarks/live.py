@@ -24,8 +24,10 @@ from lakehouse_tests.support.environment import LAKEHOUSE, running, until
 
 SERVER, TABLE = "the server's tool", "shop_public.products"
 LOAD, BACKLOG, LATENCY = "the load from a URL", "a backlog of changes", "`stream` under pgbench: from commit to report"
+PROOF = "`verify` of the loaded table"
 TARGETS = [
     Target("The load, against psql's COPY to a file", "at most", 3, LOAD, (LOAD, SERVER)),
+    Target("The proof, against the load", "at most", 1, PROOF, LOAD),
     Target("The backlog, against pg_recvlogical", "at most", 2, BACKLOG, (BACKLOG, SERVER)),
     Target(LATENCY, "at most", 3, LATENCY),
 ]
@@ -46,6 +48,7 @@ def load_and_backlog(bench: Bench) -> Iterator[Sample]:
             project = Project(worker, _project(bench.folder / str(rows)), WITHOUT_REPORT)
             copy = ["psql", url, "-c", "COPY products TO STDOUT (FORMAT csv, HEADER)", "-o", bench.folder / "rows.csv"]
             samples = [Sample(LOAD, _seconds(copy), system=SERVER), Sample(LOAD, project.seconds("sync"))]
+            samples.append(Sample(PROOF, project.seconds("command", "verify")))
             (publication,), end = session.run("SELECT slot_name FROM pg_replication_slots")[0], rows
             session.run("SELECT pg_create_logical_replication_slot('peer', 'pgoutput')")
             for number in range(bench.repeats(2)):
