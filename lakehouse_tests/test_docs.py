@@ -129,8 +129,15 @@ def test_links_lead_to_a_file_and_its_heading():
         target = page.parent / path if path else page
         return not target.exists() or (anchor and anchor not in sections(target))
 
-    links = [(page, *link) for page in PAGES for link in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", prose(page))]
+    pages = [*PAGES, ROOT / "CHANGELOG.md"]
+    links = [(page, *link) for page in pages for link in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", prose(page))]
     assert links and [(link[0].name, *link[1:]) for link in links if is_broken(*link)] == []
+
+
+def test_the_pages_that_the_code_names_exist():
+    files = [*ROOT.glob("lakehouse*/**/*.py"), *ROOT.glob("benchmarks/*.py"), *ROOT.glob("deploy/*.yaml"), CONFIG]
+    named = {name for file in files for name in re.findall(r"docs/([\w-]+\.md)", file.read_text())}
+    assert named and named - {page.name for page in PAGES} == set()
 
 
 def test_the_readme_lists_every_page():

@@ -1,7 +1,5 @@
-import re
 import sqlite3
 from contextlib import closing
-from pathlib import Path
 
 import dagster as dg
 import pytest
@@ -11,10 +9,9 @@ from lakehouse.iceberg.lake import Lake
 from lakehouse.iceberg.retry import remember
 from lakehouse.model import TableState
 from lakehouse.sources.lookup import Sources
+from lakehouse_tests.support.manual import example_with
 from lakehouse_tests.support.project import FIRST, LOAD, NOTES, SECOND, THREE_ROWS, change
 from lakehouse_tests.support.shop import Shop
-
-MANUAL = Path(__file__).parents[2] / "docs" / "changes.md"
 
 
 def feed(project, *references, table="products"):
@@ -103,7 +100,7 @@ def test_the_manual_s_asset_resumes_and_starts_over_after_an_erase(project, monk
     monkeypatch.chdir(project.root)
     monkeypatch.setattr("lakehouse.derived.reports.SMALL_INPUT_ROWS", 0)
     example = {}
-    exec(re.search(r"(?s)```python\n(.*?)```", MANUAL.read_text())[1], example)
+    exec(example_with("python.md", "def stock_copy"), example)
 
     def materialize():
         result = dg.materialize([example["stock_copy"]], resources=example["defs"].resources)

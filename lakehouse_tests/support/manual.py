@@ -16,6 +16,12 @@ def examples(page, language):
     return [text for found, text in blocks(page) if found == language]
 
 
+def example_with(page, text):
+    """The page's one code block that has this text."""
+    (found,) = [block for _, block in blocks(page) if text in block]
+    return found
+
+
 def exchanges(console):
     """Each command of a console block, with the lines that are shown after it."""
     return [

@@ -12,7 +12,7 @@ import yaml
 
 import lakehouse
 from lakehouse_tests.support.environment import running, until
-from lakehouse_tests.support.manual import examples
+from lakehouse_tests.support.manual import example_with
 from lakehouse_tests.support.project import Project
 from lakehouse_tests.system.servers import kafka_broker
 
@@ -57,7 +57,7 @@ class Database:
 
 
 def test_a_kill_and_a_lost_checkpoint_repeat_nothing(jvm, broker, tmp_path, monkeypatch):
-    project = Project(tmp_path, yaml.safe_load(examples("kafka.md", "yaml")[0])["tables"]["products"])
+    project = Project(tmp_path, yaml.safe_load(example_with("python.md", "format: debezium"))["tables"]["products"])
     monkeypatch.chdir(tmp_path)
 
     def logged():
@@ -74,7 +74,7 @@ def test_a_kill_and_a_lost_checkpoint_repeat_nothing(jvm, broker, tmp_path, monk
         assert project.rows() == sorted(database.rows.values(), key=repr)
         assert logged() == database.changes and not project.quarantine()
 
-    script = examples("kafka.md", "python")[0].replace("localhost:9092", broker)
+    script = example_with("python.md", "localhost:9092").replace("localhost:9092", broker)
     database = Database(lakehouse.spark_session(kafka=True), broker)
     database.send(60)
     with running([sys.executable, "-c", script]) as process:
@@ -101,7 +101,7 @@ def test_records_that_the_user_takes_apart(make_project, broker, monkeypatch):
     records = rows.selectExpr("string(id) AS key", "to_json(struct(*)) AS value").coalesce(1)
     records.write.format("kafka").options(**options, topic="products").save()
     names = {"brokers": options}
-    exec(next(example for example in examples("python.md", "python") if "readStream" in example), names)
+    exec(example_with("python.md", "**brokers"), names)
     try:
         until(lambda: names["query"].lastProgress or not names["query"].isActive)
     finally:
