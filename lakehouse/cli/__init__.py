@@ -8,7 +8,8 @@ import warnings
 
 import click
 
-from lakehouse.cli import health, inspection, operating, projects, running, share
+from lakehouse import meters
+from lakehouse.cli import health, inspection, operating, output, projects, running, share
 from lakehouse.errors import LakehouseError, failure_status
 from lakehouse.iceberg.spark import failures
 from lakehouse.upkeep import background
@@ -50,11 +51,13 @@ def main() -> None:
     os.environ.setdefault("GRPC_VERBOSITY", "NONE")
     warnings.simplefilter("ignore")
     gc.set_threshold(100_000)  # imports and long listings make many objects and no garbage
-    progress = logging.getLogger("lakehouse")
-    progress.addHandler(logging.StreamHandler(sys.stderr))
-    progress.setLevel(logging.INFO)
-    progress.propagate = False
+    terminal = output.Terminal() if sys.stderr.isatty() and os.environ.get("TERM") != "dumb" else None
+    log = logging.getLogger("lakehouse")
+    log.addHandler(terminal or logging.StreamHandler(sys.stderr))
+    log.setLevel(logging.INFO)
+    log.propagate = False
     try:
-        lakehouse(prog_name="lakehouse")
+        with meters.shown(terminal.show if terminal else None):
+            lakehouse(prog_name="lakehouse")
     finally:
         background.finish()

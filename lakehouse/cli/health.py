@@ -6,6 +6,7 @@ from datetime import datetime
 
 import click
 
+from lakehouse import meters
 from lakehouse.cli import output, overview
 from lakehouse.cli.common import load, open_sources, tables_argument
 from lakehouse.cli.overview import Status
@@ -33,7 +34,7 @@ def status(tables: tuple[str, ...], style: str, as_json: bool, check: bool, max_
     sources, errors = open_sources(), dict[str, LakehouseError]()
     names, databases = sources.names(tables), overview.whole_databases(sources, tables)
     found: dict[str, Status] = {}
-    for name in output.with_progress(names, len(names), "Looking") if databases else names:
+    for name in meters.each_table(names, "Looking"):
         try:
             found[name] = status.of_table(sources, name, max_lag)
         except LakehouseError as error:

@@ -1,21 +1,22 @@
-"""Print rows as a table, JSON or CSV. Values stay text: none becomes markup, a terminal code or a formula."""
+"""Print rows and meters. Values stay text: none becomes markup, a terminal code or a formula."""
 
 from __future__ import annotations
 
 import csv
 import json
+import logging
 import re
 import sys
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from itertools import islice
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING
 
 import click
 
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame
+    from rich.live import Live
 
-T = TypeVar("T")
 MAX_TABLE_ROWS = 1000
 FORMULA = re.compile(r"(?![+-]?[\d.]+([eE][+-]?\d+)?\Z)[=+\-@\t\r]")
 CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f]")
@@ -76,13 +77,46 @@ def print_rows(names: Sequence[str], rows: Iterable[Sequence[object]], style: st
         click.echo(f"These are the first {MAX_TABLE_ROWS} rows. Use --format csv or json for all.", err=True)
 
 
-def with_progress(items: Iterable[T], count: int, label: str) -> Iterator[T]:
-    """Yield the items, with a progress bar if there is a terminal to show it on."""
-    if not sys.stderr.isatty():
-        yield from items
-        return
-    with click.progressbar(items, count, label, show_pos=True, file=sys.stderr) as bar:
-        yield from bar
+class Terminal(logging.Handler):
+    """Standard error, if it is a terminal: the meters' lines stay below what is logged, and go when they end."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._live: Live | None = None
+
+    def emit(self, record: logging.LogRecord) -> None:
+        if self._live:
+            self._live.console.out(self.format(record), highlight=False)
+        else:
+            click.echo(self.format(record), err=True)
+
+    def show(self, lines: list[str]) -> None:
+        self.acquire()
+        try:
+            if lines:
+                self._draw("\n".join(map(printable, lines)))
+            elif self._live:
+                self._live.stop()
+                self._live = None
+        finally:
+            self.release()
+
+    def _draw(self, text: str) -> None:
+        from rich.console import Console
+        from rich.live import Live
+        from rich.text import Text
+
+        if not self._live:
+            self._live = Live(
+                console=Console(stderr=True),
+                auto_refresh=False,
+                transient=True,
+                redirect_stdout=False,
+                redirect_stderr=False,
+            )
+            self._live.start()
+            self._live.console.show_cursor()  # a kill would leave it hidden
+        self._live.update(Text(text), refresh=True)
 
 
 def printable(text: str) -> str:

@@ -21,6 +21,7 @@ from typing import TYPE_CHECKING, Any
 
 import msgspec
 
+from lakehouse import meters
 from lakehouse.aws import clients
 from lakehouse.aws.folder import Folder
 from lakehouse.aws.sdk import AwsError, aws_errors
@@ -52,7 +53,8 @@ def main() -> None:
     log.addHandler(logging.StreamHandler(sys.stdout))  # Spark's own log fills stderr
     log.setLevel(logging.INFO)
     log.propagate = False
-    status = run(sys.argv[1:])
+    with meters.shown():
+        status = run(sys.argv[1:])
     background.finish()
     if status:  # Glue takes any SystemExit for a failure
         sys.exit(status)

@@ -5,7 +5,7 @@ import json
 import pytest
 
 from lakehouse import load_config
-from lakehouse.cli import output, overview
+from lakehouse.cli import overview
 from lakehouse.cli.reporting import report
 from lakehouse.errors import LakehouseError
 from lakehouse.iceberg.lake import Lake
@@ -131,10 +131,3 @@ def test_a_sync_is_summed_up_with_its_trouble_first(init, tmp_path, capsys):
     assert "200 files taken" in said.out
     assert said.err.count("Check failed: ") == 30 and "Error: It broke." in said.err
     assert "no tables were found" in next(overview.of_sync("shop", []))
-
-
-@pytest.mark.parametrize("is_terminal", [True, False])
-def test_the_progress_bar_shows_only_on_a_terminal(capsys, monkeypatch, is_terminal):
-    monkeypatch.setattr("sys.stderr.isatty", lambda: is_terminal)
-    assert list(output.with_progress(iter("abc"), 3, "Syncing")) == ["a", "b", "c"]
-    assert ("3/3" in capsys.readouterr().err) == is_terminal
