@@ -5,7 +5,7 @@ import pickle
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cache, cached_property
 from itertools import groupby
 from typing import Any, NamedTuple
@@ -19,10 +19,12 @@ from lakehouse.errors import FileMovedError, LakehouseError, UnreadableFileError
 from lakehouse.formats import buffering, landed_files, readers, tabular, values
 from lakehouse.formats.deliveries import Delivery
 from lakehouse.formats.dms import csv
+from lakehouse.formats.file_names import is_parquet
 from lakehouse.formats.file_report import FileReport, batch_schema
 from lakehouse.formats.landed_files import LandedFile
 from lakehouse.formats.masks import Masks
 from lakehouse.formats.shape import Shape
+from lakehouse.meters import Tally
 
 REPORT = "_cdc_report"
 CONSTANT_TEXT = pa.dictionary(pa.int32(), pa.string())
@@ -82,6 +84,8 @@ class Reader:
     shape: Shape
     masks: Masks
     s3: Address | None = None
+    tally: Tally = field(default_factory=Tally)
+    """Counts the rows, and the bytes of files as done."""
 
     @cached_property
     def schema(self) -> pa.Schema:
@@ -91,7 +95,7 @@ class Reader:
     def plain_schema(self) -> pa.Schema:
         """The same without dictionaries, as Spark takes it."""
         read = batch_schema(self.shape)
-        masked = [field.with_type(pa.string()) if field.name in self.masks.columns else field for field in read]
+        masked = [one.with_type(pa.string()) if one.name in self.masks.columns else one for one in read]
         return pa.schema([*masked, *FILE_FIELDS.items(), (REPORT, pa.binary())])
 
     def files(self, numbers: Iterable[pa.RecordBatch], groups: Sequence[Sequence[Bundle]]) -> RecordBatches:
@@ -109,6 +113,7 @@ class Reader:
         with ThreadPoolExecutor(DOWNLOADS) as pool:
             contents = list((map if bundle[0].file.is_local else pool.map)(self._content, bundle))
         if together := self._together(bundle, contents):
+            self.tally.add(sum(map(len, contents)))
             yield from together
             return
         for given, content in zip(bundle, contents, strict=True):
@@ -116,7 +121,7 @@ class Reader:
 
     def file(self, given: FileInput, max_batches: int | None = None, content: bytes = b"") -> RecordBatches:
         """Read one file, or only its first batches. With its `content`, it is not opened."""
-        file, outcome = given.file, Outcome(given.report())
+        file, outcome, place = given.file, Outcome(given.report()), 0
         try:
             with ExitStack() as streams:
                 opened = io.BytesIO(content) if content else landed_files.open_file(file, self._s3_client)
@@ -125,6 +130,9 @@ class Reader:
                 if max_batches is None:
                     outcome = outcome._replace(digest=landed_files.digest(file, stream))
                 for count, batch in enumerate(readers.read(stream, self.shape, outcome.report, keys), 1):
+                    if not is_parquet(file.path):  # which is not read from its start to its end
+                        before, place = place, stream.tell()
+                        self.tally.add(place - before)
                     yield self._finished(batch, outcome)
                     if count == max_batches:
                         break
@@ -136,6 +144,7 @@ class Reader:
             outcome = outcome._replace(has_moved=True)
         except LakehouseError as error:
             outcome = outcome._replace(error=error)
+        self.tally.add(file.size - place)
         yield reporting(self.schema, outcome if landed_files.is_unchanged(file) else outcome._replace(has_moved=True))
 
     def quarantined(self, batches: Iterable[pa.RecordBatch], headings: Mapping[str, Heading]) -> RecordBatches:
@@ -181,6 +190,7 @@ class Reader:
     def _finished(self, batch: pa.RecordBatch, *outcomes: Outcome) -> pa.RecordBatch:
         """Mask and mark a batch of one delivery, or one that has all the rows of several with the same columns."""
         report, count = outcomes[0].report, len(batch)
+        self.tally.add(rows=count)
         counts = [outcome.report.rows for outcome in outcomes] if len(outcomes) > 1 else [count]
         columns = dict(zip(batch.schema.names, self.masks.apply(batch).columns, strict=True))
         for name, column in self.shape.columns.items():

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field, fields, replace
 from datetime import UTC, date, datetime, timedelta
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from lakehouse import meters
 from lakehouse.columns.column_types import spark_sql
 from lakehouse.columns.log_columns import FAULT_FIELDS, FILE_FIELDS, LOG_COLUMNS
 from lakehouse.config import Table
@@ -94,12 +95,13 @@ def take(lake: Lake, table: Table, read: Callable[[], Iterator[Batch]]) -> Taken
         started.append(batches)
         return taken
 
-    while True:
-        taken, retries = retrying(lake, table.raw_log, attempt)
-        total += Taken(retries=retries)
-        if taken is None:
-            return total
-        total += taken
+    with meters.measuring(f"{table.name}: reading"):
+        while True:
+            taken, retries = retrying(lake, table.raw_log, attempt)
+            total += Taken(retries=retries)
+            if taken is None:
+                return total
+            total += taken
 
 
 def stage(log: Log, ledger: Ledger, labels: Collection[str], is_reload: bool = False) -> Stage | None:

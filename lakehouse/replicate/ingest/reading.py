@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import pyarrow as pa
 
+from lakehouse import meters
 from lakehouse.config.base import misspelling_of
 from lakehouse.errors import LakehouseError
 from lakehouse.formats import buffering
@@ -162,8 +163,10 @@ def _run(log: Log, work: Sequence[Work], shape: Shape, stage: Stage | None) -> _
     """Read everything once. The rows are kept, because what is judged must be what is written."""
     results: list[Any] = []
     parts: list[DataFrame] = []
+    meter = meters.current()
+    meter.rewind()
     for one in work:
-        reader = _reader(log, shape, is_here=one.rows is None)
+        reader = replace(_reader(log, shape, is_here=one.rows is None), tally=meter.tally())
         task: Callable[..., RecordBatches] = partial(one.read, reader)
         task = partial(stage.run, task) if stage else task
         if one.rows is not None:
