@@ -7,6 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 import pyarrow as pa
 
+from lakehouse import meters
 from lakehouse.columns.column_types import stored
 from lakehouse.iceberg import ddl, scan, tasks, writers
 from lakehouse.iceberg.arrow.file_writer import Destination, Output
@@ -127,4 +128,8 @@ def _copied(
     if log.key and all(file.bounds(log.key[0]) for file in files):
         files = sorted(files, key=lambda file: file.bounds(log.key[0]) or ())
     urls, sizes = [file.file.file_path for file in files], [file.file.file_size_in_bytes for file in files]
-    return tasks.run(log.lake, Copier(place, schema, key, hashed, clock).copy, urls, sizes)
+    meter = meters.current()
+    meter.reach(0, sum(file.rows for file in files))
+    copied = tasks.run(log.lake, Copier(place, schema, key, meter.tally(), hashed, clock).copy, urls, sizes)
+    meter.reach(0, 0)  # nothing is known of what follows
+    return copied

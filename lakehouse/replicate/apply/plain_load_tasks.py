@@ -13,6 +13,7 @@ from lakehouse.formats.buffering import prefetched
 from lakehouse.iceberg.arrow import file_reader
 from lakehouse.iceberg.arrow.file_writer import MAX_OPEN_FILES, Destination, FileWriter, WrittenFile, conformed
 from lakehouse.iceberg.arrow.hashes import Hashes, hashes_of
+from lakehouse.meters import Tally
 from lakehouse.replicate.expressions import Clock
 
 
@@ -33,6 +34,7 @@ class Copier:
     """The log's fields, under the names that they have in the table."""
     key: str | None
     """The key, if it is one column of integers or text."""
+    tally: Tally
     hashed: Sequence[str] = ()
     """The key's columns, if their hashes are wanted."""
     clock: Clock | None = None
@@ -46,6 +48,7 @@ class Copier:
                 rows = rows.append_column("_cdc_valid_from", self.clock.evaluate(rows))
                 rows = rows.append_column("_cdc_is_current", pa.repeat(True, len(rows)))
             writer.write(conformed(rows, self.destination.schema))
+            self.tally.add(len(rows), len(rows))
             if len(writer.partitions) > MAX_OPEN_FILES:
                 return Copied(writer.abandon(), False, None)
             ends.append(_rising(rows[self.key]) if self.key else None)
