@@ -4,6 +4,7 @@ import logging
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any
 
+from lakehouse import meters
 from lakehouse.config import Database, Table
 from lakehouse.errors import FileMovedError
 from lakehouse.formats.file_names import file_order
@@ -87,10 +88,10 @@ class FileSource(FileTables, Source):
 
 
 def _batches(log: Log, landing: Landing, files: Sequence[LandedFile]) -> Iterator[Batch]:
-    lake, table = log.lake, log.table
+    lake, table, sizes = log.lake, log.table, [file.size for file in files]
     for start in range(0, len(files), MAX_FILES_PER_BATCH):
         some = files[start : start + MAX_FILES_PER_BATCH]
-        logger.info("%s: reading %d of %s", table.name, start + len(some), counted(len(files), "new file"))
+        meters.current().reach(sum(sizes[:start]), sum(sizes))
         ledger, log = ledgers.repair(lake, table), alter.reloaded(log)
         waited = waited_seconds(some)
         to_read, entries = _sorted_out(log, ledger, landing, ledger.pending(some))
