@@ -4,7 +4,6 @@ Each delivery's `last_offset` is a position before which the table needs no more
 one up to which that log must be taken before the table is whole. Deliveries sort by the number of their batch.
 """
 
-import logging
 import time
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -13,6 +12,7 @@ from typing import Literal
 
 import pyarrow as pa
 
+from lakehouse import meters
 from lakehouse.errors import ConfigError, UnreadableFileError
 from lakehouse.formats import server_text
 from lakehouse.formats.deliveries import Delivery
@@ -32,7 +32,6 @@ from lakehouse.sources.live.capture import MIGRATED, Capture
 from lakehouse.sources.live.copying import Copy
 from lakehouse.sources.live.live_tables import source_key
 
-logger = logging.getLogger(__name__)
 PREFIX, RETYPED = "_source/", "a column became text"
 DROPPED, UNREAD = "dropped", "unread"
 """The reasons for which a sync does not read a table again by itself."""
@@ -127,7 +126,7 @@ class TableBatches:
         done = self._done(plan)
         left = [n for n in range(len(plan.parts)) if self._label(plan, n) not in done]
         while left:
-            logger.info("%s: reading part %d of %d", self._name, left[0] + 1, len(plan.parts))
+            meters.current().reach(len(plan.parts) - len(left), len(plan.parts))
             yield from self._load_parts(plan, left[:step])
             if (left := left[step:]) and time.monotonic() > capture.deadline:
                 return capture.stop_reading(self._name, capture.followed[self._name])
@@ -160,7 +159,7 @@ class TableBatches:
         known = self._capture.followed[self._name]
         if not self._table.key and has_emptied_rows(self.log):
             return self._leave_unread(self._erased_rows)
-        logger.info("%s: reading it from the source again", self._name)
+        meters.current().reach(0, len(plan.parts))
         parts = [(part, self._heading(f"{plan.id}/{n}", n, kind="mend")) for n, part in enumerate(plan.parts)]
         read = self._copy(parts, is_staged=False)
         log = alter.apply_files(self.log, evidence_in(read.shape, read.reports))

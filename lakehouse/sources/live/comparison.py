@@ -4,10 +4,12 @@ from __future__ import annotations
 
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from typing import TYPE_CHECKING, NamedTuple
 
 import pyarrow as pa
 
+from lakehouse import meters
 from lakehouse.errors import LakehouseError
 from lakehouse.formats.read_tasks import Heading
 from lakehouse.iceberg import sql, tasks
@@ -100,8 +102,10 @@ class Comparison:
         types, there = log.stored.columns, {here: name for name, here in self._columns.items()}
         theirs = self._server.row_hash(self._outline, {there[name]: types[name] for name in log.table_columns})
         ours = row_hashes.SPARK.row_hash({name: types[name] for name in log.table_columns})
+        (meter := meters.current()).reach(0, len(self._parts))
         with ThreadPoolExecutor(self._capture.database.connections) as pool:
-            of_parts = pool.map(self._totals, (row_hashes.totals(part, theirs, buckets) for part in self._parts))
+            queries = (row_hashes.totals(part, theirs, buckets) for part in self._parts)
+            of_parts = pool.map(partial(self._totals, meter.tally()), queries)
             hashes = self._ours.selectExpr(f"{ours} AS h").selectExpr(f"h % {buckets} AS bucket", "h >> 24 AS h")
             sums = (sql.column(hashes, one) for one in ("count(*)", "sum(h)"))
             with tasks.for_few_rows(log.lake, log.lake.table(log.table.name).total("records")):
@@ -117,13 +121,16 @@ class Comparison:
         parts = [f"(SELECT {names} FROM {part}) AS t WHERE {is_theirs}" for part in self._parts]
         return self._fetched(parts, self._ours.where(is_ours), self._size * len(unequal) // buckets)
 
-    def _totals(self, query: str) -> list[tuple[int, ...]]:
+    def _totals(self, tally: meters.Tally, query: str) -> list[tuple[int, ...]]:
         with self._server.copier(self._outline, TOTALS, (), False).opened(query) as copied:
-            return [tuple(map(int, row.values())) for batch in copied.batches for row in batch.to_pylist()]
+            totals = [tuple(map(int, row.values())) for batch in copied.batches for row in batch.to_pylist()]
+        tally.add(1, sum(size for _, size, _ in totals))
+        return totals
 
     def _fetched(self, parts: list[str], ours: DataFrame, size: int) -> Suspects:
         log, headed = self._log, [(part, Heading(f"part {number}")) for number, part in enumerate(parts)]
         copy = Copy(self._server.copier(self._outline, self._columns, self._key, False), headed)
+        meters.current().reach(0, len(parts))
         read = reading.read(log, [work_of(copy, log, size)], [heading.label for _, heading in headed])
         for reason in read.held.values():
             raise LakehouseError(f"the source's rows cannot be taken: {reason}")

@@ -62,5 +62,6 @@ class Copy:
                     )
                 outcome = heading.outcome()
                 yield from reader.reported(server_text.read(batches, reader.shape, outcome.report, self.op), outcome)
+            reader.tally.add(1)
         except LakehouseError as error:
             yield reporting(reader.schema, heading.outcome()._replace(error=error))
