@@ -11,6 +11,7 @@ from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from typing import TYPE_CHECKING
 
+from lakehouse import meters
 from lakehouse.config import Database, Table
 from lakehouse.errors import LakehouseError
 from lakehouse.iceberg.lake import Lake
@@ -108,9 +109,9 @@ class Proofs:
             source = LiveSource(lake, database, snapshot)
             results = self._sync(Sources(lake, streams={database.id: source}), tables)
             capture = source.last_capture
-            for table in tables:
+            for table in meters.each_table(tables, "Comparing"):
                 proofs.append(proof := Proof(table, capture.taken_at if capture else time.time()))
-                with proof.attempt():
+                with proof.attempt(), meters.measuring(f"{table.name}: comparing"):
                     synced[table.name] = _compare(lake, capture, results[table.name], proof)
                 if time.monotonic() > deadline:
                     break
@@ -173,7 +174,6 @@ def _compare(lake: Lake, capture: Capture | None, result: TableResult, proof: Pr
         raise LakehouseError(capture.why_no_snapshot)
     stored = lake.table(table.name)
     progress = table_progress.at(stored, stored.snapshots[result.snapshot_id]) if result.snapshot_id else None
-    logger.info("%s: comparing it with the source", table.name)
     suspects = Comparison(capture, logs.load(lake, table), result.snapshot_id).suspects()
     proof.left_out = suspects.left_out if suspects else []
     proof.judge(suspects, lake)
