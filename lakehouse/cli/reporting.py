@@ -2,12 +2,9 @@
 
 from __future__ import annotations
 
-import logging
 import os
-import sys
 import traceback
-from collections.abc import Collection, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Collection, Mapping, Sequence
 from typing import TYPE_CHECKING
 
 import click
@@ -42,8 +39,7 @@ def sync_and_report(sources: Sources, names: Sequence[str] = (), alerter: Alerte
     alerter = alerter or Alerter(sources.lake.config, "lakehouse sync", tables=names)
     with alerter:
         databases = overview.whole_databases(sources, names)
-        with _without_progress_lines({table for members in databases.values() for table in members}):
-            results = list(alerter.watching(sync.sync(sources, names)))
+        results = list(alerter.watching(sync.sync(sources, names)))
     return _say(sources.lake, results, databases)
 
 
@@ -103,25 +99,6 @@ def _say(lake: Lake, results: Sequence[TableResult], databases: Databases) -> in
 
         local.record(lake, results)
     return exit_status(results)
-
-
-@contextmanager
-def _without_progress_lines(tables: Collection[str]) -> Iterator[None]:
-    """Keep these tables from each saying what it is reading, since hundreds would. A terminal shows the progress."""
-
-    def is_shown(record: logging.LogRecord) -> bool:
-        table, _, doing = record.getMessage().partition(": ")
-        is_progress = doing.startswith("reading") or doing.endswith("still being written")
-        return not (is_progress and table in tables)
-
-    handlers = [] if sys.stderr.isatty() else logging.getLogger("lakehouse").handlers
-    for handler in handlers:
-        handler.addFilter(is_shown)
-    try:
-        yield
-    finally:
-        for handler in handlers:
-            handler.removeFilter(is_shown)
 
 
 def _summary(result: TableResult) -> str | None:

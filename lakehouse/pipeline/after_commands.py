@@ -27,7 +27,7 @@ def follow(lake: Lake, tables: Sequence[Table], ends_rollback: Database | None =
     recorded = [_cut_after(lake, config.databases[name], names, bool(ends_rollback)) for name, names in changed.items()]
     sources = Sources(lake)
     runs = [Run(lake, table, sources.source_of(table.database), TableResult(table.name)) for table in tables]
-    for_each(runs, table_steps.refresh_history)
+    for_each(runs, table_steps.refresh_history, "Writing histories")
     downstream = config.reports_from(name for table in tables for name in table.iceberg_tables)
     reports = report_steps.refresh(lake, downstream, runs)
     return [*(run.result for run in runs), *recorded, *reports]

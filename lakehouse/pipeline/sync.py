@@ -31,7 +31,7 @@ def _round(sources: Sources, scope: Scope, only_checks: bool) -> list[TableResul
         database.begin()
     scope.skip_idle_tables()
 
-    for_each(runs, table_steps.log)
+    for_each(runs, table_steps.log, "Reading")
     for database in databases:
         database.acknowledge()
         database.find_cutoff()
@@ -42,7 +42,7 @@ def _round(sources: Sources, scope: Scope, only_checks: bool) -> list[TableResul
     for database in databases:
         database.record_cut()
 
-    for_each(runs, table_steps.refresh_history)
+    for_each(runs, table_steps.refresh_history, "Writing histories")
     reports = report_steps.refresh(sources.lake, scope.reports, runs, only_checks)
 
     for database in databases:

@@ -6,6 +6,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property, partial
 
+from lakehouse import meters
 from lakehouse.config import Table
 from lakehouse.derived import history, reports
 from lakehouse.errors import AuditError
@@ -89,10 +90,16 @@ class Run:
                 self.result.attempt(step, work)
 
 
-def for_each(runs: Sequence[Run], step: Callable[[Run], None]) -> None:
+def for_each(runs: Sequence[Run], step: Callable[[Run], None], label: str) -> None:
     """Take several tables at a time through a step."""
+
+    def counted_step(run: Run) -> None:
+        step(run)
+        tally.add(1)
+
     if runs:
-        runs[0].lake.in_threads(step, runs)
+        with meters.of_tables(label, len(runs)) as tally:
+            runs[0].lake.in_threads(counted_step, runs)
 
 
 def log(run: Run) -> None:
@@ -111,13 +118,14 @@ def log(run: Run) -> None:
 def merge(runs: Sequence[Run]) -> None:
     """Bring the tables up to date with their raw logs, and check them. One query decides the winners of all."""
     due = [run for run in runs if run.is_due(run.table.name)]
-    for_each(due, _prepare)
+    for_each(due, _prepare, "Planning")
     if prepared := [run.prepared for run in due if run.prepared]:
         try:
-            merging.write(due[0].lake, prepared)
+            with meters.measuring("Merging"):
+                merging.write(due[0].lake, prepared)
         except Exception:
             logger.debug("The tables go on one by one, so that only those at fault fail", exc_info=True)
-    for_each(due, lambda run: run.attempt(run.table.name, partial(_commit, run)))
+    for_each(due, lambda run: run.attempt(run.table.name, partial(_commit, run)), "Merging")
 
 
 def _prepare(run: Run) -> None:
@@ -134,7 +142,8 @@ def _commit(run: Run) -> None:
         if run.only_checks:
             refusal = audit.standing_refusal(run.lake, run.table)
         else:
-            run.result.merged = merging.merge(run.lake, run.table, cutoff=run.cutoff, prepared=prepared)
+            with meters.measuring(f"{run.table.name}: merging"):
+                run.result.merged = merging.merge(run.lake, run.table, cutoff=run.cutoff, prepared=prepared)
             run.delta = prepared.delta if prepared else None
     except AuditError as error:  # the table is as it was, and its other checks still say something
         refusal, run.result.merged = error, Merged(None, Counts(), 0)
@@ -146,7 +155,8 @@ def refresh_history(run: Run) -> None:
 
     def work() -> None:
         if not run.only_checks:
-            run.result.refreshed[run.table.history_table] = history.refresh(run.lake, run.table, run.delta)
+            with meters.measuring(f"{run.table.name}: writing its history"):
+                run.result.refreshed[run.table.history_table] = history.refresh(run.lake, run.table, run.delta)
             run.note_versions(run.table.history_table)
 
     run.attempt(run.table.history_table, work)
