@@ -11,6 +11,7 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
+from lakehouse import meters
 from lakehouse.columns.log_columns import FILE_AND_LINE, IS_SHUT, LOG_COLUMNS
 from lakehouse.derived import history
 from lakehouse.iceberg import ddl, sql, tasks, writers
@@ -39,6 +40,7 @@ if TYPE_CHECKING:
 MAX_KEYS_RECORDED = 20
 
 
+@meters.measuring("Finding the rows")
 def plan(sources: Sources, request: Request) -> Operation:
     """Plan the erase, and name the landed files that it cannot reach."""
     lake, cascade = sources.lake, Cascade(sources, request, "plan")
@@ -62,6 +64,7 @@ def plan(sources: Sources, request: Request) -> Operation:
     )
 
 
+@meters.measuring("Erasing")
 def erase(sources: Sources, request: Request) -> Done:
     """Remove the values and every earlier snapshot, and then search the files for what is left."""
     lake, cascade = sources.lake, Cascade(sources, request, "erase")
@@ -75,7 +78,7 @@ def erase(sources: Sources, request: Request) -> Done:
             late_rows.watch(child, list(link.columns), parent, list(link.parent_columns), cascade.token)
     for target in targets:  # all of them first, since a second run finds its rows by these
         _mark(target, cascade.token)
-    for target in targets:
+    for target in meters.each_table(targets, "Removing the values"):
         _remove(target)
     followed = purging.purge_all(lake, [(target.log.table, _has_a_key(target)) for target in targets])
     for target in targets:

@@ -8,6 +8,7 @@ from typing import Any
 
 import msgspec
 
+from lakehouse import meters
 from lakehouse.aws.folder import Folder
 from lakehouse.aws.sdk import AwsError
 from lakehouse.config import Config, Database, Table
@@ -79,7 +80,7 @@ def begin(lake: Lake, tables: Sequence[Table], command: str) -> None:
 
 def purge_all(lake: Lake, tables: Sequence[tuple[Table, HoldsValues]]) -> list[TableResult]:
     """Let the reports follow, and leave each table one snapshot and no file beyond it."""
-    for table, holds_values in tables:
+    for table, holds_values in meters.each_table(tables, "Rewriting the files"):
         _purge_table(lake, table, holds_values)
     for store in stores(lake, [table for table, _ in tables]):
         _purge_store(lake, store.name, [table.name for table, _ in tables])

@@ -13,6 +13,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import parquet
 
+from lakehouse import meters
 from lakehouse.errors import LakehouseError
 from lakehouse.iceberg import purge, sql
 from lakehouse.iceberg.snapshots import StoredTable
@@ -74,13 +75,16 @@ def in_files(tables: Sequence[StoredTable], values: Mapping[str, str]) -> tuple[
 
     This reads every file in the tables' folders, whether or not a snapshot refers to it.
     """
-    searched, places = 0, []
-    for stored in tables if values else ():
-        files, listed = purge.files_of(stored)
-        searched += len(listed)
-        found = Counter(finding for file in listed for finding in _in_file(files, file, values))
-        places += [f"{stored.name}, {counted(count, 'file')}: {text}" for text, count in sorted(found.items())]
-    return searched, places
+    folders, places = [(stored, *purge.files_of(stored)) for stored in (tables if values else ())], list[str]()
+    with meters.measuring("Searching every file") as meter:
+        meter.reach(0, sum(file.size for _, _, listed in folders for file in listed))
+        for stored, files, listed in folders:
+            found = Counter[str]()
+            for file in listed:
+                found.update(_in_file(files, file, values))
+                meter.tally().add(file.size)
+            places += [f"{stored.name}, {counted(count, 'file')}: {text}" for text, count in sorted(found.items())]
+    return sum(len(listed) for _, _, listed in folders), places
 
 
 def _in_file(files: Any, file: Any, values: Mapping[str, str]) -> set[str]:
@@ -106,6 +110,7 @@ def _in_rows(stream: Any, values: Collection[str]) -> dict[str, str]:
     texts = [column.name for column in file.schema_arrow if column.type in (pa.string(), pa.large_string())]
     texts += [column.name for column in file.schema_arrow if pa.types.is_dictionary(column.type)]
     for batch in file.iter_batches(columns=texts):
+        meters.current().tally().add(rows=len(batch))
         for name in texts:
             cells = batch[name].cast(pa.string())
             found = cells.filter(pc.is_in(cells, wanted)).to_pylist()
