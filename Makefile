@@ -31,9 +31,11 @@ test: install ## Run the tests, on real Spark and Iceberg
 test-system: install ## Run the longer tests, which need SeaweedFS, Maven, micromamba, PostgreSQL, MySQL, MariaDB and Chromium on PATH
 	$(BIN)/pytest -m system
 
-test-databases: install ## Compare tables with real databases, for 20 seeds of each: from Debezium's files, and from a URL
+test-databases: install ## Compare tables with real databases, for 20 seeds of each: from Debezium's files, from a URL, and from both
 	$(BIN)/python -m lakehouse_tests.databases
 	$(BIN)/python -m lakehouse_tests.databases --from-url
+	$(BIN)/python -m lakehouse_tests.databases --mended advised
+	$(BIN)/python -m lakehouse_tests.databases --mended default
 
 model: install ## Run 2,000 random steps against a plain model; SEED=n picks them
 	$(BIN)/python -m lakehouse_tests.model --steps 2000 $(if $(SEED),--seed $(SEED))

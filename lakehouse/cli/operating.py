@@ -164,14 +164,14 @@ def dismiss(table: str, yes: bool) -> None:
 @click.option(
     "--against", metavar="PATH|URL", help="A fresh export, as a file, folder or s3:// prefix; or the database."
 )
-@click.option("--offline", is_flag=True, help="Compare a live database's tables with their raw logs, and sync nothing.")
+@click.option("--offline", is_flag=True, help="Compare the tables with their raw logs, even if they have a `url`.")
 @click.option("--repair", is_flag=True, help="Mend the differences.")
 @format_option
 @yes_option
 def verify(tables: tuple[str, ...], against: str | None, offline: bool, repair: bool, style: str, yes: bool) -> None:
     """List the rows that differ from a live source, the raw log or an export. Exits 1 if there are any.
 
-    A live database is synced first, and may be written to meanwhile. Exit 3 says that something was not compared.
+    A database with a `url` is synced first, and may be written to meanwhile. Exit 3: something was not compared.
 
     Example: lakehouse verify products --against export/products
     """
@@ -184,7 +184,7 @@ def verify(tables: tuple[str, ...], against: str | None, offline: bool, repair: 
     if against and len(chosen) != 1:
         raise ConfigError("Name the one table that the export belongs to.")
     of_source = partial(source_rows.read, place=against) if against else None
-    live = [table for table in chosen if table.database.is_live and not (offline or against)]
+    live = [table for table in chosen if table.database.url and not (offline or against)]
     proofs, databases = proof.Proofs(lake), overview.whole_databases(sources, tables)
     proven = proofs.prove(live)
     with redirect_stdout(sys.stderr):

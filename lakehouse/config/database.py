@@ -12,12 +12,20 @@ from lakehouse.config.base import ENVIRONMENT_REFERENCE, Location, Mistake, Sect
 from lakehouse.config.table import Table, TableSettings
 from lakehouse.config.table_id import TableId, owner_of
 
-ONLY_FOR_FILES = ("schema", "consistent_since", "queue_url", "source", "sequence_by", "keep_when_null")
+ONLY_FOR_FILES = (
+    "schema",
+    "consistent_since",
+    "queue_url",
+    "max_lag_seconds",
+    "source",
+    "sequence_by",
+    "keep_when_null",
+)
 
 
 class Database(Section):
     url: str | None = None
-    """The database, as ${env:SHOP_URL}. Alone, we load it and follow its log. With `path`, it gives the schema."""
+    """The database, as ${env:SHOP_URL}. Alone, we load it and follow its log. With `path`, it proves and mends."""
     path: Location = ""
     """DMS's schema/table folders, or a Kafka sink's topics."""
     schema_: str | None = Field(default=None, alias="schema")
@@ -49,6 +57,8 @@ class Database(Section):
     """The least time between two readings of a large table that is out of step, or that the log does not carry."""
     proof_minutes: float = Field(default=60, gt=0)
     """After this long, the daily audit begins to compare no more tables with the source."""
+    max_lag_seconds: float = Field(default=360, ge=0)
+    """The longest that a change takes to land in a file. A proof waits this long before it reports a difference."""
     defaults: dict[str, Any] = Field(default_factory=dict)
     """Any settings of a table."""
     tables: dict[str, dict[str, Any]] = Field(default_factory=dict)
@@ -180,6 +190,8 @@ class Database(Section):
     def _check_settings(self) -> Self:
         if not (self.path or self.url):
             raise Mistake("give the database's `url`, or the `path` of its change files.")
+        if self.path and self.url and self.schema_:
+            raise Mistake("`url` gives the schema. Remove one of the two.", "schema")
         if self.is_live:
             _refuse_file_settings(self.model_dump(by_alias=True, exclude_unset=True))
             self.consistent |= "consistent" not in self.model_fields_set

@@ -24,7 +24,7 @@ TOMBSTONES = re.compile(r"(^|/)tombstone/[^/]*\.keys\.[^/]*$")
 
 # Listings skip folders that start with an underscore, so no landed file can have one of these paths.
 TRANSACTIONS_PREFIX, COMMANDS_PREFIX, STREAMS_PREFIX = "_transactions/", "_commands/", "_streams/"
-SCHEMA_PREFIX = "_schema/"
+SCHEMA_PREFIX, SOURCE_PREFIX = "_schema/", "_source/"
 """A file of the schema change topic is listed under this and the name of the table that it bears on."""
 
 LAST_CHARACTER = chr(sys.maxunicode)
@@ -52,7 +52,7 @@ def is_parquet(path: str) -> bool:
 
 def is_full_load(path: str, patterns: Sequence[str] | None = None) -> bool:
     """Whether the file's rows come before all changes. `patterns` is the setting `full_loads`."""
-    if path.startswith((COMMANDS_PREFIX, STREAMS_PREFIX)):
+    if path.startswith((COMMANDS_PREFIX, STREAMS_PREFIX, SOURCE_PREFIX)):
         return path.startswith(COMMANDS_PREFIX)
     if patterns is None:
         return bool(FULL_LOAD.search(path))

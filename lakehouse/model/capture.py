@@ -1,6 +1,7 @@
-"""What syncs remember of a live source, in its database's state store. Positions are numbers that rise with its log."""
+"""What syncs remember of a source's server, in its database's state store. Positions rise with its log."""
 
 import uuid
+from collections.abc import Mapping
 from typing import Any
 
 from pydantic import BaseModel, Field
@@ -48,6 +49,8 @@ class Followed(BaseModel):
     """By their names in the source, with what tells each from another of that name."""
     gone: list[str] = []
     """The columns that it once had."""
+    renamed: dict[str, str] = {}
+    """The present name of each of those that was renamed."""
     key: list[str] = []
     facts: dict[str, Any] = {}
     content: str | None = None
@@ -68,11 +71,46 @@ class Followed(BaseModel):
     read_in_vain: str | None = None
     """A fingerprint of the failed invariants for which it was last read, unless that has mended anything."""
 
+    # Only for a table whose changes come in files.
+    server: str | None = None
+    """What tells its database from another."""
+    definition: str = ""
+    partitions: list[str] = []
+    """All that it has had."""
+    withheld: list[str] = []
+    """The columns that it has had from the start, and that no file has named."""
+    through: int = 0
+    """The last batch that was judged against `doubted_at`."""
+    doubted_at: int = 0
+    """Until when it may have changed without a trace in the files, in microseconds on the source's clock."""
+    is_late: bool = False
+    """Whether it is due only for what has landed since its last reading."""
+
+    def with_columns(self, columns: Mapping[str, str]) -> "Followed":
+        """Return it with the columns that it has now. PostgreSQL's keep their number when they are renamed."""
+        new, gone = columns.keys() - self.columns, self.columns.keys() - columns
+        by_number = {columns[name].split()[0]: name for name in new if columns[name][0].isdigit()}
+        found = {old: by_number[number] for old in gone if (number := self.columns[old].split()[0]) in by_number}
+        # The raw log still has the values of a column that was dropped.
+        found = {old: name for old, name in found.items() if name not in self.gone or self.renamed.get(name) == old}
+        renamed = {old: found.get(name, name) for old, name in self.renamed.items()} | found
+        return self.but(
+            columns=dict(columns),
+            gone=sorted({*self.gone, *gone} - new),
+            renamed={old: name for old, name in sorted(renamed.items()) if old not in columns},
+        )
+
+    def has_other_values(self, columns: Mapping[str, str]) -> bool:
+        """Whether one of these columns was retyped, or may have taken another's place."""
+        new, gone = columns.keys() - self.columns, self.columns.keys() - columns
+        is_retyped = any(columns.get(name, kind) != kind for name, kind in self.columns.items())
+        return is_retyped or bool(new and (gone or new & set(self.gone)))
+
     def but(self, **changes: object) -> "Followed":
         return self.model_copy(update=changes)
 
     def due_again(self, cause: str | None) -> "Followed":
-        return self.but(is_due=True, reading=None, cause=self.cause or cause)
+        return self.but(is_due=True, is_late=False, reading=None, cause=cause if self.is_late else self.cause or cause)
 
     def at_rest(self) -> "Followed":
-        return self.but(is_due=False, reading=None, cause=None, is_approved=False, is_asked_for=False)
+        return self.but(is_due=False, is_late=False, reading=None, cause=None, is_approved=False, is_asked_for=False)

@@ -256,16 +256,20 @@ def _without_lost_columns(definition: Definition, evidence: Evidence) -> Definit
     """Drop a column that both the settings and the newest file lack, since either may be out of date or a slip.
 
     The events of a database's log speak for the source by themselves, and a column that they bring again comes back.
+    With a `url`, one that its catalog has lost is dropped at once.
     """
     schema, gone = evidence.table.source_schema, set(definition.unwanted)
-    if (evidence.has_rows or evidence.files) and not evidence.table.database.is_live:
+    if (evidence.has_rows or evidence.files) and not evidence.table.database.url:
         gone = gone - set(definition.latest) if definition.latest else set()
     if not evidence.table.declares_all_columns:
         if evidence.has_log_positions:
             # PostgreSQL logs no generated column. Without a schema, any that only a snapshot had may be one.
             unlogged = (name for name, column in definition.columns.items() if not column.is_in_changes)
             gone |= set(definition.vanished) - set(schema.generated if schema.types else unlogged)
-        dropped = [name for name in definition.dropped if name not in definition.latest]
+        returned = set(definition.latest)
+        if evidence.table.database.url and schema.types:
+            returned &= schema.types.keys()
+        dropped = [name for name in definition.dropped if name not in returned]
         definition = definition.model_copy(update={"dropped": dropped})
     return definition.dropping(gone)
 

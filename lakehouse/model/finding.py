@@ -61,7 +61,8 @@ def checks_on(asset: Asset, config: Config, table: Table | None = None) -> list[
     is_live = table and table.database.is_live
     only_if = {
         **dict.fromkeys(("no_held_files", "landing_not_emptied"), not is_live),
-        **dict.fromkeys(("is_current", "equals_source"), is_live),
+        "is_current": is_live,
+        "equals_source": table and table.database.url,
         "columns_declared": table and table.declares_all_columns,
         "key_known": table and not table.declares_all_columns,
         "audit_passes": table and table.audit,

@@ -260,7 +260,11 @@ class StoreState(Record):
     """The cut to which the database's rollback has begun and not finished."""
     attachment: Annotated[Attachment | None, FromJson] = None
     followed: dict[str, Annotated[Followed | None, FromJson]] = {}
-    """A live source's tables, by name."""
+    """The tables of a database with a `url`, by name."""
+
+    def followed_as(self, is_live: bool) -> dict[str, Followed]:
+        """Return those that were taken in this way: from the `url` alone, or from files."""
+        return {name: one for name, one in self.followed.items() if one and (one.server is None) == is_live}
 
     @cached_property
     def reasons_by_log(self) -> dict[str, dict[str, Reason]]:

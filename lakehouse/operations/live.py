@@ -8,7 +8,7 @@ from lakehouse.config.base import suggest
 from lakehouse.errors import ConfigError
 from lakehouse.iceberg.lake import Lake
 from lakehouse.model import StoreState
-from lakehouse.model.capture import Attachment
+from lakehouse.model.capture import Attachment, Followed
 from lakehouse.operations.operation import Done, Operation
 from lakehouse.pipeline import sync
 from lakehouse.replicate.state.store import Store
@@ -40,7 +40,7 @@ def resync(sources: Sources, names: Sequence[str], replaces: bool = False) -> Op
     """Plan to read tables, or whole databases, from the source again. With `replaces`, they are loaded afresh."""
     lake, chosen = sources.lake, dict[str, list[str]]()
     for table in sources.select(names):
-        chosen.setdefault(_live(lake, table.database.name).name, []).append(table.name)
+        chosen.setdefault(_with_url(lake, table.database.name).name, []).append(table.name)
     tables = some_of([name for members in chosen.values() for name in members])
     effect = "replaces every row" if replaces else "logs what differs"
     warnings = [
@@ -68,7 +68,9 @@ def make_due(
     """Store that the tables are due. For a whole database whose log is lost, start on a new one."""
     database = lake.config.databases[name]
     with _locked(lake, database) as (store, server):
-        held, followed = store.state.attachment, {name: one for name, one in store.state.followed.items() if one}
+        held, followed = store.state.attachment, store.state.followed_as(database.is_live)
+        if not database.is_live:  # a table may have been synced before it had a `url`
+            followed = {name: Followed(id="", server="") for name in tables} | followed
         is_lost = is_whole and held and held.position and (held.is_detached or attachment.why_lost(server, held))
         due = {
             name: one.due_again(cause).but(is_approved=is_approved or one.is_approved)
@@ -90,7 +92,9 @@ def make_due(
 
 def detach(sources: Sources, name: str) -> Operation:
     """Plan to drop what we have created in the source. The tables stay."""
-    lake, database = sources.lake, _live(sources.lake, name)
+    lake, database = sources.lake, _with_url(sources.lake, name)
+    if not database.is_live:
+        raise ConfigError(f"{name} comes from files, so we have made nothing in its source.")
     server = attachment.server_of(lake, database)
     with server.session():
         made = server.footprint() or "nothing"
@@ -107,14 +111,12 @@ def detach(sources: Sources, name: str) -> Operation:
     return Operation([f"This stops following {name}, and drops what we made there: {made}. Its tables stay here."], run)
 
 
-def _live(lake: Lake, name: str) -> Database:
+def _with_url(lake: Lake, name: str) -> Database:
     databases = lake.config.databases
     if name not in databases and name not in lake.config.tables:
         raise ConfigError(f"`{name}` is not a database. {suggest(name, databases)}")
-    if name not in databases or not databases[name].is_live:
-        raise ConfigError(
-            f"{name} comes from files, and this needs a database with a `url` alone. See `lakehouse reload`."
-        )
+    if name not in databases or not databases[name].url:
+        raise ConfigError(f"{name} comes from files alone. Give its database a `url`, or see `lakehouse reload`.")
     return databases[name]
 
 

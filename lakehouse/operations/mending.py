@@ -92,8 +92,8 @@ def replay(sources: Sources, names: Sequence[str], undone: bool) -> Operation:
             for table in tables
             if not table.database.is_live
         }
-        for table in tables:  # a live source still has the rows themselves
-            if table.database.is_live and (stored := lake.find(table.quarantine)) and stored.total("records"):
+        for table in tables:  # the source still has the rows themselves
+            if table.database.url and (stored := lake.find(table.quarantine)) and stored.total("records"):
                 live.make_due(lake, table.database.name, [table.name], "its quarantine was replayed")
         merged = {table.name: merge.merge(lake, table, restore_undone=True) for table in tables if undone}
         lines = [

@@ -1,4 +1,4 @@
-"""Prove a live database's tables against their source, record what that finds, and mend what differs."""
+"""Prove a database's tables against its server, record what that finds, and mend what differs."""
 
 from __future__ import annotations
 
@@ -16,18 +16,17 @@ from lakehouse.config import Database, Table
 from lakehouse.errors import LakehouseError
 from lakehouse.iceberg.lake import Lake
 from lakehouse.iceberg.spark import failures
-from lakehouse.model import PROOF, Batches, Reason
+from lakehouse.model import PROOF, Batches, Progress, Reason
 from lakehouse.operations import live
 from lakehouse.pipeline import sync
 from lakehouse.pipeline.results import TableResult, added_up
 from lakehouse.replicate import logs
 from lakehouse.replicate.checks import advisories, verify
 from lakehouse.replicate.state import ledgers, table_progress
-from lakehouse.sources.live.capture import Capture
 from lakehouse.sources.live.comparison import Comparison, Suspects
-from lakehouse.sources.live.live_source import LiveSource
-from lakehouse.sources.lookup import Sources
-from lakehouse.wording import tallied
+from lakehouse.sources.live.visit import Visit
+from lakehouse.sources.lookup import Sources, with_server
+from lakehouse.wording import counted, tallied
 
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame
@@ -50,12 +49,15 @@ class Proof:
     left_out: list[str] = field(default_factory=list)
     """What could not be compared, and why."""
     suspects: Suspects | None = None
+    progress: Progress = field(default_factory=Progress)
+    """That of the table's snapshot which was compared."""
+    explained_by: Batches = field(default_factory=Batches)
     is_given_up: bool = False
 
     def judge(self, suspects: Suspects | None, lake: Lake) -> None:
         found = suspects.differences(logs.load(lake, self.table)) if suspects else None
         self.counts = verify.counts_of(found) if found else {}
-        self.differences, self.suspects = (found, suspects) if self.counts else (None, None)
+        self.differences = found if self.counts else None
 
     @contextmanager
     def attempt(self) -> Iterator[None]:
@@ -104,23 +106,36 @@ class Proofs:
         return self.prove(wrong, are_mended=True)
 
     def _under_one_snapshot(self, database: Database, tables: Sequence[Table], deadline: float) -> list[Proof]:
-        lake, proofs, synced = self._lake, list[Proof](), dict[str, int]()
+        lake, proofs = self._lake, list[Proof]()
         with ExitStack() as snapshot:
-            source = LiveSource(lake, database, snapshot)
+            source = with_server(lake, database, snapshot=snapshot)
             results = self._sync(Sources(lake, streams={database.id: source}), tables)
-            capture = source.last_capture
+            visit = source.last_visit
             for table in meters.each_table(tables, "Comparing"):
-                proofs.append(proof := Proof(table, capture.taken_at if capture else time.time()))
+                proofs.append(proof := Proof(table, visit.taken_at if visit else time.time()))
                 with proof.attempt(), meters.measuring(f"{table.name}: comparing"):
-                    synced[table.name] = _compare(lake, capture, results[table.name], proof)
+                    _compare(lake, visit, results[table.name], proof)
                 if time.monotonic() > deadline:
                     break
-        if capture and not capture.server.shares_snapshots and (unsure := [one for one in proofs if one.suspects]):
-            results = self._sync(Sources(lake), [proof.table for proof in unsure])
+        if visit and not (database.is_live and visit.server.shares_snapshots):
+            self._let_catch_up(proofs, 0 if database.is_live else database.max_lag_seconds)
+        return proofs
+
+    def _let_catch_up(self, proofs: Sequence[Proof], patience: float) -> None:
+        """The source was ahead of the tables. Sync until the changes explain what differs, or explain no more."""
+        fewest, since, is_last = math.inf, time.monotonic(), False
+        while not is_last and (unsure := [proof for proof in proofs if proof.counts]):
+            if (count := sum(sum(proof.counts.values()) for proof in unsure)) < fewest:
+                fewest, since = count, time.monotonic()
+                if patience:
+                    logger.info("Waiting up to %g s for files that explain %s", patience, counted(count, "difference"))
+            waited = time.monotonic() - since
+            time.sleep(max(0, min(1 + waited / 10, patience - waited)))
+            is_last = time.monotonic() >= since + patience
+            results = self._sync(Sources(self._lake), [proof.table for proof in unsure])
             for proof in unsure:
                 with proof.attempt():
-                    _look_again(lake, results[proof.table.name], proof, synced[proof.table.name])
-        return proofs
+                    _look_again(self._lake, results[proof.table.name], proof)
 
     def _sync(self, sources: Sources, tables: Sequence[Table]) -> dict[str, TableResult]:
         results = sync.sync(sources, [table.name for table in tables])
@@ -129,9 +144,9 @@ class Proofs:
 
 
 def audit(sources: Sources, names: Sequence[str]) -> Iterator[TableResult]:
-    """Prove and mend the live ones among these tables and databases, or among all. Yields what was done."""
+    """Prove and mend those of these tables and databases, or of all, that have a `url`. Yields what was done."""
     lake = sources.lake
-    for database in (one for one in lake.config.all_databases if one.is_live):
+    for database in (one for one in lake.config.all_databases if one.url):
         tables = []
         for name in sources.names_in(database):
             with suppress(LakehouseError):  # the audit's other checks say what is wrong with it
@@ -164,28 +179,30 @@ def with_checks(lake: Lake, results: Sequence[TableResult], proofs: Sequence[Pro
     return results
 
 
-def _compare(lake: Lake, capture: Capture | None, result: TableResult, proof: Proof) -> int:
-    """Compare the table as the sync has left it. Returns the last batch that it stands for."""
+def _compare(lake: Lake, visit: Visit | None, result: TableResult, proof: Proof) -> None:
+    """Compare the table as the sync has left it."""
     table = proof.table
     _require_merged(result)
-    if not capture or table.name not in capture.outlines:
-        raise LakehouseError("the source no longer has it")
-    if capture.why_no_snapshot:
-        raise LakehouseError(capture.why_no_snapshot)
+    if not visit or table.name not in visit.outlines:
+        raise LakehouseError("the source does not have it")
+    if visit.why_no_snapshot:
+        raise LakehouseError(visit.why_no_snapshot)
     stored = lake.table(table.name)
-    progress = table_progress.at(stored, stored.snapshots[result.snapshot_id]) if result.snapshot_id else None
-    suspects = Comparison(capture, logs.load(lake, table), result.snapshot_id).suspects()
-    proof.left_out = suspects.left_out if suspects else []
-    proof.judge(suspects, lake)
-    if proof.counts and capture.may_lag(table):
+    if result.snapshot_id:
+        proof.progress = table_progress.at(stored, stored.snapshots[result.snapshot_id]) or Progress()
+    comparison = Comparison(visit, logs.load(lake, table), result.snapshot_id)
+    proof.suspects, proof.left_out = comparison.suspects(), comparison.left_out
+    proof.judge(proof.suspects, lake)
+    if proof.counts and visit.may_lag(table):
         raise LakehouseError(f"its changes are not in the log, and it may lag. Run `lakehouse resync {table.name}`")
-    return progress.through if progress else 0
 
 
-def _look_again(lake: Lake, result: TableResult, proof: Proof, through: int) -> None:
-    """Without a shared snapshot the source was ahead of the table. Its changes have now caught up."""
+def _look_again(lake: Lake, result: TableResult, proof: Proof) -> None:
+    """Drop the differences that are explained by the changes which the compared snapshot lacked."""
     _require_merged(result)
-    if proof.suspects and (later := Batches.between(through + 1, ledgers.load(lake, proof.table).last_batch)):
+    later = proof.progress.pending(ledgers.load(lake, proof.table).last_batch)
+    if proof.suspects and later != proof.explained_by:
+        proof.explained_by = later
         proof.judge(proof.suspects.without_lag(logs.load(lake, proof.table), later), lake)
 
 

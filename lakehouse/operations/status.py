@@ -105,7 +105,7 @@ def _summary(lake: Lake, table: Table, source: Source, max_lag_seconds: float | 
         "landing_emptied": waiting.is_emptied,
         "failed_checks": failed,
         "behind": stale,
-        **(_of_proof(lake, table) if table.database.is_live else {}),
+        **(_of_proof(lake, table) if table.database.url else {}),
         "audit_waiting": bool(stored and audit.waiting(stored)),
         "file_health": file_health(stored, table.upkeep)._asdict() if stored else None,
     }

@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import math
 import sys
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, reduce
 from operator import or_
@@ -54,6 +54,11 @@ class Log:
             self._limited[batches] = replace(self, scope=batches)
             vars(self._limited[batches])["_files"] = self._files  # so that the manifests are decoded once
         return self._limited[batches]
+
+    def without(self, columns: Collection[str]) -> Log:
+        """Return the log as if the table did not show these columns."""
+        hidden = [*self.definition.log_only, *columns]
+        return replace(self, definition=self.definition.model_copy(update={"log_only": hidden})) if columns else self
 
     @property
     def key(self) -> list[str]:
@@ -191,6 +196,14 @@ class Log:
         are_changes = all(f.has_only("_cdc_load", False) and not f.may_have_values("_cdc_snapshot") for f in files)
         return self.scope is None or not are_changes or self.may_have_truncates
 
+    @cached_property
+    def may_have_mends(self) -> bool:
+        """Whether they allow a mend among the changes of files. A live source's own order has a place for it."""
+        if self.can.is_exact:
+            return False
+        files = self.files_of(Batches.between(1, sys.maxsize) if self.scope is None else self.scope)
+        return any(map(may_have_mends, files)) or bool(self.scope is None and self.table.database.url)
+
     def is_as_stored(self, column: str) -> bool:
         """Whether the log's files hold the column just as `rows` gives it, so that their statistics speak for it."""
         kind, known = self.columns.get(column) or LOG_COLUMNS[column], self.definition.columns.get(column)
@@ -219,7 +232,7 @@ class Log:
     @cached_property
     def placeholders(self) -> list[tuple[str, str]]:
         """Each op and column for which some change has a placeholder. Statistics spare this most of the log's files."""
-        if not (self.can.leaves_columns_out or self.table.source.unchanged_value):
+        if not (self.can.leaves_columns_out or self.table.source.unchanged_value or self.may_have_mends):
             return []
         files = self.files_of(Batches.between(1, sys.maxsize) if self.scope is None else self.scope)
         shown, found = ["_cdc_op", "_cdc_unchanged"], set[tuple[str, str]]()
@@ -288,6 +301,11 @@ def in_batches(batches: Batches) -> str:
 def has_only_read_rows(file: FileStatistics) -> bool:
     """Whether a file of the raw log holds only a full load's rows, or only a snapshot's."""
     return file.has_only("_cdc_load", True) or not file.may_have_nulls("_cdc_snapshot")
+
+
+def may_have_mends(file: FileStatistics) -> bool:
+    low, high = file.bounds("_cdc_kind") or ("", "~")
+    return file.may_have_values("_cdc_kind") and bool(low <= "mend" <= high)
 
 
 def is_set_up(lake: Lake, table: Table) -> bool:

@@ -24,6 +24,8 @@ class DatabaseSchema:
     """By their full names."""
     faults: Mapping[str, str] = field(default_factory=dict)
     """Why each of these tables could not be read from the dump."""
+    renamed: Mapping[str, Mapping[str, str]] = field(default_factory=dict)
+    """The columns that the catalog has shown to be renamed, by their table's name here."""
 
     def table(self, source_name: str) -> SourceTable | None:
         """Return the one table that a name stands for, in any case. Either side may lack the schema."""

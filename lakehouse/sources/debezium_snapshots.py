@@ -26,6 +26,7 @@ from lakehouse.replicate.ingest.reading import Changes
 from lakehouse.replicate.logs import Log
 from lakehouse.replicate.order import log_order, versions
 from lakehouse.replicate.order.log_order import DELIVERY_ORDER, IS_BINLOG, IS_CLUSTER_TIME, IS_SNAPSHOT, PLACE
+from lakehouse.replicate.order.mends import IS_MEND
 from lakehouse.replicate.schema.shapes import shape_of
 from lakehouse.replicate.state import ledgers
 from lakehouse.replicate.state.ledgers import Ledger
@@ -104,7 +105,7 @@ def _judge(log: Log, ledger: Ledger, holds_files: Callable[[Ledger], bool]) -> B
 
 def _changes(log: Log, ledger: Ledger) -> DataFrame:
     """Return the rows that came from the table's own topic, with the columns of `OFFSET_ORDER`."""
-    is_own = "NOT _cdc_load AND NOT _cdc_snapshot <=> 'start' AND NOT _cdc_kind <=> 'statement'"
+    is_own = f"NOT _cdc_load AND NOT _cdc_snapshot <=> 'start' AND NOT _cdc_kind <=> 'statement' AND NOT {IS_MEND}"
     return log_order.with_offset_order(log.rows().where(f"_cdc_generation = {ledger.generation} AND {is_own}"))
 
 

@@ -2,7 +2,7 @@
 
 import threading
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from typing import Any
 
 from lakehouse.config import Database, Table
@@ -13,7 +13,15 @@ from lakehouse.sources import catalogued
 from lakehouse.sources.files.file_source import FileSource
 from lakehouse.sources.files.listing import Landing
 from lakehouse.sources.live.live_source import LiveSource
+from lakehouse.sources.mended_files.source import MendedFiles
 from lakehouse.sources.source import Source
+
+
+def with_server(
+    lake: Lake, database: Database, s3: Any = None, snapshot: ExitStack | None = None
+) -> LiveSource | MendedFiles:
+    """Return the source of a database that has a `url`. A `snapshot` is left holding one of it after a sync."""
+    return LiveSource(lake, database, snapshot) if database.is_live else MendedFiles(lake, database, s3, snapshot)
 
 
 class Sources:
@@ -34,10 +42,11 @@ class Sources:
     def _configured(self, database: Database) -> Source:
         with self._lock:
             if database.id not in self._sources:
-                source = (
-                    LiveSource(self.lake, database) if database.is_live else FileSource(self.lake, database, self.s3)
+                self._sources[database.id] = (
+                    with_server(self.lake, database, self.s3)
+                    if database.url
+                    else FileSource(self.lake, database, self.s3)
                 )
-                self._sources[database.id] = source
             return self._sources[database.id]
 
     def names(self, chosen: Sequence[str] = ()) -> list[str]:

@@ -45,6 +45,8 @@ def table_at(
     written = database.settings_of(schema.root_of(place.source_name) or place.source_name)
     settings = overlaid({"source": source, "mask_key": database.mask_key}, written)
     renamed = _renamed(settings)
+    seen, said = _renamed({"renamed": schema.renamed.get(table_id.name, {})}), {*renamed, *renamed.values()}
+    renamed |= {old: new for old, new in seen.items() if old != new and not {old, new} & said}
     own = column_names(column.name for column in (described.columns if described else ()))
 
     def here(column: str) -> str:

@@ -1,4 +1,4 @@
-"""Check seeded workloads in one JVM: from Debezium's files, recorded where a folder lacks them, or from a URL."""
+"""Check seeded workloads in one JVM: from Debezium's files, recorded where a folder lacks them, from a URL, or both."""
 
 import io
 import os
@@ -17,6 +17,7 @@ import click
 
 from lakehouse_tests.databases.check import FORMS, check
 from lakehouse_tests.databases.follow import follow
+from lakehouse_tests.databases.mend import mend
 from lakehouse_tests.databases.recorder import KINDS, LIVE_KINDS, Recorder
 from lakehouse_tests.databases.recording import INDEX, Recording
 from lakehouse_tests.support.environment import isolate
@@ -33,14 +34,20 @@ def parse_seeds(text):
 @click.option("--recordings", type=click.Path(path_type=Path), default="build/recordings", show_default=True)
 @click.option("--form", type=click.Choice(FORMS), default=FORMS[0], help="How the configuration names the tables.")
 @click.option("--record-only", is_flag=True)
-@click.option("--from-url", is_flag=True, help="Follow the database itself. Only this takes MariaDB.")
-def main(kinds, seeds, recordings, form, record_only, from_url):
+@click.option("--from-url", is_flag=True, help="Follow the database itself. This takes MariaDB too.")
+@click.option("--mended", type=click.Choice(["advised", "default"]), help="Files with a URL, and Debezium's settings.")
+def main(kinds, seeds, recordings, form, record_only, from_url, mended):
     isolate()
     os.environ.setdefault("SPARK_SUBMIT_OPTS", "-XX:TieredStopAtLevel=1")  # small tables never repay the full compiler
     if from_url:
         with Recorder() as servers:
             runs = product(kinds or LIVE_KINDS, seeds)
             passed = [report(kind, seed, partial(follow, servers.database(kind), seed)) for kind, seed in runs]
+    elif mended:
+        with Recorder() as servers:
+            work = partial(mend, has_defaults=mended == "default")
+            runs = product(kinds or LIVE_KINDS, seeds)
+            passed = [report(k, seed, partial(work, servers.database(k), servers.engine, seed)) for k, seed in runs]
     else:
         folders = {(kind, seed): recordings / f"{kind}-{seed}" for kind, seed in product(kinds or KINDS, seeds)}
         record_missing(folders)

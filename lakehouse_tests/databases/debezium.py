@@ -11,6 +11,12 @@ from lakehouse_tests.support.environment import until
 
 SOURCE = Path(__file__).with_name("engine")
 TOPIC_PREFIX = "shop"
+# Left alone, Debezium skips truncates, turns large unsigned numbers negative, and writes a column's default for a null.
+ADVISED = {
+    "skipped.operations": "none",
+    "bigint.unsigned.handling.mode": "precise",
+    "replace.null.with.default": "false",
+}
 JVM_OPTIONS = [
     "-XX:TieredStopAtLevel=1",
     "-XX:+UseSerialGC",
@@ -53,18 +59,18 @@ class Engine:
 class Connector:
     """A connector whose offsets and events are kept in `folder`, so that it can be started again."""
 
-    def __init__(self, engine, folder, settings):
+    def __init__(self, engine, folder, settings, has_defaults=False):
         self.engine, self.folder, self.file = engine, folder, folder / "events.tsv"
         settings = {
             "name": TOPIC_PREFIX,
             "topic.prefix": TOPIC_PREFIX,
-            "skipped.operations": "none",
             "offset.storage.file.filename": folder / "offsets",
             "offset.flush.interval.ms": 0,
             "schema.history.internal": "io.debezium.storage.file.history.FileSchemaHistory",
             "schema.history.internal.file.filename": folder / "schema-history",
             "poll.interval.ms": 20,
             "errors.max.retries": 0,
+            **({} if has_defaults else ADVISED),
             **settings,
         }
         (folder / "connector.properties").write_text("".join(f"{name}={value}\n" for name, value in settings.items()))

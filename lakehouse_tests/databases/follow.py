@@ -17,16 +17,19 @@ SYNC_CHANCE = 0.25
 
 def follow(database, seed, folder):
     database.reset()
-    project, migrated = Live(folder, database), migrations.Migrations(database, seed)
-    follower = Follower(project, random.Random(seed), migrated)
+    project = Live(folder, database)
+    run(Follower(project, random.Random(seed), migrations.Migrations(database, seed)), seed)
+    project.run("detach", "shop", "--yes")
+
+
+def run(follower, seed):
+    project, migrated, database = follower.project, follower.migrated, follower.project.database
     project.source(*(statement for statements in migrated.first for statement in statements))
     with closing(Workload(database, follower, random.Random(seed))) as follower.workload, migrated.written_to():
         follower.workload.prepare()
         follower.workload.run(needs_schemas=True, more=[partial(follower.migrate, one) for one in migrated.own])
-        follower.sync_and_compare()
-        project.run("verify", *map(project.name, follower.present()))
+        follower.finish()
     project.run("verify", "--offline")
-    project.run("detach", "shop", "--yes")
 
 
 class Follower:
@@ -64,6 +67,10 @@ class Follower:
             if self.rng.random() < SYNC_CHANCE:
                 self.sync()
 
+    def finish(self):
+        self.sync_and_compare()
+        self.project.run("verify", *map(self.project.name, self.present()))
+
     def present(self):
         server = attachment.server_of(self.project.lake, self.project.lake.config.databases["shop"])
         with server.session():
@@ -76,12 +83,18 @@ class Follower:
             failed = [f for f in one.findings if not f.passed and (name in present or "dropped" not in f.description)]
             assert not failed and not (one.taken and one.taken.quarantined), (name, failed)
             doubts = [mend for mend in (one.taken.mends if one.taken else ()) if "in_step" in mend]
-            assert not doubts or name.endswith(migrations.CASCADE), (name, doubts)
+            assert not doubts or self.is_doubt_expected(name), (name, doubts)
+
+    def is_doubt_expected(self, name):
+        return name.endswith(migrations.CASCADE)
 
     def sync_and_compare(self):
         with self.migrated.paused():
             self.sync()
-            self.project.assert_equal(*(name for name in self.present() if name.startswith(migrations.PREFIX)))
+            self.compare()
+
+    def compare(self):
+        self.project.assert_equal(*(name for name in self.present() if name.startswith(migrations.PREFIX)))
         problems = [
             f"{table.name}: {difference}"
             for table in self.workload.final_rows()

@@ -55,21 +55,20 @@ READERS = {
 
 
 class MySQL:
-    server = staticmethod(mysql_server)
+    server, connector = staticmethod(mysql_server), "io.debezium.connector.mysql.MySqlConnector"
     schema = "store"
     sample_columns, large_columns = SAMPLE_COLUMNS, LARGE_COLUMNS
 
     def __init__(self, port):
         self.port, self.url = (port := int(port)), f"mysql+pymysql://root@127.0.0.1:{port}/store"
         self.connector_settings = {
-            "connector.class": "io.debezium.connector.mysql.MySqlConnector",
+            "connector.class": self.connector,
             "database.hostname": "127.0.0.1",
             "database.port": port,
             "database.user": "root",
             "database.password": "",
             "database.server.id": 1000,
             "database.include.list": "store",
-            "bigint.unsigned.handling.mode": "precise",  # by default, the upper half of the range turns negative
         }
 
     def connect(self, name="store"):
@@ -120,7 +119,7 @@ class MySQL:
 
 
 class MariaDB(MySQL):
-    server = staticmethod(mariadb_server)
+    server, connector = staticmethod(mariadb_server), "io.debezium.connector.mariadb.MariaDbConnector"
     # It takes no zone in a timestamp's text.
     sample_columns = SAMPLE_COLUMNS | {
         "at_zoned": Column("timestamp(6) NULL", lambda rng: values.zoned_timestamp(rng)[:-6])

@@ -1,19 +1,22 @@
 """Lay events out in files, as Kafka and an S3 sink would."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 
 
-def sink_files(events, rng, partitions, keep_tombstones):
-    """Return the events of each file, by its path without an extension."""
-    files = {}
+def sink_files(events, rng, partitions, keep_tombstones, starts=None):
+    """Return the events of each file, by its path without an extension. `starts` counts each partition's records."""
+    files, starts = {}, Counter() if starts is None else starts
     for (topic, partition), log in _partitioned(events, rng, partitions).items():
         offset = 0
         while offset < len(log):
             size = rng.randint(1, max(3, len(log) // 2))
             kept = [event for event in log[offset : offset + size] if keep_tombstones or event.bare != "null"]
             if kept:
-                files[f"topics/{topic}/partition={partition}/{topic}+{partition}+{offset:010}"] = kept
+                files[
+                    f"topics/{topic}/partition={partition}/{topic}+{partition}+{starts[topic, partition] + offset:010}"
+                ] = kept
             offset += size
+        starts[topic, partition] += len(log)
     return files
 
 

@@ -7,7 +7,7 @@ from itertools import count
 import pytest
 
 from lakehouse.job import main as job
-from lakehouse.sources.live import batches, capture, comparison
+from lakehouse.sources.live import readings, capture, comparison
 from lakehouse_tests.databases.mysql import MariaDB, MySQL
 from lakehouse_tests.databases.postgres import Postgres
 from lakehouse_tests.support.live import Live
@@ -156,7 +156,7 @@ def test_private_and_filtered_rows_are_compared_as_they_are_stored(project, monk
 
 
 def test_the_audit_mends_what_the_log_left_out_but_for_a_rollback_or_most_of_a_table(project, monkeypatch):
-    monkeypatch.setattr(batches, "APPROVED_ROWS", 100)
+    monkeypatch.setattr(readings, "APPROVED_ROWS", 100)
     project.sync()
     project.sync("DELETE FROM tally")
     project.run("rollback", "shop", "--to", 1, "--yes")

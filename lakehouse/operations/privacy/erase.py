@@ -108,7 +108,7 @@ def undo(sources: Sources, request: Request) -> Operation:
 
     plan = "Changes to these rows will be taken again. `lakehouse reload` reads those that were ignored."
     returns = "The next mend brings back those that the live source still has, with their values."
-    return Operation([plan, *[returns] * sources.table(request.table).database.is_live], run)
+    return Operation([plan, *[returns] * bool(sources.table(request.table).database.url)], run)
 
 
 def _look_again(cascade: Cascade) -> None:

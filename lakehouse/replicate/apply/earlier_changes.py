@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 from lakehouse.iceberg.scan import FileStatistics
 from lakehouse.model import Batches
 from lakehouse.replicate.logs import Log
-from lakehouse.replicate.order import log_order, ordering, versions
+from lakehouse.replicate.order import log_order, mends, ordering, versions
 from lakehouse.replicate.plan import Plan
 from lakehouse.replicate.state.table_progress import was_edited
 
@@ -31,12 +31,15 @@ class EarlierChanges(NamedTuple):
 def needed_by(plan: Plan) -> EarlierChanges:
     """Return the earlier changes that could beat a new one, or hold a value that it needs."""
     log, earlier = plan.log, plan.done.live
-    files = log.files_of(plan.new)
+    if mends.may_meet(log, earlier, plan.new):
+        return EarlierChanges(earlier)
+    files, has_mends = log.files_of(plan.new), log.limited_to(earlier).may_have_mends
     before = [file for file in log.files_of(earlier) if not file.has_only("_cdc_load", True)]
     is_late = log_order.is_late(log, earlier, plan.new)
     if not is_late and _need_only_the_table(plan) and _are_in_order(log, before, files):
         return EarlierChanges()
-    if log.can.has_log_positions or versions.looks_back(log) or not all(f.has_only("_cdc_load", False) for f in files):
+    has_loads = not all(file.has_only("_cdc_load", False) for file in files)
+    if log.can.has_log_positions or has_mends or has_loads or versions.looks_back(log):
         return EarlierChanges(earlier)
     column = log.rules.sequence_by or POSITION
     least = _least(column, files) if log.is_as_stored(column) else None

@@ -242,7 +242,7 @@ def _can_be_narrowed(log: Log, plan: Plan) -> bool:
         and all(have.get(name.lower()) == stored(kind) for name, kind in log.table_types.items())
         and all(types[name] == types[old] for name, old in pairs)
         and not (sequence and (pa.types.is_floating(types[sequence]) or types[sequence].num_fields))
-        and not (log.may_have_truncates or (ordering.has_moves(log) and versions.omissions(log)))
+        and not (log.may_have_truncates or log.may_have_mends or (ordering.has_moves(log) and versions.omissions(log)))
         and scan.is_readable(log.stored)
         and not log.stored.total("delete-files")
     )

@@ -67,7 +67,7 @@ def check_in_step(log: Log, newer: Mapping[str, Reason | None]) -> Finding:
     reasons = [reason for _, reason in sorted({**log.reasons, **newer}.items()) if reason and reason.check == "in_step"]
     texts = [reason.text for reason in reasons if not reason.is_dismissed and (reason.due_at or 0) <= time.time()]
     how = "have Debezium take a new snapshot of it" if log.can.has_log_positions else "have DMS reload it"
-    how = f"run `lakehouse resync {log.table.name}`" if log.can.is_exact else how
+    how = f"run `lakehouse resync {log.table.name}`" if log.table.database.url else how
     cure = f"To read the table from the source again, {how}. If it is right, run `lakehouse dismiss {log.table.name}`."
     return Finding.unless("in_step", " ".join([*texts[:SHOWN_REASONS], cure]) if texts else None)
 
@@ -122,7 +122,10 @@ def missing_columns(log: Log) -> dict[str, str]:
     definition, is_all_declared = log.definition, log.table.declares_all_columns
     vanished, dismiss = definition.vanished, f"run `lakehouse dismiss {log.table.name}`"
     troubles, reasons = {}, log.reasons
+    schema = log.table.source_schema
     for name in log.columns if definition.latest else ():
+        if log.table.database.url and schema.types and (name in schema.generated or name not in schema.types):
+            continue  # a mend fills it, or the catalog has told what became of it
         is_declared, is_shown = name in definition.declared, name in log.table_columns
         if name in definition.latest or MISSING_COLUMN + name in reasons or (is_all_declared and not is_shown):
             continue
@@ -132,7 +135,7 @@ def missing_columns(log: Log) -> dict[str, str]:
                 f"`{name}` vanished from the changes as `{successor}` appeared. If it was renamed, add "
                 f"`renamed: {{{name}: {successor}}}`. If it was dropped, {cure}."
             )
-        elif is_shown and name in log.table.source_schema.generated:
+        elif is_shown and name in schema.generated:
             troubles[name] = (
                 f"`{name}` is a generated column that the changes lack, so changed rows have null there. PostgreSQL "
                 f"logs one only from version 18, with `publish_generated_columns`. To drop it, {dismiss}."

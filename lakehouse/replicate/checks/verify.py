@@ -135,9 +135,8 @@ def _rows_in_parts(log: Log, changes: DataFrame, actual: DataFrame) -> list[Data
     """
     files = log.files_of(log.scope or Batches())
     loaded = sum(file.rows for file in files if file.has_only("_cdc_load", True))
-    is_plain = not (
-        log.can.has_log_positions or log.may_have_truncates or (log.can.splits_moves and ordering.has_moves(log))
-    )
+    has_moves = log.can.splits_moves and ordering.has_moves(log)
+    is_plain = not (log.can.has_log_positions or log.may_have_truncates or log.may_have_mends or has_moves)
     is_due = is_plain and sum(file.rows for file in files) - loaded < min(loaded, MAX_BROADCAST_KEYS)
     if not is_due or (log.key and len(set(key_counts.changes_and_keys(log, actual))) > 1):
         return [versions.table_rows(log, changes)]

@@ -2,7 +2,11 @@
 
 from __future__ import annotations
 
+import json
+from collections.abc import Collection
 from typing import TYPE_CHECKING
+
+import pyarrow as pa
 
 from lakehouse.errors import ConfigError
 from lakehouse.formats.read_tasks import Heading
@@ -20,10 +24,13 @@ if TYPE_CHECKING:
     from pyspark.sql import DataFrame
 
 
-def between(log: Log, ledger: Ledger, read: Changes, heading: Heading) -> tuple[DataFrame | None, Counts]:
+def between(
+    log: Log, ledger: Ledger, read: Changes, heading: Heading, left_out: Collection[str]
+) -> tuple[DataFrame | None, Counts]:
     """Return them as one delivery, with the bad rows that were read, or None if nothing differs. Also count them.
 
     They go by all that the source has sent, so a rollback or a discard is not undone. An erased key stays erased.
+    The columns that are `left_out` of the reading keep their values.
     """
     log = log.limited_to(Batches.between(max(1, ledger.generation), ledger.last_batch))
     source = log.rows().limit(0).selectExpr("*", "string(NULL) AS _cdc_fault")
@@ -31,7 +38,7 @@ def between(log: Log, ledger: Ledger, read: Changes, heading: Heading) -> tuple[
         source = raw_log.as_logged(log, read, read.rows)
     good, bad = source.where("_cdc_fault IS NULL AND _cdc_op = 'I'"), source.where(quarantine.IS_BAD)
     with tasks.for_few_rows(log.lake, log.stored.total("records") + sum(report.rows for report in read.reports)):
-        changes = _by_key(log, good, bad) if log.key else _by_count(log, good)
+        changes = _by_key(log, good, bad, left_out) if log.key else _by_count(log, good, left_out)
         # A bad row keeps its own place, by which quarantine knows it.
         line = f"{sum(report.rows for report in read.reports) + 1} + monotonically_increasing_id() AS _cdc_line"
         changes = changes.selectExpr("*", line, *raw_log.delivered(heading))
@@ -41,24 +48,41 @@ def between(log: Log, ledger: Ledger, read: Changes, heading: Heading) -> tuple[
     return changes if ops else None, Counts(*(ops.get(op, 0) for op in "IUD"))
 
 
-def _by_key(log: Log, good: DataFrame, bad: DataFrame) -> DataFrame:
-    key, name = list(map(sql.name, log.key)), log.table.name
+def as_documents(log: Log) -> dict[str, str]:
+    """Return SQL for each JSON column in one spelling, where files may space it otherwise than a query."""
+    plain = set(log.table_columns) - {*log.definition.privacy.mask, *log.key}
+    names = (name for name in log.table.source_schema.json_columns if name in plain and not log.can.is_exact)
+    texts = {name: sql.name(name) for name in names if pa.types.is_string(log.columns[name])}
+    return {name: f"coalesce(to_json(try_parse_json({text})), {text})" for name, text in texts.items()}
+
+
+def identity(log: Log) -> str:
+    """Return SQL for a text that is the same for a row of the log and for that row as it is read from the source."""
+    return multiset.identity(log, as_documents(log))
+
+
+def _by_key(log: Log, good: DataFrame, bad: DataFrame, left_out: Collection[str]) -> DataFrame:
+    key, name, row = list(map(sql.name, log.key)), log.table.name, identity(log.without(left_out))
     if not good.groupBy(*key).count().where("count > 1").isEmpty():
         raise ConfigError(f"{name}: the source has several rows with one ({', '.join(log.key)}). Correct `key`.")
     values = [sql.name(column) for column in log.table_columns if column not in log.key]
-    held = versions.live_rows(log, versions.table_rows(log, log.rows()))
-    held = held.selectExpr(*key, f"{multiset.identity(log)} AS _cdc_was")
-    met = good.selectExpr(*key, *values, f"{multiset.identity(log)} AS _cdc_is").join(held, log.key, "full")
+    held = versions.live_rows(log, versions.table_rows(log, log.rows())).selectExpr(*key, f"{row} AS _cdc_was")
+    met = good.selectExpr(*key, *values, f"{row} AS _cdc_is").join(held, log.key, "full")
     met = met.where("NOT _cdc_is <=> _cdc_was").join(bad.selectExpr(*key), log.key, "anti")
-    return met.selectExpr(*key, *values, "IF(_cdc_is IS NULL, 'D', IF(_cdc_was IS NULL, 'I', 'U')) AS _cdc_op")
+    met = met.selectExpr(*key, *values, "IF(_cdc_is IS NULL, 'D', IF(_cdc_was IS NULL, 'I', 'U')) AS _cdc_op")
+    kept = sql.text(json.dumps(sorted(left_out)) if left_out else None)
+    return met.selectExpr("*", f"IF(_cdc_op = 'U', string({kept}), NULL) AS _cdc_unchanged")
 
 
-def _by_count(log: Log, good: DataFrame) -> DataFrame:
+def _by_count(log: Log, good: DataFrame, left_out: Collection[str]) -> DataFrame:
     """A row that was deleted more often than it was inserted needs that many more inserts."""
-    row = f"struct({sql.names(log.table_columns)}) AS _cdc_row"
-    held = multiset.judged(log, log.rows()).selectExpr("_cdc_identity", row, "IF(_cdc_op = 'D', 1, -1) AS _cdc_lacks")
-    both = held.union(good.selectExpr(multiset.identity(log), row, "1"))
-    sums = (sql.column(both, one) for one in ("first(_cdc_row) AS _cdc_row", "sum(_cdc_lacks) AS _cdc_lacks"))
-    lacking = both.groupBy("_cdc_identity").agg(*sums).where("_cdc_lacks != 0")
-    each = lacking.selectExpr("*", "explode(sequence(1, abs(_cdc_lacks))) AS _cdc_copy")
-    return each.selectExpr("_cdc_row.*", "IF(_cdc_lacks > 0, 'I', 'D') AS _cdc_op")
+    columns, row = list(map(sql.name, log.table_columns)), f"{identity(log.without(left_out))} AS _cdc_row"
+    judged = multiset.judged(log, log.rows())
+    both = judged.where("_cdc_is_left").selectExpr(*columns, row, "'D' AS _cdc_op")
+    both = both.union(good.selectExpr(*columns, row, "'I'"))
+    alike = "OVER (PARTITION BY _cdc_row ORDER BY _cdc_op ROWS"
+    deletes, inserts = (f"count_if(_cdc_op = '{op}')" for op in "DI")
+    so_far, of_all = f"{alike} UNBOUNDED PRECEDING)", f"{alike} BETWEEN UNBOUNDED PRECEDING AND UNBOUNDED FOLLOWING)"
+    is_surplus = f"IF(_cdc_op = 'D', {deletes} {so_far} > {inserts} {of_all}, {inserts} {so_far} > {deletes} {of_all})"
+    surplus = both.selectExpr(*columns, "_cdc_op", f"{is_surplus} AS _cdc_surplus").where("_cdc_surplus")
+    return surplus.drop("_cdc_surplus").union(judged.where("_cdc_is_unmatched").selectExpr(*columns, "'I'"))

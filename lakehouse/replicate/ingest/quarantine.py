@@ -79,9 +79,9 @@ def release_stale(lake: Lake, table: Table, comes_again: Callable[[str], bool]) 
     _remove(lake, table, f"batch < {ledger.generation} OR {overtaken}", None)
 
 
-def release_all_but(lake: Lake, table: Table, prefix: str) -> None:
-    """Remove every row but those of the deliveries whose names start so."""
-    _remove(lake, table, f"NOT startswith(file, {sql.text(prefix)})", None)
+def release_all_but(lake: Lake, table: Table, prefix: str, among: str) -> None:
+    """Remove the rows of the deliveries whose names start with `among`, unless they start with `prefix`."""
+    _remove(lake, table, f"startswith(file, {sql.text(among)}) AND NOT startswith(file, {sql.text(prefix)})", None)
 
 
 def _remove(lake: Lake, table: Table, condition: str, kept: DataFrame | None) -> None:

@@ -14,7 +14,7 @@ from lakehouse.columns.log_columns import FAULT_FIELDS, FILE_FIELDS, LOG_COLUMNS
 from lakehouse.config import Table
 from lakehouse.config.table import Partition
 from lakehouse.errors import ConflictError
-from lakehouse.formats.file_names import COMMANDS_PREFIX, delivery_of
+from lakehouse.formats.file_names import COMMANDS_PREFIX, SOURCE_PREFIX, delivery_of
 from lakehouse.formats.file_report import Moment
 from lakehouse.formats.read_tasks import Heading, with_constant_texts
 from lakehouse.iceberg import casts, sql, writers
@@ -135,7 +135,7 @@ def commit(batch: Batch) -> Taken:
     entries = [entry._replace(generation=generation) for entry in batch.entries]
     entries = [ledgers.with_offsets(e, deliveries[e.file]) if e.file in deliveries else e for e in entries]
     paths = [e.file for e in entries if (e.stamp or e.file in deliveries) and not (e.held_because or e.is_outdated)]
-    paths = [] if log.can.is_exact else paths
+    paths = [path for path in paths if not path.startswith(SOURCE_PREFIX)]
     taken = Taken(files=len(paths), lag_seconds=batch.waited_seconds, paths=paths[:MAX_NAMED_FILES])
     taken = replace(taken, mends=[batch.mend]) if batch.mend else taken
     _store_unlogged(log, ledger, changes)

@@ -7,12 +7,14 @@ from typing import TYPE_CHECKING
 import pyarrow.compute as pc
 
 from lakehouse.columns.log_columns import FILE_AND_LINE
+from lakehouse.formats.file_names import SOURCE_PREFIX
 from lakehouse.iceberg import casts, sql, tasks
 from lakehouse.model import Batches, Reason
 from lakehouse.replicate.ingest import quarantine
 from lakehouse.replicate.invariants.keys_and_order import IS_LOADED
 from lakehouse.replicate.logs import has_only_read_rows, in_batches
 from lakehouse.replicate.order import multiset, ordering, versions
+from lakehouse.replicate.order.mends import IS_MEND
 from lakehouse.replicate.plan import Plan
 from lakehouse.replicate.state.table_progress import was_edited
 from lakehouse.wording import counted
@@ -41,8 +43,8 @@ def judge(plan: Plan, fits: bool) -> dict[str, Reason | None]:
     if is_pruned and (not plan.done.through or (starts and not log.limited_to(plan.new).may_have_loads)):
         return {}  # the earlier changes, which would tell, may have gone
     since = min([*starts, *(first for first, _ in plan.new.root)], default=plan.goal.through + 1)
-    if log.can.is_exact:  # a reading of the source has put right whatever came before it, or with it
-        since = max(since, int(plan.ledger.taken.greatest("seen_after")) + 1)
+    # A reading of the source has put right whatever came before it, or with it.
+    since = max(since, int(plan.ledger.taken.under(SOURCE_PREFIX).greatest("seen_after")) + 1)
     with tasks.for_few_rows(log.lake, log.stored.total("records")):
         load = _last_load(plan) if may_have_load else None
         if not (load or began_empty):
@@ -103,6 +105,8 @@ def _misfits(plan: Plan, since: int, load: Row | None) -> str | None:
         f"{in_batches(judged)} AND _cdc_op IN ('I', 'U', 'D') AND NOT ({IS_READ} OR _cdc_is_copy OR _cdc_is_erased) "
         f"AND {inserts} = {finds_row} AND NOT {is_replaced} AND NOT ({is_during_load} AND {is_in_load})"
     )
+    if plan.log.may_have_mends:  # a mend may have anticipated the change that follows it
+        misfits = misfits.where("NOT _cdc_before.is_mend <=> true")
     if plan.log.definition.privacy.where:  # a row that comes into the filter is updated without having been there
         misfits = misfits.where(inserts)
     found = misfits.groupBy(sql.column(misfits, f"{inserts} AS is_insert")).agg(
@@ -144,7 +148,7 @@ def _with_predecessors(plan: Plan, judged: Batches) -> DataFrame:
         f"bool_or(_cdc_op = 'D') OVER ({one_key}) AS _cdc_is_deleted",
         f"bool_or(_cdc_op = 'E' OR _cdc_blanked IS NOT NULL) OVER ({one_key}) AS _cdc_is_erased",
     )
-    before = "struct(_cdc_op AS op, _cdc_is_written AS is_also_written)"
+    before = f"struct(_cdc_op AS op, _cdc_is_written AS is_also_written, {IS_MEND} AS is_mend)"
     return changes.selectExpr("*", f"lag({before}) OVER ({one_key} ORDER BY _cdc_nth) AS _cdc_before")
 
 

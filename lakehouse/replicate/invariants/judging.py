@@ -64,7 +64,9 @@ def _lacks_a_delivery(plan: Plan) -> bool:
     """Whether a stream's offsets have a gap. A delete's tombstone may have been left out."""
     if not plan.log.can.has_log_positions:
         return False
-    rows = plan.log.rows(plan.sent).where("_cdc_offset IS NOT NULL AND NOT _cdc_kind <=> 'statement'")
+    rows = plan.log.rows(plan.sent).where(
+        "_cdc_offset IS NOT NULL AND coalesce(_cdc_kind, '') NOT IN ('statement', 'mend')"
+    )
     size = sql.column(rows, "max(_cdc_line) + count_if(_cdc_op = 'D')")
     deliveries = rows.groupBy("_cdc_stream", "_cdc_offset", "_cdc_file").agg(size).drop("_cdc_file").collect()
     ends: dict[str, int] = {}

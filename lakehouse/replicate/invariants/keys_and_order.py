@@ -101,7 +101,7 @@ def _beaten_by(plan: Plan, judged: Batches) -> dict[Row, list[Row]]:
 
 def _may_be_later(winner: Row, loser: Row) -> bool:
     """Whether one writer made both deliveries, and the winner after the loser or in another Kafka partition."""
-    if {winner.kind, loser.kind} & {"statement", "tombstone"}:
+    if {winner.kind, loser.kind} & {"statement", "tombstone", "mend"}:
         return True
     # A later epoch has lower offsets if the topic was made again.
     is_later = winner.stream != loser.stream or winner.epoch > loser.epoch or winner[:2] > loser[:2]

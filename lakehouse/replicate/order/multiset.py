@@ -5,12 +5,13 @@ An update counts only where it carries the whole old row, as a delete and an ins
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
 from lakehouse.iceberg import casts, sql, tasks
 from lakehouse.model import Batches
 from lakehouse.replicate.logs import Log
-from lakehouse.replicate.order import log_order, ordering
+from lakehouse.replicate.order import log_order, mends, ordering
 from lakehouse.replicate.order.log_order import (
     FAILOVER_SECONDS,
     FILE_ORDER,
@@ -27,9 +28,10 @@ PLACE = f"struct({', '.join(f'{term} AS t{index}' for index, term in enumerate(O
 RECORD = "_cdc_offset + _cdc_line"
 
 
-def identity(log: Log) -> str:
-    """Return SQL for a text that is the same for equal rows, and for no others."""
-    values = (f"{casts.comparable(sql.name(c), log.columns[c])} AS c{i}" for i, c in enumerate(log.table_columns))
+def identity(log: Log, spelt: Mapping[str, str] | None = None) -> str:
+    """Return SQL for a text that is the same for equal rows, and for no others. `spelt` has SQL for some columns."""
+    own = {name: (spelt or {}).get(name, sql.name(name)) for name in log.table_columns}
+    values = (f"{casts.comparable(own[name], log.columns[name])} AS c{place}" for place, name in enumerate(own))
     return f"sha2(to_json(struct({', '.join(values)}), {casts.JSON_OPTIONS}), 256)"
 
 
@@ -38,29 +40,23 @@ def rows_left(log: Log, rows: DataFrame) -> DataFrame:
 
 
 def unmatched_deletes(log: Log, rows: DataFrame) -> DataFrame:
-    """Return the deletes of each row that was deleted more often than it was inserted."""
+    """Return the deletes for which there are too few inserts of their row."""
     return judged(log, rows).where("_cdc_is_unmatched")
 
 
 def judged(log: Log, rows: DataFrame) -> DataFrame:
     """Return the changes that count, with `_cdc_is_left` and `_cdc_is_unmatched`."""
     changes = rows.where("_cdc_op != 'B'").selectExpr("*", f"{identity(log)} AS _cdc_identity")
-    if log.can.has_log_positions:
-        changes = _since_truncate(log, _delivered_once(log_order.with_offset_order(changes)))
-    elif log.may_have_truncates:
-        place = "struct(_cdc_order, _cdc_line)"
-        truncates = changes.where("_cdc_op = 'T'").selectExpr(f"{place} AS _cdc_t")
-        changes = changes.join(truncates.hint("broadcast"), sql.column(changes, f"{place} < _cdc_t"), "anti")
-    changes = changes.where("_cdc_op != 'T'")
+    changes = _with_mends(log, changes) if log.may_have_mends else _that_count(log, changes)
     if not may_have_deletes(log):
         return changes.selectExpr("*", "true AS _cdc_is_left", "false AS _cdc_is_unmatched")
     alike, in_order = "PARTITION BY _cdc_identity", f"ORDER BY {', '.join(FILE_ORDER)}"
     deletes, inserts = "count_if(_cdc_op = 'D')", "count_if(_cdc_op != 'D')"
-    copy = f"{inserts} OVER ({alike} {in_order} ROWS UNBOUNDED PRECEDING)"
+    so_far = f"OVER ({alike} {in_order} ROWS UNBOUNDED PRECEDING)"
     return changes.selectExpr(
         "*",
-        f"_cdc_op != 'D' AND {copy} > {deletes} OVER ({alike}) AS _cdc_is_left",
-        f"_cdc_op = 'D' AND {deletes} OVER ({alike}) > {inserts} OVER ({alike}) AS _cdc_is_unmatched",
+        f"_cdc_op != 'D' AND {inserts} {so_far} > {deletes} OVER ({alike}) AS _cdc_is_left",
+        f"_cdc_op = 'D' AND {deletes} {so_far} > {inserts} OVER ({alike}) AS _cdc_is_unmatched",
     )
 
 
@@ -83,6 +79,8 @@ def are_apart(log: Log, earlier: Batches, new: Batches) -> bool:
     They do not if a new change has the position of an earlier one, or was delivered before it.
     """
     files = log.files_of(new)
+    if mends.may_meet(log, earlier, new):
+        return False
     if not (log.can.has_log_positions and files):
         return True
     before, after = (log_order.with_offset_order(log.rows(batches)) for batches in (earlier, new))
@@ -99,6 +97,24 @@ def are_apart(log: Log, earlier: Batches, new: Batches) -> bool:
     )
     follows = f"_cdc_stream <=> _cdc_own AND ({PLACE} >= _cdc_first OR {RECORD} >= _cdc_record)"
     return before.join(firsts.hint("broadcast"), sql.column(before, follows), "semi").isEmpty()
+
+
+def _that_count(log: Log, changes: DataFrame) -> DataFrame:
+    if log.can.has_log_positions:
+        changes = _since_truncate(log, _delivered_once(log_order.with_offset_order(changes)))
+    elif log.may_have_truncates:
+        place = "struct(_cdc_order, _cdc_line)"
+        truncates = changes.where("_cdc_op = 'T'").selectExpr(f"{place} AS _cdc_t")
+        changes = changes.join(truncates.hint("broadcast"), sql.column(changes, f"{place} < _cdc_t"), "anti")
+    return changes.where("_cdc_op != 'T'")
+
+
+def _with_mends(log: Log, changes: DataFrame) -> DataFrame:
+    """A mend adds to what the log had, so any truncate that is logged later undoes it."""
+    truncates = changes.where("_cdc_op = 'T'").selectExpr("_cdc_batch AS _cdc_t").hint("broadcast")
+    standing = changes.where(mends.IS_MEND).join(truncates, sql.column(changes, "_cdc_batch < _cdc_t"), "anti")
+    of_files = _that_count(log, changes.where(f"NOT {mends.IS_MEND}")).select(*map(sql.name, changes.columns))
+    return mends.counted_once(of_files.unionByName(standing))
 
 
 def _delivered_once(changes: DataFrame) -> DataFrame:

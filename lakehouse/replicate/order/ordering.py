@@ -4,13 +4,15 @@
 2. Then the sequence value. A change without one takes the greatest among its key's changes before it by rule 3.
 3. Then the order of the source's log, where changes carry it (`log_order.py`), and last the order of their
    deliveries, and of the changes within one.
+
+A mend from the source cuts through that order: see `mends.py`.
 """
 
 from __future__ import annotations
 
 import sys
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
 import pyarrow as pa
@@ -19,7 +21,7 @@ from lakehouse.columns.column_types import spark_sql
 from lakehouse.iceberg import sql
 from lakehouse.model import Batches
 from lakehouse.replicate.logs import Log
-from lakehouse.replicate.order import log_order
+from lakehouse.replicate.order import log_order, mends
 from lakehouse.replicate.order.log_order import FILE_ORDER
 
 if TYPE_CHECKING:
@@ -47,6 +49,7 @@ class Order:
     has_tombstones: bool
     inherits: bool
     """Whether some changes may have a sequence value and others none. If not, a sort is saved."""
+    has_mends: bool
 
     @staticmethod
     def of(log: Log) -> Order:
@@ -54,7 +57,8 @@ class Order:
         fills_deletes = log.can.fills_deletes
         inherits = bool(column and log.may_have_values(column) and (fills_deletes or log.may_have_nulls(column)))
         has_tombstones = log.can.has_log_positions and any(file.may_have_nulls("_cdc_position") for file in files)
-        return Order(log.key, column, log.can.has_log_positions, fills_deletes, has_tombstones, inherits)
+        has_positions = log.can.has_log_positions
+        return Order(log.key, column, has_positions, fills_deletes, has_tombstones, inherits, log.may_have_mends)
 
     @property
     def sequence(self) -> str:
@@ -64,6 +68,11 @@ class Order:
 
     def with_columns(self, changes: DataFrame) -> DataFrame:
         """Return changes to one key each, with the columns that `window` orders them by."""
+        if self.has_mends:  # they have no place in the files' order, and must not disturb it
+            of_files = replace(self, has_mends=False)
+            placed = of_files.with_columns(changes.where(f"NOT {mends.IS_MEND}"))
+            changes = placed.unionByName(changes.where(mends.IS_MEND), allowMissingColumns=True)
+            return mends.with_eras(changes, f"PARTITION BY {sql.names(self.key)}", of_files.window(backwards=True))
         if self.has_positions:
             changes = log_order.placed(changes, list(self.key), self.has_tombstones)
         if not self.inherits:
@@ -75,7 +84,7 @@ class Order:
 
     def window(self, backwards: bool = False) -> str:
         """Return the window that holds one key's changes in order. A null sequence comes first."""
-        order = ("_cdc_generation", "NOT _cdc_load", "_cdc_sequence", *self._arrival)
+        order = ("_cdc_generation", *mends.ORDER * self.has_mends, "NOT _cdc_load", "_cdc_sequence", *self._arrival)
         terms = (f"{term} {'DESC' if backwards else 'ASC'}" for term in order)
         return f"PARTITION BY {sql.names(self.key)} ORDER BY {', '.join(terms)}"
 

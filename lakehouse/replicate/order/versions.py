@@ -14,6 +14,7 @@ from lakehouse.replicate.expressions import Clock, Omission, unknown
 from lakehouse.replicate.logs import Log
 from lakehouse.replicate.order import multiset, ordering
 from lakehouse.replicate.order.log_order import FILE_ORDER
+from lakehouse.replicate.order.mends import IS_MEND
 from lakehouse.replicate.order.ordering import Order
 
 if TYPE_CHECKING:
@@ -69,7 +70,8 @@ def filled(order: Order, changes: DataFrame, omitted: Mapping[str, str], follows
     changes = changes.selectExpr(
         "*",
         *(
-            f"CASE WHEN {ordering.IS_DELETE} THEN {_setting('NULL')} "
+            # A mend's delete may anticipate a key change, which must still find the values to take along.
+            f"CASE WHEN {ordering.IS_DELETE} THEN IF({IS_MEND} AND _cdc_op = 'D', NULL, {_setting('NULL')}) "
             f"WHEN NOT {omitted[column]} THEN {_setting(sql.name(column))} "
             f"WHEN _cdc_move IS NOT NULL THEN {_setting('NULL', is_pending=True)} END AS {name}"
             for column, name in settings.items()

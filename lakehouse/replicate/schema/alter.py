@@ -34,7 +34,7 @@ from lakehouse.replicate.state import store
 FILTERED_COLUMNS = (
     *("_cdc_batch", "_cdc_op", "_cdc_load", "_cdc_unchanged", "_cdc_erased_op", "_cdc_columns"),
     *("_cdc_position", "_cdc_committed_at", "_cdc_snapshot", "_cdc_blanked"),
-    *("_cdc_order", "_cdc_kind", "_cdc_is_late"),
+    *("_cdc_order", "_cdc_kind", "_cdc_is_late", "_cdc_offset", "_cdc_written_at"),
 )
 # For tables that small batches are merged into. A row group is the least that a reader can skip to.
 FEW_KEYS_AT_A_TIME = {

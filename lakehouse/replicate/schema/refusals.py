@@ -76,7 +76,9 @@ def check_edits(before: Log, merged: StoredTable | None, definition: Definition,
         _check_key(before, [earlier_names.get(name, name) for name in table.key])
     was, now = before.rules, definition.rules
     is_reordered = table.renamed.get(was.sequence_by or "", was.sequence_by) != now.sequence_by
-    if not (is_reload or before.can.is_exact) and (is_rekeyed or is_reordered or was.full_loads != now.full_loads):
+    if not (is_reload or before.can.is_exact) and (
+        (is_rekeyed and not table.database.url) or is_reordered or was.full_loads != now.full_loads
+    ):
         _check_whole(before, before.last_generation())
     return lost
 
@@ -102,8 +104,8 @@ def _check_key(log: Log, key: list[str]) -> None:
     """Refuse a key that some logged change lacks, or that would fold rows of one full load together."""
     name, listed = log.table.name, ", ".join(key)
     latest = f"(SELECT max(_cdc_generation) FROM {log.lake.id(log.stored.name)})"
-    counts = "false" if log.can.is_exact else f"_cdc_op NOT IN ('T', 'B') AND _cdc_generation = {latest}"
-    rows = log.rows().where(f"{counts} OR {IS_SHUT}")  # a live table is loaded afresh under a new key
+    counts = "false" if log.table.database.url else f"_cdc_op NOT IN ('T', 'B') AND _cdc_generation = {latest}"
+    rows = log.rows().where(f"{counts} OR {IS_SHUT}")  # with a `url`, the source is read again under a new key
     lacks = sql.any_of(f"{sql.name(column)} IS NULL" if column in log.columns else "true" for column in key)
     if found := _named(rows.where(f"{lacks if key else IS_SHUT} AND _cdc_blanked IS NULL"), FILE_AND_LINE):
         raise ConfigError(

@@ -259,6 +259,9 @@ class Entries:
     def of_files(self, paths: Collection[str]) -> Entries:
         return self.where(pc.is_in(self["file"], pa.array(list(paths), pa.string())))
 
+    def under(self, prefix: str) -> Entries:
+        return self.where(pc.starts_with(self["file"], prefix))
+
     def not_under(self, prefix: str) -> Entries:
         return self.where(pc.invert(pc.starts_with(self["file"], prefix)))
 

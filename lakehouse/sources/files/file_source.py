@@ -36,7 +36,7 @@ class FileSource(FileTables, Source):
         super().__init__(lake, database, s3)
         self._listings: dict[str, Landing] = {}
 
-    def position(self, table: Table) -> str:
+    def position(self, table: Table) -> str | None:
         return fingerprint("/".join(sorted([f"{file.stamp}//{file.path}" for file in self._listing(table).listed])))
 
     def read(self, log: Log) -> Iterator[Batch]:

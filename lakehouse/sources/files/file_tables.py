@@ -132,7 +132,7 @@ class FileTables:
 
     def _all(self) -> dict[str, TableAndFiles | LakehouseError]:
         """Raises ConfigError if the files give no table, or a name in the settings matches none."""
-        database, by_name = self._database, self._grouping.by_name()
+        database, by_name = self._database, self._by_name()
         every = [one for namesakes in by_name.values() for one in namesakes]
         if not every and (file := next((file for file in self._landing.listed if file.size), None)):
             raise ConfigError(
@@ -153,6 +153,9 @@ class FileTables:
             except LakehouseError as error:
                 found[name] = error
         return found
+
+    def _by_name(self) -> dict[str, list[TableFiles]]:
+        return self._grouping.by_name()
 
     def _unmatched_table(self, landed: Sequence[str]) -> str | None:
         return settings_checks.unmatched_table(

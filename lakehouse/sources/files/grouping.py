@@ -73,7 +73,9 @@ class Grouping:
             if not root or name in self.logged:  # a partition that was once synced by itself must not go stale
                 by_name.setdefault(name, []).append(table)
         for root, (first, *_) in partitions.items():
-            by_name.setdefault(database.table_name(root), [TableFiles(_place_of_parent(root, first.place))])
+            by_name.setdefault(
+                database.table_name(root), [TableFiles(first.place.beside(root)._replace(source_name=root))]
+            )
         for table in (table for namesakes in by_name.values() for table in namesakes) if partitions else ():
             if described := schema.table(table.place.source_name):
                 table.partitions = partitions.get(described.full_name, [])
@@ -178,9 +180,3 @@ def _is_of_topic(path: str, folder: str) -> bool:
     rest, topic = path.removeprefix(folder), base_name(folder)
     named = None if "/" in rest else sink_name(path, topic)
     return named.topic == topic if named else rest.startswith("/")
-
-
-def _place_of_parent(root: str, partition: Place) -> Place:
-    """Return where the parent's own files would land."""
-    own = partition.source_name.rpartition(".")[2]
-    return Place(root, partition.folder.removesuffix(own) + root.rpartition(".")[2], partition.format)

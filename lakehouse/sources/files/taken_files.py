@@ -5,7 +5,14 @@ from collections.abc import Collection
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from lakehouse.formats.file_names import COMMANDS_PREFIX, SCHEMA_PREFIX, STREAMS_PREFIX, TIMED_NAME, TOMBSTONES
+from lakehouse.formats.file_names import (
+    COMMANDS_PREFIX,
+    SCHEMA_PREFIX,
+    SOURCE_PREFIX,
+    STREAMS_PREFIX,
+    TIMED_NAME,
+    TOMBSTONES,
+)
 from lakehouse.replicate.state.ledgers import Entries, Ledger
 
 
@@ -34,7 +41,7 @@ def named_or_written(ledger: Ledger, names: Collection[str], times: Collection[f
 
 
 def _landed(taken: Entries) -> Entries:
-    files = taken.not_under(COMMANDS_PREFIX).not_under(STREAMS_PREFIX)
+    files = taken.not_under(COMMANDS_PREFIX).not_under(STREAMS_PREFIX).not_under(SOURCE_PREFIX)
     is_unread = pc.or_(files["is_outdated"].fill_null(False), pc.starts_with(files["stamp"], "0:"))
     # A file counts if any of its entries was read. Few are unread, so only those are looked up.
     unread = files.where(is_unread)["file"].unique()

@@ -31,7 +31,8 @@ def server_of(lake: Lake, database: Database) -> Server:
             from lakehouse.sources.live.mysql.server import MySQL
 
             return MySQL(url, store, name)
-    raise ConfigError(f"The `url` of {database.name} must start with postgresql://, mysql:// or mariadb://")
+    other = "" if database.is_live else ". Give any other database's as `schema`."
+    raise ConfigError(f"The `url` of {database.name} must start with postgresql://, mysql:// or mariadb://" + other)
 
 
 def attached(store: Store, server: Server, outlines: Collection[Outline]) -> Attachment:

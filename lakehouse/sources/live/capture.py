@@ -5,47 +5,36 @@ That a table must be read is always stored before the log that tells of it is le
 
 import logging
 import math
-import threading
 import time
 from collections.abc import Mapping
 from contextlib import ExitStack, closing
 
-from lakehouse.config import Database, Table
+from lakehouse.config import Table
 from lakehouse.errors import ConfigError, UnreadableFileError
+from lakehouse.formats.deliveries import Delivery
 from lakehouse.iceberg.lake import Lake
-from lakehouse.model import StoreState, fingerprint
 from lakehouse.model.capture import Followed, Reading, new_id
-from lakehouse.model.evolution import privacy_of
 from lakehouse.replicate.state import store
 from lakehouse.sources.live import attachment
 from lakehouse.sources.live.changes import LoggedChanges, TableChanges
-from lakehouse.sources.live.live_tables import LiveTables, names_here, source_key, why_unfollowed
+from lakehouse.sources.live.live_tables import LiveTables, source_key, why_unfollowed
 from lakehouse.sources.live.server import Outline, Server
+from lakehouse.sources.live.visit import AWAY, MIGRATED, SCANNED_BYTES, Visit
 
 logger = logging.getLogger(__name__)
-SCANNED_BYTES = 16 * 2**20
-"""Up to this size, a table that the log does not carry is looked at in every sync."""
 LARGE_BYTES = 256 * 2**20
 ROUND_BYTES, ROUND_SECONDS = 2**30, 60
 """After this much of the log, or this long a load, the tables that are ready are published."""
 SNAPSHOT_SECONDS = 20
-MIGRATED, UNTOLD = "it was migrated", "the source's log does not tell what became of its rows"
+UNTOLD = "the source's log does not tell what became of its rows"
 
 
-class Capture(ExitStack):
-    """It holds the source's lock, so that two syncs take turns. Threads hold `in_use` while they use the server."""
-
-    def __init__(
-        self, lake: Lake, database: Database, server: Server, tables: LiveTables, snapshot: ExitStack | None
-    ) -> None:
+class Capture(Visit):
+    def __init__(self, lake: Lake, server: Server, tables: LiveTables, snapshot: ExitStack | None) -> None:
         """If it is given a `snapshot`, that is left holding one of the source at the round's end."""
-        super().__init__()
-        self.database, self.server, self.in_use = database, server, threading.RLock()
-        self._lake, self._store, self._snapshot = lake, store.Store(lake, database), snapshot or ExitStack()
-        self._keeps_snapshot, self.why_no_snapshot = bool(snapshot), ""
+        super().__init__(lake, server, tables.outlines)
+        self._snapshot, self._keeps_snapshot = snapshot or ExitStack(), bool(snapshot)
         self._tables = {name: table for name, table in tables.found.items() if isinstance(table, Table)}
-        self.outlines = dict(tables.outlines)
-        self.followed: dict[str, Followed] = {}
         self.changes: dict[str, TableChanges] = {}
         self.outdated: set[str] = set()
         """The tables that have been altered since they were found. They wait for the next round."""
@@ -62,16 +51,12 @@ class Capture(ExitStack):
         If it `is_bounded`, that may be short of `target`, the source's own.
         """
         server = self.server
-        self.enter_context(server.session())
         self._release_snapshot(is_outdated=True)
+        self.take_turn()
         self.callback(self._release_snapshot)
-        if not server.lock(wait=False):
-            logger.info("%s: waiting for another sync", self.database.name)
-            server.lock(wait=True)
         for table in list(self._tables.values())[:1]:
             store.for_new_log(self._lake, table)
         self.attachment = attachment.attached(self._store.reload(), server, self.outlines.values())
-        self.followed = {name: one for name, one in self._store.state.followed.items() if one}
         self.taken_at, self.end = time.time(), server.position()
         self._look()  # after the position, so that the catalog is no older than any change
         if server.publish(self.outlines.values()):
@@ -87,22 +72,17 @@ class Capture(ExitStack):
         self._follow(ROUND_BYTES if is_bounded and not has_snapshot else math.inf)
         self.save()
 
-    def columns(self, table: Table) -> dict[str, str]:
-        """Return the name here of each of the source's columns whose values are kept."""
-        here = names_here(table, self.followed[table.name].columns)
-        unread = privacy_of(table, here.values()).unread
-        return {column: name for column, name in here.items() if name not in unread}
+    def delivery(self, batch: int, part: int) -> Delivery:
+        return Delivery(f"{batch:012}.{part:06}", self.attachment.id, self.end, self.end)
+
+    def is_in_log(self, name: str) -> bool:
+        return self.followed[name].content is None
 
     def is_due(self, name: str) -> bool:
-        """Whether the table has yet to be read from the source. One that was dropped there cannot be."""
-        return name in self.outdated or (name in self.outlines and self.followed[name].is_due)
+        return name in self.outdated or super().is_due(name)
 
-    def is_unaltered(self, name: str) -> bool:
-        """Whether the rows that were just read count. A snapshot does not see a table that was rewritten since."""
-        with self.in_use:
-            outline = self.outlines[name]
-            now = self.server.outlines(outline).get(outline.name)
-            return bool(now and {*outline.storage} <= {*now.storage})
+    def size(self, name: str) -> int:
+        return self.to_read[name] if name in self.to_read else super().size(name)
 
     def stop_reading(self, name: str, followed: Followed) -> None:
         """Note how far the table has been read. After the last one, the source need keep no snapshot."""
@@ -113,32 +93,8 @@ class Capture(ExitStack):
                 self._release_snapshot()
 
     def may_lag(self, table: Table) -> bool:
-        """Whether the raw log may lack some of the table's changes up to `end`, since the source's log does."""
-        with self.in_use, self.server.session():
-            is_scanned = self.server.shares_snapshots and self.server.size(self.outlines[table.name]) <= SCANNED_BYTES
-        return self.followed[table.name].content is not None and not is_scanned
-
-    def doubt(self, name: str, failed: str) -> bool:
-        """Make a table due for its failed invariants, unless that was in vain or is too soon. Returns whether it is."""
-        known, trouble = self.followed[name], fingerprint(failed)
-        with self.in_use:
-            is_large = self.server.size(self.outlines[name]) > SCANNED_BYTES
-        if trouble == known.read_in_vain or (is_large and time.time() < known.read_at + self.database.reread_seconds):
-            return False
-        self.followed[name] = known.due_again("it failed `in_step`").but(read_in_vain=trouble)
-        self.save()
-        return True
-
-    def save(self, position: int | None = None) -> None:
-        """Store what has changed, if the source's lock is still ours."""
-        with self.in_use:
-            known = self._store.state.followed
-            state = StoreState(followed={name: one for name, one in self.followed.items() if one != known.get(name)})
-            if position:
-                state.attachment = self.attachment.model_copy(update={"position": position, "taken_at": self.taken_at})
-            if state.followed or position:
-                self.server.lock(wait=True)  # which fails if the connection that held it is gone
-                self._store.save(state)
+        is_scanned = self.server.shares_snapshots and self.size(table.name) <= SCANNED_BYTES
+        return not (self.is_in_log(table.name) or is_scanned)
 
     def acknowledge(self, failures: Mapping[str, Exception]) -> None:
         """Let the source's log go up to `end`, unless a table still needs it, and is worth waiting for."""
@@ -153,7 +109,8 @@ class Capture(ExitStack):
                     self.followed[name] = self.followed[name].due_again("the source's log could not wait for it")
                 behind = []
         position = start if behind else self.end
-        self.save(position if position > start else None)
+        moved = self.attachment.model_copy(update={"position": position, "taken_at": self.taken_at})
+        self.save(moved if position > start else None)
         self.server.acknowledge(position)
 
     def _take_snapshot(self) -> bool:
@@ -187,7 +144,7 @@ class Capture(ExitStack):
 
     def _compare(self) -> None:
         for name in self.followed.keys() - self.outlines:  # it is dropped or excluded, and may come back
-            self.followed[name] = self.followed[name].due_again("it was away for a while")
+            self.followed[name] = self.followed[name].due_again(AWAY)
         for name, table in self._tables.items():
             if name in self.outlines and name not in self.outdated:
                 self.followed[name] = compared(self.server, table, self.outlines[name], self.followed.get(name))
@@ -197,7 +154,7 @@ class Capture(ExitStack):
         due = [name for name in self._tables if name not in self.outdated and self.is_due(name)]
         sizes = {name: self.server.size(self.outlines[name]) for name in due}
         small = {name: size for name, size in sizes.items() if size < LARGE_BYTES}
-        are_new = any(not self._store.state.followed.get(name) for name in small)
+        are_new = bool(small.keys() - self._store.state.followed_as(is_live=True))
         self.put_off = sizes.keys() - small if are_new else set()
         for name in sizes.keys() - self.put_off:
             self._plan(name, sizes[name])
@@ -250,23 +207,15 @@ def compared(server: Server, table: Table, outline: Outline, known: Followed | N
         scans = server.size(outline) <= SCANNED_BYTES
         is_recent = known and known.content and time.time() < known.read_at + table.database.reread_seconds
         content = known.content if known and is_recent and not scans else server.content(outline, scans)
-    now = {
-        "id": outline.id,
-        "columns": dict(outline.columns),
-        "key": table.key,
-        "facts": outline.facts,
-        "content": content,
-    }
+    now = {"id": outline.id, "key": table.key, "facts": outline.facts, "content": content}
     if not known:
-        return Followed.model_validate(now)
-    new, gone = outline.columns.keys() - known.columns, known.columns.keys() - outline.columns
-    after = known.but(**now, gone=sorted({*known.gone, *gone} - new))
+        return Followed.model_validate(now).with_columns(outline.columns)
+    after = known.with_columns(outline.columns).but(**now)
     if {table.renamed.get(name, name) for name in known.key} != set(table.key):
         return after.due_again(None).but(is_loaded=False)
     is_suspect = (
         (known.id, known.content) != (outline.id, content)
-        or any(outline.columns.get(name, kind) != kind for name, kind in known.columns.items())
-        or (new and (gone or new & set(known.gone)))
+        or known.has_other_values(outline.columns)
         or server.may_have_changed(known.facts, outline)
     )
     return after.due_again(None if content and known.content else MIGRATED) if is_suspect else after

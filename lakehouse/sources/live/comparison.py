@@ -16,14 +16,14 @@ from lakehouse.iceberg import sql, tasks
 from lakehouse.iceberg.spark.connect import materialize
 from lakehouse.model import Batches
 from lakehouse.replicate.checks import verify
-from lakehouse.replicate.ingest import quarantine, raw_log, reading
+from lakehouse.replicate.ingest import differences, quarantine, raw_log, reading
 from lakehouse.replicate.logs import Log
-from lakehouse.replicate.order import multiset, ordering, versions
+from lakehouse.replicate.order import ordering, versions
 from lakehouse.sources.live import row_hashes
-from lakehouse.sources.live.batches import has_emptied_rows, work_of
-from lakehouse.sources.live.capture import Capture
 from lakehouse.sources.live.copying import Copy
 from lakehouse.sources.live.live_tables import source_key
+from lakehouse.sources.live.readings import has_emptied_rows, work_of
+from lakehouse.sources.live.visit import Visit
 from lakehouse.wording import counted
 
 if TYPE_CHECKING:
@@ -40,22 +40,26 @@ class Suspects(NamedTuple):
     ours: DataFrame
     size: int
     """About how many there are."""
-    left_out: list[str]
-    """What could not be compared, as noun phrases."""
+    columns: list[str]
+    """Those that are compared."""
 
     def differences(self, log: Log) -> DataFrame:
+        log = self._as_compared(log)
+        spelt = {name: sql.column(self.ours, value) for name, value in differences.as_documents(log).items()}
+        theirs, ours = (side.withColumns(spelt) if spelt else side for side in (self.theirs, self.ours))
         with tasks.for_few_rows(log.lake, self.size):
-            return materialize(verify.differences_of(log, self.theirs, self.ours, log.table_columns))
+            return materialize(verify.differences_of(log, theirs, ours, log.table_columns))
 
     def without_lag(self, log: Log, later: Batches) -> Suspects:
         """Return those that are not explained by the `later` batches, which reach past the reading of the source.
 
         Each of the source's rows must be one that the table has had since.
         """
+        log = self._as_compared(log)
         changes, key = log.rows(later), list(map(sql.name, log.key))
         if log.last_generation() in later or not changes.where("_cdc_op = 'T'").isEmpty():
             raise LakehouseError("it was emptied or reloaded meanwhile")
-        row = f"{multiset.identity(log)} AS _cdc_identity"
+        row = f"{differences.identity(log)} AS _cdc_identity"
         theirs, ours = self.theirs.selectExpr("*", row), self.ours.selectExpr("*", row)
         if log.key:
             changed = ordering.per_key(log, changes).selectExpr(*key)
@@ -67,16 +71,24 @@ class Suspects(NamedTuple):
         by = log.key or ["_cdc_identity"]
         return self._replace(theirs=theirs.join(lagging, by, "anti"), ours=ours.join(lagging, by, "anti"))
 
+    def _as_compared(self, log: Log) -> Log:
+        return log.without(set(log.table_columns) - set(self.columns))
+
 
 class Comparison:
-    """Make it while the snapshot lasts that the capture has kept, with the table's snapshot after that round."""
+    """Make it while the snapshot lasts that the visit has kept, with the table's snapshot after that round."""
 
-    def __init__(self, capture: Capture, log: Log, snapshot_id: int | None) -> None:
-        self._server, self._log, self._outline = capture.server, log, capture.outlines[log.table.name]
-        self._capture, self._columns = capture, capture.columns(log.table)
-        self._key = source_key(log.table, self._outline.columns)
+    def __init__(self, visit: Visit, log: Log, snapshot_id: int | None) -> None:
+        unread = visit.left_out(log)
+        self.left_out = [f"`{name}`, as {why}" for name, why in unread.items() if why]
+        """What could not be compared, as noun phrases."""
+        for column in unread.keys() & log.key:
+            raise LakehouseError(f"its key's column `{column}` cannot be read in the source")
+        self._visit, self._server, self._outline = visit, visit.server, visit.outlines[log.table.name]
+        self._columns = {there: here for there, here in visit.columns(log.table).items() if here not in unread}
+        self._key, self._log = source_key(log.table, self._outline.columns), log.without(unread)
         rows = log.lake.read(log.table.name, snapshot_id).where("true" if snapshot_id else "false")
-        self._ours = versions.live_rows(log, rows).selectExpr(*map(sql.name, log.table_columns))
+        self._ours = versions.live_rows(log, rows).selectExpr(*map(sql.name, self._log.table_columns))
 
     def suspects(self) -> Suspects | None:
         """Return None if the hashes agree. Raises LakehouseError, with a clause, if the two cannot be compared."""
@@ -87,7 +99,7 @@ class Comparison:
             return self._narrowed() if self._is_hashable() else self._fetched(self._parts, self._ours, self._size)
         finally:
             with self._server.session():
-                if not self._capture.is_unaltered(self._log.table.name):
+                if not self._visit.is_unaltered(self._log.table.name):
                     raise LakehouseError("it was altered or emptied in the source meanwhile")
 
     def _is_hashable(self) -> bool:
@@ -103,7 +115,7 @@ class Comparison:
         theirs = self._server.row_hash(self._outline, {there[name]: types[name] for name in log.table_columns})
         ours = row_hashes.SPARK.row_hash({name: types[name] for name in log.table_columns})
         (meter := meters.current()).reach(0, len(self._parts))
-        with ThreadPoolExecutor(self._capture.database.connections) as pool:
+        with ThreadPoolExecutor(self._visit.database.connections) as pool:
             queries = (row_hashes.totals(part, theirs, buckets) for part in self._parts)
             of_parts = pool.map(partial(self._totals, meter.tally()), queries)
             hashes = self._ours.selectExpr(f"{ours} AS h").selectExpr(f"h % {buckets} AS bucket", "h >> 24 AS h")
@@ -131,20 +143,21 @@ class Comparison:
         log, headed = self._log, [(part, Heading(f"part {number}")) for number, part in enumerate(parts)]
         copy = Copy(self._server.copier(self._outline, self._columns, self._key, False), headed)
         meters.current().reach(0, len(parts))
-        read = reading.read(log, [work_of(copy, log, size)], [heading.label for _, heading in headed])
+        labels = [heading.label for _, heading in headed]
+        read = reading.read(log, [work_of(copy, log, size)], labels, known=self._visit.shape(log))
         for reason in read.held.values():
             raise LakehouseError(f"the source's rows cannot be taken: {reason}")
-        theirs, ours, left_out = ours.limit(0), materialize(ours), []
+        theirs, ours, left_out = ours.limit(0), materialize(ours), self.left_out
         if read.rows is not None:
             rows = raw_log.as_logged(log, read, read.rows)
             theirs = rows.where("_cdc_fault IS NULL AND _cdc_op = 'I'").selectExpr(*map(sql.name, log.table_columns))
             if read.bad_rows:
-                left_out.append(f"{counted(read.bad_rows, 'row')} that the declared types do not fit")
+                left_out.append(f"{counted(read.bad_rows, 'row')} that the columns' types do not fit")
                 ours = ours.join(rows.where(quarantine.IS_BAD), log.key, "anti") if log.key else ours
         if not log.key and has_emptied_rows(log):
-            row = f"{multiset.identity(log)} AS _cdc_identity"
+            row = f"{differences.identity(log)} AS _cdc_identity"
             theirs = theirs.selectExpr("*", row).join(ours.selectExpr(row), "_cdc_identity", "semi")
             theirs = theirs.drop("_cdc_identity")
             left_out.append("rows that only the source has, since some were erased and it has no key")
         fetched = sum(report.rows for report in read.reports)
-        return Suspects(theirs, ours, fetched + size // 100, left_out)
+        return Suspects(theirs, ours, fetched + size // 100, log.table_columns)

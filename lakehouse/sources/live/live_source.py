@@ -12,16 +12,15 @@ from lakehouse.config import Database, Table
 from lakehouse.errors import LakehouseError, SourceUnavailableError
 from lakehouse.iceberg.lake import Lake
 from lakehouse.model import Cutoff, Finding, Limit, fingerprint
-from lakehouse.replicate import logs
-from lakehouse.replicate.checks import advisories
 from lakehouse.replicate.ingest.raw_log import Batch
 from lakehouse.replicate.logs import Log
 from lakehouse.replicate.state.store import Store
 from lakehouse.sources.live import attachment
-from lakehouse.sources.live.batches import DROPPED, UNREAD, TableBatches
-from lakehouse.sources.live.capture import SCANNED_BYTES, Capture, compared
+from lakehouse.sources.live.batches import TableBatches
+from lakehouse.sources.live.capture import Capture, compared
 from lakehouse.sources.live.live_tables import LiveTables, why_unfollowed
 from lakehouse.sources.live.server import Server
+from lakehouse.sources.live.visit import SCANNED_BYTES
 from lakehouse.sources.source import CUT, EVERY_TABLE, Backlog, News, Source, UndoneWork
 
 logger = logging.getLogger(__name__)
@@ -55,9 +54,9 @@ class LiveSource(Source):
     """A sync takes it in rounds. Each ends at one position, and a load or a backlog may need several."""
 
     def __init__(self, lake: Lake, database: Database, snapshot: ExitStack | None = None) -> None:
-        """A `snapshot` is left holding one of the source, as it was at the end of the `last_capture`."""
+        """A `snapshot` is left holding one of the source, as it was at the end of the `last_visit`."""
         self._snapshot = snapshot
-        self.last_capture: Capture | None = None
+        self.last_visit: Capture | None = None
         self._lake, self._database, self._store = lake, database, Store(lake, database)
         self._target: int | None = None
         self._is_bounded = True
@@ -148,17 +147,13 @@ class LiveSource(Source):
             return [attachment.check_kept_log(self._database, server.kept_log(held.position))]
 
     def doubt(self, table: Table) -> None:
-        capture, name = self._capture.value, table.name
-        if not capture or name in self._doubted or name not in capture.outlines or capture.is_due(name):
-            return
-        log = logs.load(self._lake, table)
-        if all(log.reasons[one].is_dismissed for one in log.reasons.keys() & {UNREAD, DROPPED}):
-            self._doubted.add(name)
-            self._has_doubts |= capture.doubt(name, advisories.check_in_step(log, {}).description)
+        if (capture := self._capture.value) and table.name not in self._doubted and capture.doubt(table):
+            self._doubted.add(table.name)
+            self._has_doubts = True
 
     def end_round(self) -> bool:
         capture, policy = self._capture.value, self._lake.config.retry.merge
-        self.last_capture = capture
+        self.last_visit = capture
         errors = self.tables.error, self._capture.error
         is_cut_off = self._is_cut_off or any(isinstance(error, SourceUnavailableError) for error in errors)
         has_tables = self.tables.value and not self.tables.value.outage
@@ -211,7 +206,7 @@ class LiveSource(Source):
         return self.tables()
 
     def _begin(self) -> Capture:
-        capture = Capture(self._lake, self._database, self.server(), self._as_they_are(), self._snapshot)
+        capture = Capture(self._lake, self.server(), self._as_they_are(), self._snapshot)
         try:
             capture.begin(self._is_bounded)
         except BaseException:
@@ -241,7 +236,7 @@ class LiveSource(Source):
             return waiting | ({CUT: now} if is_worth else {})
 
     def _has_changed(self, server: Server, name: str) -> bool:
-        tables, known = self.tables(), self._store.state.followed.get(name)
+        tables, known = self.tables(), self._store.state.followed_as(is_live=True).get(name)
         table, outline = tables.found[name], tables.outlines.get(name)
         if not (outline and isinstance(table, Table)):
             return bool(not outline and known and not known.is_due)

@@ -1,6 +1,7 @@
 """A live database's tables, from its catalog and the settings."""
 
 from collections.abc import Callable, Collection, Iterator, Mapping
+from dataclasses import replace
 from functools import cached_property
 from threading import Lock
 
@@ -39,7 +40,7 @@ class LiveTables:
             if not logged:
                 raise
             self.outage, self._every, self._schema = error, {}, DatabaseSchema()
-        self._followed = Store(lake, database).state.followed
+        self._followed = Store(lake, database).state.followed_as(is_live=True)
         self.outlines: dict[str, Outline] = {}
         """By the tables' names here."""
         self.found: dict[str, Table | LakehouseError] = {}
@@ -49,6 +50,7 @@ class LiveTables:
             if (other := self.outlines.setdefault(name, outline)) is not outline:
                 cure = "Rename one, or put one in a database of its own."
                 self.found[name] = ConfigError(f"{other.name} and {outline.name} would both become {name}. {cure}")
+        self._schema = replace(self._schema, renamed=renamed_columns(self._followed, self.outlines))
         places = {name: Place(outline.name, "", LIVE) for name, outline in self.outlines.items()}
         for table in logged:
             if table.name not in places and (place := catalogued.place_of(lake, table)):
@@ -66,7 +68,7 @@ class LiveTables:
     def _table(self, name: str, place: Place) -> Table:
         database, outline, known = self._database, self.outlines.get(name), self._followed.get(name)
         if not outline:
-            return table_settings.table_at(self._lake, database, place, DatabaseSchema())
+            return table_settings.table_at(self._lake, database, place, DatabaseSchema(renamed=self._schema.renamed))
         if mistake := self._unmatched_columns.get(outline.name) or (None if known else self._unprotected(outline)):
             raise ConfigError(mistake)
         for root in (table for table in self._schema.tables.values() if table.full_name == outline.name):
@@ -78,7 +80,7 @@ class LiveTables:
             raise ConfigError(f"{name}: two of its columns would have one name here, or one would have none. {cure}")
         if missing := [column for column in table.key if column not in here.values()]:
             raise ConfigError(f"{name}: its key names `{missing[0]}`, which the source lacks. Correct `key`.")
-        if known and (mistake := next(_unconfirmed_columns(table, known, outline), None)):
+        if known and (mistake := next(unconfirmed_columns(table, known, outline), None)):
             raise ConfigError(f"{name}: {mistake}")
         return table
 
@@ -112,6 +114,14 @@ def names_here(table: Table, columns: Collection[str]) -> dict[str, str]:
     return {column: table.renamed.get(name, name) for column, name in column_names(columns).items()}
 
 
+def renamed_columns(followed: Mapping[str, Followed], outlines: Mapping[str, Outline]) -> dict[str, dict[str, str]]:
+    """Return `DatabaseSchema.renamed`. Both are by the tables' names here."""
+    now = {
+        name: one.with_columns(outlines[name].columns) if name in outlines else one for name, one in followed.items()
+    }
+    return {name: one.renamed for name, one in now.items() if one.renamed}
+
+
 def source_key(table: Table, columns: Collection[str]) -> list[str]:
     """Return the table's key under the source's names."""
     there = {here: column for column, here in names_here(table, columns).items()}
@@ -131,7 +141,7 @@ def why_unfollowed(table: Table, outline: Outline) -> str | None:
     return None
 
 
-def _unconfirmed_columns(table: Table, known: Followed, outline: Outline) -> Iterator[str]:
+def unconfirmed_columns(table: Table, known: Followed, outline: Outline) -> Iterator[str]:
     """Yield what is wrong with each new column that may bring private values, or that the settings refuse."""
     before, now = names_here(table, known.columns), names_here(table, outline.columns)
     privacy = privacy_of(table, {*before.values(), *now.values()})

@@ -18,6 +18,8 @@ if TYPE_CHECKING:
 
 PART_BYTES, MAX_PARTS = 32 * 2**20, 256
 
+IS_REPLICA = "`url` leads to a replica, which may be behind the files. Give the primary's"
+
 
 @dataclass(frozen=True)
 class Outline:
@@ -117,6 +119,14 @@ class Server(ABC):
     def obstacles(self, outlines: Collection[Outline], is_attached: bool) -> list[str]:
         """Return each setting or right that keeps these tables from being replicated, with its cure for a DBA."""
 
+    @abstractmethod
+    def why_behind(self) -> str | None:
+        """Return why its rows may be older than changes that files have brought, as a clause and then the cure."""
+
+    @abstractmethod
+    def clock(self) -> int:
+        """Return its time, in microseconds since 1970."""
+
     def footprint(self) -> str | None:
         """Say what we create on the server, if anything, as a noun phrase."""
         return None
@@ -178,6 +188,7 @@ class Server(ABC):
         """Yield a position that no row is older than which a `copier` gives within the block.
 
         If it must wait for a transaction for more than `patience` seconds, unless that is 0, it raises TimeoutError.
+        Beside files it yields 0, and needs no right to replicate.
         """
 
     @abstractmethod

@@ -26,7 +26,7 @@ import org.apache.kafka.connect.source.SourceRecord;
  * if the worker were about to crash; `forget N` does so after N more events. `stop` ends the connector.
  */
 public class Engine {
-    static final JsonConverter WITH_SCHEMA = converter(true), BARE = converter(false);
+    static JsonConverter withSchema, bare;
     static final AtomicLong toCommit = new AtomicLong();
     static DebeziumEngine<?> engine;
     static Thread thread;
@@ -54,6 +54,9 @@ public class Engine {
         try (var reader = Files.newBufferedReader(folder.resolve("connector.properties"))) {
             properties.load(reader);
         }
+        String fillsNulls = properties.getProperty("replace.null.with.default", "true");
+        withSchema = converter(true, fillsNulls);
+        bare = converter(false, fillsNulls);
         toCommit.set(Long.MAX_VALUE);
         engine = DebeziumEngine.create(Connect.class)
                 .using(properties)
@@ -84,11 +87,11 @@ public class Engine {
         try (var out = Files.newBufferedWriter(file, StandardOpenOption.APPEND)) {
             for (var event : events) {
                 SourceRecord record = event.value();
-                String key = json(BARE, record.keySchema(), record.key());
+                String key = json(bare, record.keySchema(), record.key());
                 String hash = String.valueOf(Utils.toPositive(Utils.murmur2(key.getBytes(UTF_8))));
-                String value = json(WITH_SCHEMA, record.valueSchema(), record.value());
-                String bare = json(BARE, record.valueSchema(), record.value());
-                out.write(String.join("\t", record.topic(), hash, key, value, bare) + "\n");
+                String value = json(withSchema, record.valueSchema(), record.value());
+                String payload = json(bare, record.valueSchema(), record.value());
+                out.write(String.join("\t", record.topic(), hash, key, value, payload) + "\n");
             }
         } catch (IOException error) {
             throw new UncheckedIOException(error);
@@ -99,10 +102,9 @@ public class Engine {
         return value == null ? "null" : new String(converter.fromConnectData("", schema, value), UTF_8);
     }
 
-    static JsonConverter converter(boolean withSchema) {
+    static JsonConverter converter(boolean hasSchema, String fillsNulls) {
         var converter = new JsonConverter();
-        // Left alone, the converter writes a column's default in place of a null, which no reader can undo.
-        converter.configure(Map.of("schemas.enable", withSchema, "replace.null.with.default", false), false);
+        converter.configure(Map.of("schemas.enable", hasSchema, "replace.null.with.default", fillsNulls), false);
         return converter;
     }
 }

@@ -34,6 +34,11 @@ class Place(NamedTuple):
         """Return files of the database's folder under the paths that the table's ledger knows them by."""
         return [file._replace(path=self._own_path(file.path)) for file in dict.fromkeys(files)]
 
+    def beside(self, source_name: str) -> "Place":
+        """Return where the files of another table of its schema would land."""
+        (schema, _, own), other = self.source_name.rpartition("."), source_name.rpartition(".")[2]
+        return Place(source_name if schema else other, self.folder.removesuffix(own) + other, self.format)
+
     def _own_path(self, path: str) -> str:
         if path.startswith(f"{self.folder}/"):
             return path.removeprefix(f"{self.folder}/")

@@ -7,7 +7,7 @@ import pyarrow as pa
 
 from lakehouse.config import Database
 from lakehouse.formats import file_names
-from lakehouse.formats.file_names import TRANSACTIONS, base_name, is_full_load
+from lakehouse.formats.file_names import SOURCE_PREFIX, TRANSACTIONS, base_name, is_full_load
 from lakehouse.iceberg.lake import Lake
 from lakehouse.model import Cutoff, Entry
 from lakehouse.replicate.ingest import quarantine
@@ -48,9 +48,8 @@ def advance(
 
 
 def _entries(tail: Tail) -> list[Entry]:
-    return [
-        entry for entry in tail.ledger.entries.in_batches(tail.batches) if tail.batches.has(entry.batch, entry.file)
-    ]
+    entries = tail.ledger.entries.not_under(SOURCE_PREFIX).in_batches(tail.batches)
+    return [entry for entry in entries if tail.batches.has(entry.batch, entry.file)]
 
 
 def _lacks_boundaries(database: Database, tail: Tail, entry: Entry) -> bool:

@@ -15,7 +15,7 @@ from pyiceberg.expressions.literals import literal
 
 from lakehouse.columns.log_columns import LOG_COLUMNS
 from lakehouse.config import Database
-from lakehouse.formats.file_names import SCHEMA_PREFIX, TOMBSTONES, kafka_place
+from lakehouse.formats.file_names import SCHEMA_PREFIX, SOURCE_PREFIX, TOMBSTONES, kafka_place
 from lakehouse.sources.files.transactions import waits
 from lakehouse.sources.files.transactions.tails import Tail, columns_of
 from lakehouse.sources.files.transactions.waits import Wait
@@ -76,6 +76,7 @@ def read(tail: Tail) -> Pieces:
     for rows in columns_of(log, SCHEMA, GreaterThanOrEqual(term=Reference("_cdc_batch"), value=literal(first))):
         rows = rows.rename_columns([*READ, "order"])
         rows = rows.filter(pc.and_(pc.greater_equal(rows["batch"], first), pc.less_equal(rows["batch"], last)))
+        rows = rows.filter(pc.invert(pc.starts_with(rows["file"], SOURCE_PREFIX)))
         named = rows.filter(rows["transaction"].is_valid())
         marked.append(named.select(["batch", "transaction", "order", "committed_at", "ingested_at"]))
         files.update(named["file"].unique().to_pylist())

@@ -4,6 +4,7 @@ import math
 import re
 from collections.abc import Collection, Generator, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 from itertools import islice
 from typing import Any, NamedTuple
 
@@ -20,7 +21,7 @@ from lakehouse.sources.live.mysql import connections, statements
 from lakehouse.sources.live.mysql.connections import AS_HEX, Address, MySQLCopier, quoted
 from lakehouse.sources.live.mysql.engine import Engine
 from lakehouse.sources.live.row_hashes import TRIMMED, Dialect
-from lakehouse.sources.live.server import MAX_PARTS, PART_BYTES, KeptLog, Outline, Parts, Server
+from lakehouse.sources.live.server import IS_REPLICA, MAX_PARTS, PART_BYTES, KeptLog, Outline, Parts, Server
 from lakehouse.sources.schemas import reflection
 from lakehouse.sources.schemas.source_tables import SourceTable
 
@@ -36,6 +37,11 @@ TABLES = """
 CHARSETS = """
     SELECT concat(table_schema, '.', table_name, '.', column_name), character_set_name FROM information_schema.columns
     WHERE table_schema = database() AND data_type RLIKE 'char|text' AND character_set_name RLIKE '^(utf8|latin1$)'
+"""
+INNODB_TABLES = "SELECT name, table_id FROM information_schema.innodb_{}tables WHERE name LIKE %s"
+PARTITIONS = """
+    SELECT table_name, concat(max(create_time), ' ', sum(crc32(concat_ws(' ', partition_name, subpartition_name))))
+    FROM information_schema.partitions WHERE table_schema = database() GROUP BY 1
 """
 STATISTIC = "SELECT {} FROM information_schema.tables WHERE table_schema = database() AND table_name = %s"
 INTEGERS = ("tinyint", "smallint", "mediumint", "int", "bigint")
@@ -112,11 +118,14 @@ class MySQL(Server):
         columns: dict[str, list[Any]] = {}
         for table, *column in self._query(COLUMNS, {"only": only and only.details.name}):
             columns.setdefault(table, []).append(column)
-        found = (
+        found = [
             self._outline(name, kind, engine, columns[name])
             for name, kind, engine in sorted(self._query(TABLES))
             if name in columns
-        )
+        ]
+        if not self.database.is_live:
+            files, made = self._files(), dict(self._query(PARTITIONS))
+            found = [_beside_files(one, files.get(one.details.name, []), made.get(one.details.name)) for one in found]
         return {outline.name: outline for outline in found}
 
     def adjust(self, table: SourceTable, outline: Outline) -> None:
@@ -126,7 +135,7 @@ class MySQL(Server):
             column.encoding = MYSQL_JSON if kind == "json" else None
 
     def may_have_changed(self, facts: Mapping[str, Any], outline: Outline) -> bool:
-        return False  # the binlog has each statement
+        return facts != outline.facts  # which are empty where we read the binlog, as that has each statement
 
     def size(self, outline: Outline) -> int:
         return sum(size or 0 for (size,) in self._query(STATISTIC.format("data_length"), [outline.details.name]))
@@ -150,6 +159,12 @@ class MySQL(Server):
             grant = f"GRANT LOCK TABLES ON {quoted(self._schema)}.* TO {user};"
             found.append(f"A table without a key is locked for a moment as its load starts. Run: {grant}")
         return found
+
+    def why_behind(self) -> str | None:
+        return IS_REPLICA if self._is_replica() else None
+
+    def clock(self) -> int:
+        return int(self._query("SELECT unix_timestamp(now(6)) * 1000000")[0][0])
 
     def identity(self) -> str:
         return str(self._query("SELECT @@server_id" if self._is_mariadb else "SELECT @@server_uuid")[0][0])
@@ -209,7 +224,7 @@ class MySQL(Server):
     @contextmanager
     def snapshot(self, patience: float = 0) -> Iterator[int]:
         """None can be shared, so each part has its own, and the log then overwrites the rows by key."""
-        yield self.position()
+        yield self.position() if self.database.is_live else 0
 
     def copier(
         self, outline: Outline, columns: Mapping[str, str], key: Sequence[str], is_followed: bool
@@ -218,7 +233,7 @@ class MySQL(Server):
         return MySQLCopier(self._address, typed, is_followed, is_exact=is_followed and not key)
 
     def _wrong_settings(self) -> Iterator[str]:
-        names = "log_bin", "log_slave_updates", "log_replica_updates", "read_only", *SETTINGS
+        names = "log_bin", "log_slave_updates", "log_replica_updates", *SETTINGS
         values = dict(self._query("SHOW GLOBAL VARIABLES WHERE variable_name IN %s", [names]))
         if values["log_bin"] != "ON":
             yield (
@@ -231,16 +246,33 @@ class MySQL(Server):
                     f"`{name}` is {values[name]}. Run: SET GLOBAL {name} = '{wanted}'; have applications reconnect, "
                     "and put it in the server's configuration, or on RDS, Aurora and Cloud SQL in its parameters."
                 )
-        if "OFF" in (values.get("log_slave_updates"), values.get("log_replica_updates")) and self._is_replica(values):
+        if "OFF" in (values.get("log_slave_updates"), values.get("log_replica_updates")) and self._is_replica():
             yield "The server is a replica that does not log what it applies. Give the primary's URL."
         with suppress(LakehouseError), self._address.errors():  # the rights are judged by themselves
             for _, _, wanted, ignored, *_ in connections.binlog_status(self._connection):
                 if self._schema in ignored.split(",") or (wanted and self._schema not in wanted.split(",")):
                     yield f"`binlog_do_db` or `binlog_ignore_db` keeps {self._schema} out of the binlog. Remove that."
 
-    def _is_replica(self, values: Mapping[str, str]) -> bool:
-        status = self._query("SHOW GLOBAL STATUS LIKE 'Slave_running'")
-        return values["read_only"] == "ON" or any(value == "ON" for _, value in status)
+    def _is_replica(self) -> bool:
+        asked = "SHOW GLOBAL VARIABLES LIKE 'read_only'", "SHOW GLOBAL VARIABLES LIKE 'innodb_read_only'"
+        return any(
+            value == "ON"
+            for one in (*asked, "SHOW GLOBAL STATUS LIKE 'Slave_running'")
+            for _, value in self._query(one)
+        )
+
+    def _files(self) -> dict[str, list[str]]:
+        """Return InnoDB's ids of each table's partitions, which a truncate or a rebuild changes. It takes PROCESS."""
+        found: dict[str, list[str]] = {}
+        try:
+            rows = self._query(INNODB_TABLES.format("sys_" * self._is_mariadb), [f"{self._schema}/%"])
+        except SourceUnavailableError:
+            raise
+        except LakehouseError:
+            return found
+        for name, number in sorted(rows):
+            found.setdefault(name.partition("/")[2].partition("#")[0], []).append(str(number))
+        return found
 
     def _events(self, start: int, end: int) -> Iterator[tuple[int, str, str]]:
         """Yield the position, type and text of each event of a stretch. A statement's text may be in any encoding."""
@@ -286,6 +318,12 @@ class MySQL(Server):
     def _query(self, statement: str, parameters: Any = None) -> list[Any]:
         with self._address.errors():
             return connections.rows_of(self._connection, statement, parameters)
+
+
+def _beside_files(outline: Outline, files: list[str], made: str | None) -> Outline:
+    """Without the binlog's statements, any new column may have filled the rows. A table's time is second best."""
+    facts = {"files": files, "made": None if files else made, "columns": sorted(outline.columns)}
+    return replace(outline, files=files, facts=facts)
 
 
 def _page(connection: Any, file: str, at: int) -> tuple[list[Any], int | None]:

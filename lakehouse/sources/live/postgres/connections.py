@@ -34,7 +34,7 @@ SETTINGS = {
 }
 DEFAULTS = {"application_name": "lakehouse", "keepalives_idle": 30, "keepalives_interval": 10, "keepalives_count": 6}
 REFUSALS = ("authentication failed", "no password", "pg_hba.conf", "does not exist", "certificate", "support SSL")
-IN_SNAPSHOT = "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY; SET TRANSACTION SNAPSHOT %s"
+BEGIN, IN_SNAPSHOT = "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY", "SET TRANSACTION SNAPSHOT %s"
 CHUNK_BYTES = 2 * 2**20
 
 
@@ -91,7 +91,7 @@ class PostgresCopier(Copier):
         query = f"COPY (SELECT {', '.join(['0', *map(quoted, self.columns)])} FROM {part}) TO STDOUT (FORMAT csv)"
         with self.address.errors(), closing(self.address.connect()) as connection:
             cursor = connection.cursor()
-            cursor.execute(IN_SNAPSHOT, [self.snapshot])
+            cursor.execute(f"{BEGIN}; {IN_SNAPSHOT}", [self.snapshot])
             with closing(_chunks(cursor, query)) as chunks:
                 yield Copied(batch for chunk in chunks for batch in self._parsed(chunk))
 

@@ -19,9 +19,9 @@ from lakehouse.model import fingerprint
 from lakehouse.replicate.state.store import Store
 from lakehouse.sources.live.postgres import catalog, requirements
 from lakehouse.sources.live.postgres.catalog import Publication, Relation
-from lakehouse.sources.live.postgres.connections import IN_SNAPSHOT, Address, PostgresCopier, quoted
+from lakehouse.sources.live.postgres.connections import BEGIN, IN_SNAPSHOT, Address, PostgresCopier, quoted
 from lakehouse.sources.live.row_hashes import Dialect
-from lakehouse.sources.live.server import MAX_PARTS, PART_BYTES, KeptLog, Outline, Parts, Server
+from lakehouse.sources.live.server import IS_REPLICA, MAX_PARTS, PART_BYTES, KeptLog, Outline, Parts, Server
 from lakehouse.sources.schemas import reflection
 from lakehouse.sources.schemas.source_tables import SourceTable
 
@@ -109,6 +109,12 @@ class Postgres(Server):
         new_slots = 1 if is_attached or self.is_taken() else 2
         return list(requirements.unmet(self._query, self._version, self._publication(), outlines, new_slots))
 
+    def why_behind(self) -> str | None:
+        return IS_REPLICA if self._one("SELECT pg_is_in_recovery()") else None
+
+    def clock(self) -> int:
+        return int(self._one("SELECT extract(epoch FROM clock_timestamp()) * 1000000"))
+
     def footprint(self) -> str:
         publication = " and a publication" if self._publication().is_ours else ""
         return f"a replication slot{publication} named {self.name}"
@@ -118,6 +124,8 @@ class Postgres(Server):
 
     def identity(self) -> str:
         """A promoted replica may have our slot, and lack transactions that we have taken. It has another timeline."""
+        if not self.database.is_live:
+            return str(self._one("SELECT system_identifier FROM pg_control_system()"))
         with self._address.errors(), closing(self._address.connect(replicates=True)) as connection:
             cursor = connection.cursor()
             cursor.execute("IDENTIFY_SYSTEM")
@@ -245,26 +253,31 @@ class Postgres(Server):
 
     @contextmanager
     def snapshot(self, patience: float = 0) -> Iterator[int]:
-        """Only a slot gives one at a known position. A transaction then takes it over, so that the slot is free."""
-        slot = f"lakehouse_load_{uuid.uuid4().hex}"
         with closing(self._address.connect()) as holder:
-            with self._address.errors(), closing(self._address.connect(replicates=True)) as connection:
-                connection.cursor().execute(f"SET lock_timeout = {round(1000 * patience)}")
-                try:
-                    position, name = self._create_slot(connection, f"{slot} TEMPORARY LOGICAL pgoutput EXPORT_SNAPSHOT")
-                except psycopg2.errors.LockNotAvailable:
-                    raise TimeoutError(f"a transaction in the source has been open for over {patience:g} s") from None
-                cursor = holder.cursor()
-                cursor.execute(IN_SNAPSHOT, [name])
+            with self._address.errors(), holder.cursor() as cursor:
+                cursor.execute(BEGIN)
+                position = self._enter_at_a_position(cursor, patience) if self.database.is_live else 0
                 cursor.execute("SELECT pg_export_snapshot()")
                 (self._snapshot,) = cursor.fetchone()
-                connection.cursor().execute(f"DROP_REPLICATION_SLOT {slot}")
             yield position
 
     def copier(
         self, outline: Outline, columns: Mapping[str, str], key: Sequence[str], is_followed: bool
     ) -> PostgresCopier:
         return PostgresCopier(self._address, self._snapshot, columns)
+
+    def _enter_at_a_position(self, cursor: Any, patience: float) -> int:
+        """Only a slot gives a snapshot at a known position. The transaction takes it over, so that the slot is free."""
+        slot = f"lakehouse_load_{uuid.uuid4().hex}"
+        with closing(self._address.connect(replicates=True)) as connection:
+            connection.cursor().execute(f"SET lock_timeout = {round(1000 * patience)}")
+            try:
+                position, name = self._create_slot(connection, f"{slot} TEMPORARY LOGICAL pgoutput EXPORT_SNAPSHOT")
+            except psycopg2.errors.LockNotAvailable:
+                raise TimeoutError(f"a transaction in the source has been open for over {patience:g} s") from None
+            cursor.execute(IN_SNAPSHOT, [name])
+            connection.cursor().execute(f"DROP_REPLICATION_SLOT {slot}")
+        return position
 
     def _ranges(self, leaf: Relation, step: int) -> Iterator[str]:
         sizes = "SELECT pg_table_size(%(oid)s), pg_relation_size(%(oid)s) / current_setting('block_size')::int"
