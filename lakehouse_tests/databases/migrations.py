@@ -81,7 +81,7 @@ class Migrations:
 
         def write():
             with closing(self.database.connect()) as session:
-                while not stopping.wait(0.1):
+                while not stopping.wait(0.25):
                     for name in self.names:
                         with self._writing, suppress(psycopg2.ProgrammingError, pymysql.ProgrammingError):  # it is away
                             session.run(f"UPDATE {name} SET n = n + 1 WHERE id = 2")

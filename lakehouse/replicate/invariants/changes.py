@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING
 import pyarrow.compute as pc
 
 from lakehouse.columns.log_columns import FILE_AND_LINE
-from lakehouse.formats.file_names import SOURCE_PREFIX
 from lakehouse.iceberg import casts, sql, tasks
 from lakehouse.model import Batches, Reason
 from lakehouse.replicate.ingest import quarantine
@@ -43,8 +42,7 @@ def judge(plan: Plan, fits: bool) -> dict[str, Reason | None]:
     if is_pruned and (not plan.done.through or (starts and not log.limited_to(plan.new).may_have_loads)):
         return {}  # the earlier changes, which would tell, may have gone
     since = min([*starts, *(first for first, _ in plan.new.root)], default=plan.goal.through + 1)
-    # A reading of the source has put right whatever came before it, or with it.
-    since = max(since, int(plan.ledger.taken.under(SOURCE_PREFIX).greatest("seen_after")) + 1)
+    since = max(since, plan.ledger.mended_through + 1)
     with tasks.for_few_rows(log.lake, log.stored.total("records")):
         load = _last_load(plan) if may_have_load else None
         if not (load or began_empty):

@@ -23,6 +23,8 @@ DELIVERY = f"struct({', '.join(f'_cdc_{n} AS `{n}`' for n in ('order', 'file', '
 def judge_load_keys(plan: Plan, changes: DataFrame) -> None:
     """Store a reason if one full load or snapshot has a key twice, since all but one of those rows are lost."""
     log, name = plan.log, plan.log.table.name
+    if not log.can.is_exact:  # a reading of the source has proved the key since
+        changes = changes.where(f"_cdc_batch > {plan.ledger.mended_through}")
     values = (casts.comparable(sql.name(column), log.columns[column]) for column in log.table_columns)
     loaded = changes.where(IS_LOADED).selectExpr("*", f"xxhash64({', '.join(values)}) AS _cdc_hash")
     # An equal row in another file is a second delivery.
@@ -63,7 +65,7 @@ def judge_filtered_updates(plan: Plan) -> None:
 def judge_losing_files(plan: Plan, winning_files: Collection[str] = ()) -> None:
     """Store a reason if every change of a new file loses, unless the file is merely late or delivered again."""
     log, name = plan.log, plan.log.table.name
-    judged = plan.goal.live if plan.is_redefined else plan.new
+    judged = (plan.goal.live if plan.is_redefined else plan.new) - Batches.between(1, plan.ledger.mended_through)
     files, winning = plan.ledger.taken.in_batches(judged).paths(), set(winning_files)
     has_suspects = not all(file.has_only("_cdc_load", True) for file in log.files_of(judged)) and set(files) - winning
     for loser, winners in _beaten_by(plan, judged).items() if has_suspects else ():

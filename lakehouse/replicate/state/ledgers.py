@@ -21,6 +21,7 @@ from pyiceberg.expressions.literals import literal
 from lakehouse.columns.log_columns import DELIVERY_FIELDS
 from lakehouse.config import Table
 from lakehouse.formats.deliveries import Delivery
+from lakehouse.formats.file_names import SOURCE_PREFIX
 from lakehouse.formats.landed_files import LandedFile
 from lakehouse.iceberg.lake import Lake
 from lakehouse.iceberg.retry import remember
@@ -68,6 +69,11 @@ class Ledger:
     def taken(self) -> Entries:
         """The entries of this generation's files, but for those that are held."""
         return self._taken(self.entries)
+
+    @cached_property
+    def mended_through(self) -> int:
+        """The last batch that a reading of the source has put right, or 0."""
+        return int(self.taken.under(SOURCE_PREFIX).greatest("seen_after"))
 
     @cached_property
     def moves(self) -> dict[str, str]:

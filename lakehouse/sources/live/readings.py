@@ -26,6 +26,7 @@ from lakehouse.sources.live.visit import DROPPED, UNREAD, Visit
 
 V = TypeVar("V", bound=Visit)
 RETYPED = "a column became text"
+MENDED_CHECKS = ("in_step", "changes_count")
 APPROVED_ROWS = 10_000
 """A reading that shrinks a table by more than half, and by more than this, waits for an operator."""
 
@@ -98,7 +99,7 @@ class TableReader(Generic[V]):
 
     def _finish(self) -> None:
         log, known = self.log, self._visit.followed[self._name]
-        log.set_reasons({name: None for name, reason in log.reasons.items() if reason.check == "in_step"})
+        log.set_reasons({name: None for name, reason in log.reasons.items() if reason.check in MENDED_CHECKS})
         read = known.at_rest().but(is_loaded=True, read_at=time.time())
         is_retyped = known.reading and known.reading.is_retyped
         self._visit.stop_reading(self._name, read.due_again(RETYPED) if is_retyped else read)
