@@ -7,7 +7,7 @@ from itertools import count
 import pytest
 
 from lakehouse.job import main as job
-from lakehouse.sources.live import readings, capture, comparison
+from lakehouse.sources.live import capture, comparison, readings
 from lakehouse_tests.databases.mysql import MariaDB, MySQL
 from lakehouse_tests.databases.postgres import Postgres
 from lakehouse_tests.support.live import Live
@@ -64,8 +64,8 @@ def fetched(monkeypatch):
     """How many rows each reading of the source has given a proof."""
     counts, read = [], comparison.reading.read
 
-    def counting(log, work, labels, *more):
-        changes = read(log, work, labels, *more)
+    def counting(log, work, labels, *more, **named):
+        changes = read(log, work, labels, *more, **named)
         counts.extend([] if more else [sum(report.rows for report in changes.reports)])
         return changes
 
