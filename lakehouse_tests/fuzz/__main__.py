@@ -16,12 +16,11 @@ def main(names, seeds):
     with Runner() as runner:
         for name in names:
             started = time.monotonic()
-            for seed in seeds:
-                if failure := runner.failure(TARGETS[name], seed):
-                    kind = name, failure.partition("\n")[0]
-                    if kind not in failures:
-                        print(f"{failure}\nFAILED. To repeat it: --target {name} --seed {seed} --seeds 1\n")
-                    failures[kind] += 1
+            for failure, its in runner.failures(TARGETS[name], seeds):
+                kind = name, failure.partition("\n")[0]
+                if kind not in failures:
+                    print(f"{failure}\nFAILED. To repeat it: --target {name} --seed {its[0]} --seeds {len(its)}\n")
+                failures[kind] += 1
             print(f"{name}: seeds {seeds[0]} to {seeds[-1]}, in {time.monotonic() - started:.0f} s")
     return failures
 
@@ -35,4 +34,4 @@ if __name__ == "__main__":
     sys.stdout.reconfigure(line_buffering=True)
     if failures := main(arguments.target or TARGETS, range(arguments.seed, arguments.seed + arguments.seeds)):
         sys.exit("\n".join(f"{count:6} {name}: {kind}" for (name, kind), count in failures.items()))
-    print("No case crashed, passed a cap or lost a row.")
+    print("No case crashed, passed a cap or lost a row, and no reader refused everything.")

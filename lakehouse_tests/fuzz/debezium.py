@@ -65,7 +65,8 @@ def json_file(chance):
     shape = replace(shape, is_private=chance.random() < 0.2, declared=chance.choice([None, frozenset()]))
     keys = b"\n".join(any_damage({"id": key}, chance) for key in KEYS)
     with small_blocks(chance):
-        take(b"\n".join(any_damage(one, chance) for one in events), shape, "a.json", chance.choice([None, keys]))
+        content = b"\n".join(any_damage(one, chance) for one in events)
+        return take(content, shape, "a.json", chance.choice([None, keys]))
 
 
 def json_event(chance):
@@ -80,6 +81,7 @@ def json_event(chance):
             for key in set(KEYS) - {KEYS[place]}:
                 assert str(key) in good or f": {key}" in bad, f"the event {key} is lost"
             assert reading.report.rows >= len(events) or _has_no_change(lines[place]), "the damaged event is lost"
+    return reading
 
 
 def kafka_records(chance):
@@ -91,9 +93,11 @@ def kafka_records(chance):
     records = pa.record_batch({"span": [0] * len(values), "key": keys, "value": values})
     with showing(values, keys):
         *batches, last = read_kafka(Reader(table({"v": kind}), Masks()), [records], [Heading("a")])
-        if not pickle.loads(last[REPORT][0].as_py())[0].report.held_because:
-            expected = [number for number, value in enumerate(values, 1) if not _has_no_change(value)]
-            assert [number for batch in batches for number in batch["_cdc_line"].to_pylist()] == expected
+        if pickle.loads(last[REPORT][0].as_py())[0].report.held_because:
+            return False
+        expected = [number for number, value in enumerate(values, 1) if not _has_no_change(value)]
+        assert [number for batch in batches for number in batch["_cdc_line"].to_pylist()] == expected
+    return any(batch["_cdc_fault"].null_count for batch in batches)
 
 
 def avro_file(chance):
@@ -102,15 +106,17 @@ def avro_file(chance):
     fastavro.writer(file, AVRO_SCHEMA, [{"after": ROW, "op": "c"}] * 6, codec, sync_interval=30, sync_marker=b"=" * 16)
     content = chance.choice([damaged, overwritten])(file.getvalue(), chance)
     is_cut_between_blocks = file.getvalue().startswith(content) and content.endswith(b"=" * 16)  # Avro has no footer
-    if content and take(content, table(), "a.avro") and not is_cut_between_blocks:
+    if (reading := content and take(content, table(), "a.avro")) and not is_cut_between_blocks:
         _assert_records(content, 6)
+    return reading
 
 
 def parquet_events(chance):
     """A damaged Parquet file is held, or has all its records."""
     content = overwritten(parquet_file(through_avro=chance.random() < 0.5), chance)
-    if take(content, table(), "a.parquet"):
+    if reading := take(content, table(), "a.parquet"):
         _assert_records(content, 2)
+    return reading
 
 
 def transaction_topic(chance):
@@ -119,6 +125,8 @@ def transaction_topic(chance):
     content = b"\n".join(any_damage(one, chance) for one in records) + b"\n"
     with showing(content), suppress(UnreadableFileError):
         assert len(list(read_boundaries(io.BytesIO(content)))) >= len(records)
+        return True
+    return False
 
 
 def _assert_records(content, count):

@@ -74,7 +74,7 @@ def csv_file(chance):
         added = Column(column_types.parse(chance.choice(list(TEXTS))), default=chance.choice(TEXTS[columns["a"]]))
         shape = replace(shape, columns={**shape.columns, "added": added})
     with small_blocks(chance):
-        take(content, shape, chance.choice(["a.csv", "a.csv", "LOAD1.csv", SHARED]))
+        return take(content, shape, chance.choice(["a.csv", "a.csv", "LOAD1.csv", SHARED]))
 
 
 def csv_record(chance):
@@ -82,7 +82,7 @@ def csv_record(chance):
     columns, records = any_table(chance)
     header = chance.choice([b"", _record(["Op", *columns])])
     with small_blocks(chance):
-        _damage_one(records, chance, lambda content: take(header + content, shape_of(columns), "a.csv"))
+        return _damage_one(records, chance, lambda content: take(header + content, shape_of(columns), "a.csv"))
 
 
 def shared_file(chance):
@@ -101,7 +101,7 @@ def shared_file(chance):
             return take_from(partial(read_part, own, pieces[0].dialect), shape, SHARED)
 
     with small_blocks(chance):
-        _damage_one(records, chance, take_part, may_vanish=True)
+        return _damage_one(records, chance, take_part, may_vanish=True)
 
 
 def gzip_file(chance):
@@ -109,9 +109,10 @@ def gzip_file(chance):
     columns, records = any_table(chance)
     whole, shape = gzip.compress(b"".join(records), mtime=0), shape_of(columns)
     content = chance.choice([damaged, overwritten])(whole, chance)
-    if content.startswith(whole[:2]) and (reading := take(content, shape, "a.csv.gz")):  # else it is plain text
-        with showing(content):
-            assert _by_key(reading) == _by_key(take(whole, shape, "a.csv.gz"))
+    reading = take(content, shape, "a.csv.gz") if content.startswith(whole[:2]) else None  # else it is plain text
+    with showing(content):
+        assert not reading or _by_key(reading) == _by_key(take(whole, shape, "a.csv.gz"))
+    return reading
 
 
 def parquet_file(chance):
@@ -131,6 +132,7 @@ def parquet_file(chance):
     with showing(values.type):
         if reading := take(content, replace(shape, required=frozenset()), "a.parquet"):
             assert reading.report.rows == len(values)
+    return reading
 
 
 def _any_array(chance):
@@ -169,13 +171,14 @@ def _damage_one(records, chance, take_content, may_vanish=False):
     broken = damaged(records[place].rstrip(b"\r\n"), chance) + b"\n"
     content = b"".join([*records[:place], broken, *records[place + 1 :]])
     if not (reading := take_content(content)):
-        return
+        return None
     good, bad = _by_key(reading), "".join(raw or "" for (raw,) in reading.bad("_cdc_raw"))
     with showing(content, reading.shape):
         for key in set(KEYS) - {KEYS[place]}:
             assert sound[key][0] in good.get(key, ()) or f",{key}," in bad, f"the row {key} is lost or changed"
         if re.search(rb"\w", broken) and not may_vanish:
             assert reading.report.rows >= len(records) or reading.report.bad_rows, "the damaged row is lost"
+    return reading
 
 
 def _by_key(reading):

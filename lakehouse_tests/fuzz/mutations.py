@@ -57,9 +57,12 @@ def _edited(content, chance):
 
 
 def overwritten(content, chance):
-    """Return the bytes with a few replaced. A binary file keeps its offsets, so the damage is met deeper in."""
+    """Return the bytes with a few replaced. A binary file keeps its offsets, so the damage is met deeper in.
+
+    At times none is, since a checksum rightly refuses nearly all damage.
+    """
     result = bytearray(content)
-    for _ in range(chance.choice([1, 1, 3])):
+    for _ in range(chance.choice([0, 1, 1, 3])):
         place = chance.randrange(len(result))
         result[place] = chance.choice([chance.randrange(256), result[place] ^ 1 << chance.randrange(8), 0, 255])
     return bytes(result)

@@ -44,16 +44,20 @@ def value(chance):
         assert outcomes([*sound, text]) == outcomes(sound) + alone
         if not is_refused and column_types.stored(kind) != pa.binary():  # bytes are written as text, and read as hex
             assert outcomes([written], Settings(decimal_mark=".")) == alone
+    return not is_refused
 
 
 def schema_dump(chance):
     """A dump is refused, or gives tables whose keys are among their columns and whose types can be stored."""
     text = damaged(chance.choice(DUMPS).encode(), chance).decode(errors="replace")
+    tables = {}
     with showing(text), suppress(ConfigError):
-        for table in from_dump(text, "schema.sql", {}).values():
+        tables = from_dump(text, "schema.sql", {})
+        for table in tables.values():
             assert set(table.key) <= {column.name for column in table.columns}
             for column in table.columns:
                 assert_can_be_stored(column.type)
+    return tables
 
 
 def first_look(chance):
@@ -72,3 +76,4 @@ def first_look(chance):
         if guess := guess_table(landing, [LandedFile(name, name, len(content), "", 0)]):
             for spelling in guess.columns.values():
                 column_types.parse(spelling)
+    return guess

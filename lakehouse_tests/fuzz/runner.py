@@ -15,6 +15,7 @@ from typing import NamedTuple
 import psutil
 
 OURS = str(Path(__file__).parents[2] / "lakehouse")  # and lakehouse_tests
+MAX_CASES_PER_READING = 40
 
 
 class Caps(NamedTuple):
@@ -34,8 +35,18 @@ class Runner:
     def __exit__(self, *_):
         self._stop()
 
-    def failure(self, target, seed):
-        """Run one case, and return what went wrong, or None. The first line says the kind."""
+    def failures(self, target, seeds):
+        """Yield what went wrong, and the seeds that repeat it. The first line says the kind."""
+        read = 0
+        for seed in seeds:
+            if isinstance(outcome := self._outcome(target, seed), str):
+                yield outcome, [seed]
+            read += outcome is True
+        if read < len(seeds) // MAX_CASES_PER_READING:
+            yield "nearly every input is refused", seeds
+
+    def _outcome(self, target, seed):
+        """Run one case, and return what went wrong, or else whether its input was read."""
         if not self._pool:
             self._pool = ProcessPoolExecutor(1, multiprocessing.get_context("spawn"))
             self._worker = psutil.Process(self._pool.submit(_prepare).result())
@@ -75,8 +86,7 @@ def _prepare():
 
 def _run(target, seed):
     try:
-        target(random.Random(seed))
+        return bool(target(random.Random(seed)))
     except Exception as error:
         ours = [frame for frame in traceback.extract_tb(error.__traceback__) if frame.filename.startswith(OURS)][-1]
         return f"{type(error).__name__} in {ours.name}\n{''.join(traceback.format_exception(error, limit=-8))}"
-    return None

@@ -30,6 +30,10 @@ def hoards(chance):
     time.sleep(len(hoard))
 
 
+def kinds(runner, target):
+    return [failure.splitlines()[0] for failure, _ in runner.failures(target, [0])]
+
+
 @pytest.mark.parametrize(
     ("target", "caps", "kind"),
     [
@@ -40,9 +44,9 @@ def hoards(chance):
 )
 def test_a_failure_is_named(target, caps, kind):
     with Runner(caps) as runner:
-        assert runner.failure(target, 0).splitlines()[0] == kind
+        assert kinds(runner, target) == [kind]
 
 
 def test_the_case_after_a_death_gets_a_new_process():
     with Runner() as runner:
-        assert [runner.failure(target, 0) for target in (dies, passes)] == ["the process died", None]
+        assert [kinds(runner, target) for target in (dies, passes)] == [["the process died"], []]
