@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import traceback
 from collections.abc import Collection, Mapping, Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Literal
 
 import click
 
@@ -31,8 +31,24 @@ ADJUSTED = {
 }
 
 
-def sync_and_report(sources: Sources, names: Sequence[str] = (), alerter: Alerter | None = None) -> int:
-    """Sync, say what happened, and return the exit status."""
+class Troubles:
+    """Says each trouble once, however many tables and batches have it, and again only if it returns."""
+
+    def __init__(self) -> None:
+        self._said: dict[tuple[str, str], Sequence[str]] = {}
+
+    def say(self, table: str, kind: Literal["Check failed", "Error"], texts: Sequence[str]) -> None:
+        """`texts` are all of that kind that the table has now."""
+        for text in dict.fromkeys(texts):
+            if not any(text in said for said in self._said.values()):
+                click.echo(f"{kind}: {text}", err=True)
+        self._said[table, kind] = texts
+
+
+def sync_and_report(
+    sources: Sources, names: Sequence[str] = (), alerter: Alerter | None = None, earlier: Troubles | None = None
+) -> int:
+    """Sync, say what happened, and return the exit status. With a stream's `earlier` troubles, say only news."""
     from lakehouse.operations.alerts import Alerter
     from lakehouse.pipeline import sync
 
@@ -40,7 +56,7 @@ def sync_and_report(sources: Sources, names: Sequence[str] = (), alerter: Alerte
     with alerter:
         databases = overview.whole_databases(sources, names)
         results = list(alerter.watching(sync.sync(sources, names)))
-    return _say(sources.lake, results, databases)
+    return _say(sources.lake, results, databases, earlier)
 
 
 def operate(sources: Sources, operation: Operation, yes: bool, databases: Databases | None = None) -> int:
@@ -67,7 +83,7 @@ def report(lake: Lake, results: Sequence[TableResult], databases: Databases | No
     return _say(lake, results, databases or {})
 
 
-def _say(lake: Lake, results: Sequence[TableResult], databases: Databases) -> int:
+def _say(lake: Lake, results: Sequence[TableResult], databases: Databases, earlier: Troubles | None = None) -> int:
     """Say what happened, record it as a run if the project has a Dagster instance, and return the exit status.
 
     The tables of `databases` are summed up, and every other has a line of its own.
@@ -76,7 +92,7 @@ def _say(lake: Lake, results: Sequence[TableResult], databases: Databases) -> in
 
     summed_up = {table for members in databases.values() for table in members}
     for result in results:
-        if result.name not in summed_up and (line := _summary(result)):
+        if result.name not in summed_up and (_has_changes(result) or not earlier) and (line := _summary(result)):
             click.echo(line)
         for mend in result.taken.mends if result.taken else ():
             click.echo(printable(f"{result.name}: {mend}"))
@@ -84,13 +100,13 @@ def _say(lake: Lake, results: Sequence[TableResult], databases: Databases) -> in
             click.echo(printable(f"{name}: refreshed {how}"))
         if result.cut:
             click.echo(f"{next(step for step in result.done if step.endswith('.cuts'))}: cut {result.cut} recorded")
+    troubles = earlier or Troubles()
     for result in results:
-        for name, findings in result.checked.items():
-            for finding in findings:
-                if not finding.passed:
-                    click.echo(printable(f"Check failed: {name}, {finding.check}: {finding.description}"), err=True)
-    for message in dict.fromkeys(_error_message(*failure) for result in results for failure in result.failed.items()):
-        click.echo(f"Error: {message}", err=True)
+        failed = [(name, one) for name, findings in result.checked.items() for one in findings if not one.passed]
+        checks = [printable(f"{name}, {one.check}: {one.description}") for name, one in failed]
+        troubles.say(result.name, "Check failed", checks)
+    for result in results:
+        troubles.say(result.name, "Error", [_error_message(*failure) for failure in result.failed.items()])
     for database, members in databases.items():  # last, so that it is what stays on the screen
         for line in overview.of_sync(database, [result for result in results if result.name in members]):
             click.echo(printable(line))
@@ -99,6 +115,11 @@ def _say(lake: Lake, results: Sequence[TableResult], databases: Databases) -> in
 
         local.record(lake, results)
     return exit_status(results)
+
+
+def _has_changes(result: TableResult) -> bool:
+    taken, merged = result.taken, result.merged
+    return bool((taken and (taken.files or taken.rows or taken.quarantined)) or (merged and any(merged.counts)))
 
 
 def _summary(result: TableResult) -> str | None:

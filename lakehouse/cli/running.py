@@ -13,7 +13,7 @@ from pathlib import Path
 import click
 
 from lakehouse.cli.common import load, open_sources, tables_argument
-from lakehouse.cli.reporting import sync_and_report
+from lakehouse.cli.reporting import Troubles, sync_and_report
 from lakehouse.errors import LakehouseError
 
 DEAD_RUN_SECONDS = 15
@@ -51,6 +51,7 @@ def stream(tables: tuple[str, ...], trigger: float, checkpoint: str | None) -> N
     local.open_instance(config).dispose()  # so that each batch is recorded as a run
     stopping, busy = threading.Event(), threading.Lock()
     troubled = set[str]()  # each is synced once it can be read again, which clears its alert
+    said, failures = Troubles(), list[Exception]()
 
     def new_alerter() -> Alerter:
         return Alerter(config, "lakehouse stream", tables=tables)
@@ -59,7 +60,7 @@ def stream(tables: tuple[str, ...], trigger: float, checkpoint: str | None) -> N
         try:
             return news.has_work(sources, sources.table(name)) or name in troubled
         except LakehouseError as error:  # the other tables go on, and the next trigger tries again
-            click.echo(f"Error: {error}", err=True)
+            said.say(name, "Error", [str(error)])
             troubled.add(name)
             alerter.observe(name, str(error))
             return False
@@ -73,23 +74,32 @@ def stream(tables: tuple[str, ...], trigger: float, checkpoint: str | None) -> N
                 due = [name for name in sources.names(tables) if has_work(sources, name, alerter)]
             if due and not stopping.is_set():
                 troubled.difference_update(due)
-                sync_and_report(sources, due, new_alerter())
+                sync_and_report(sources, due, new_alerter(), said)
+
+    def on_trigger() -> None:
+        try:
+            batch()
+        except Exception as error:  # Spark would bury it in one of its own
+            failures.append(error)
+            stopping.set()
 
     def stop(*_: object) -> None:
         stopping.set()
         signal.signal(signal.SIGINT, signal.SIG_DFL)  # a second Ctrl-C does not wait
 
     folder = os.path.abspath(checkpoint or config.state_folder / "checkpoints" / ("-".join(sorted(tables)) or "all"))
-    with new_alerter():  # for what ends the stream outside a batch, such as Spark's death
-        query = streaming.every_trigger(own_session(config), batch, folder, trigger)
+    with new_alerter():  # for whatever ends the stream, such as Spark's death
+        query = streaming.every_trigger(own_session(config), on_trigger, folder, trigger)
         for number in (signal.SIGINT, signal.SIGTERM):
             signal.signal(number, stop)
         click.echo(f"Streaming every {trigger:g} s. Press Ctrl-C to stop.", err=True)
         while not stopping.is_set() and not query.awaitTermination(1):
             pass
-    with busy:  # the batch under way ends. Spark waits for any later one as it stops, so that must not wait for us.
-        stopping.set()
-    query.stop()
+        with busy:  # the batch under way ends. Spark waits for any later one as it stops, so that must not wait for us.
+            stopping.set()
+        query.stop()
+        for failure in failures:
+            raise failure
 
 
 @click.command()
