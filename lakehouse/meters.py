@@ -1,6 +1,6 @@
 """Measure how far slow work has come. Any layer may count, and an entry point says how that is `shown`.
 
-A meter holds only names and numbers, and gives no figure that nobody has counted.
+A meter holds only names and numbers, never a row's values.
 """
 
 import logging
@@ -25,7 +25,10 @@ COUNT = struct.Struct("qq")
 
 
 class Tally(NamedTuple):
-    """The end of a meter that travels to Spark's tasks. One on another machine finds no file, and counts nothing."""
+    """The end of a meter that travels to Spark's tasks.
+
+    It is a file, since Spark Connect has no accumulators. A task on another machine finds none, and counts nothing.
+    """
 
     file: str | None = None
 
@@ -37,7 +40,7 @@ class Tally(NamedTuple):
 
 
 class Meter:
-    """With a `noun`, its steps differ in length, so they are counted and tell nothing of the time left."""
+    """One piece of work. Steps that have a `noun` differ in length, so they tell nothing of the time left."""
 
     def __init__(self, label: str = "", noun: str | None = None) -> None:
         self._label, self._noun, self._lock = label, noun, threading.RLock()

@@ -9,16 +9,16 @@ import re
 import sys
 from collections.abc import Iterable, Mapping, Sequence
 from itertools import islice
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TextIO
 
 import click
 
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame
-    from rich.live import Live
 
 MAX_TABLE_ROWS = 1000
 FORMULA = re.compile(r"(?![+-]?[\d.]+([eE][+-]?\d+)?\Z)[=+\-@\t\r]")
+ERASE_ROW_ABOVE, WRAP_OFF, WRAP_ON = "\x1b[F\x1b[J", "\x1b[?7l", "\x1b[?7h"
 CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f]")
 JSON_OPTIONS = (
     "map('ignoreNullFields', 'false', 'timestampFormat', 'yyyy-MM-dd HH:mm:ss.SSSSSSXXX', "
@@ -77,46 +77,26 @@ def print_rows(names: Sequence[str], rows: Iterable[Sequence[object]], style: st
         click.echo(f"These are the first {MAX_TABLE_ROWS} rows. Use --format csv or json for all.", err=True)
 
 
-class Terminal(logging.Handler):
+class Terminal(logging.StreamHandler[TextIO]):
     """Standard error, if it is a terminal: the meters' lines stay below what is logged, and go when they end."""
 
-    def __init__(self) -> None:
-        super().__init__()
-        self._live: Live | None = None
+    _drawn = 0
 
-    def emit(self, record: logging.LogRecord) -> None:
-        if self._live:
-            self._live.console.out(self.format(record), highlight=False)
-        else:
-            click.echo(self.format(record), err=True)
+    def format(self, record: logging.LogRecord) -> str:
+        return self._replacing([]) + super().format(record)  # the next tick draws them again
 
     def show(self, lines: list[str]) -> None:
         self.acquire()
         try:
-            if lines:
-                self._draw("\n".join(map(printable, lines)))
-            elif self._live:
-                self._live.stop()
-                self._live = None
+            self.stream.write(self._replacing(lines))
+            self.flush()
         finally:
             self.release()
 
-    def _draw(self, text: str) -> None:
-        from rich.console import Console
-        from rich.live import Live
-        from rich.text import Text
-
-        if not self._live:
-            self._live = Live(
-                console=Console(stderr=True),
-                auto_refresh=False,
-                transient=True,
-                redirect_stdout=False,
-                redirect_stderr=False,
-            )
-            self._live.start()
-            self._live.console.show_cursor()  # a kill would leave it hidden
-        self._live.update(Text(text), refresh=True)
+    def _replacing(self, lines: list[str]) -> str:
+        """Return the codes that draw these lines over the last ones. They do not wrap, so each takes one row."""
+        erase, self._drawn = ERASE_ROW_ABOVE * self._drawn, len(lines)
+        return erase + "".join(f"{WRAP_OFF}{printable(line)}{WRAP_ON}\n" for line in lines)
 
 
 def printable(text: str) -> str:

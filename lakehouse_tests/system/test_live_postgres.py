@@ -1,6 +1,7 @@
 """A PostgreSQL database with only its URL."""
 
 import os
+import re
 import shutil
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -22,6 +23,7 @@ from lakehouse_tests.databases.postgres import Postgres
 from lakehouse_tests.databases.servers import POSTGRES_PASSWORD
 from lakehouse_tests.support.environment import until
 from lakehouse_tests.support.live import Live
+from lakehouse_tests.support.meters import readings
 from lakehouse_tests.support.stories import Daemon
 
 NOTES = "CREATE TABLE notes (id int PRIMARY KEY, body text); INSERT INTO notes VALUES (1, 'a'), (2, 'b')"
@@ -203,7 +205,9 @@ def test_a_killed_load_goes_on_where_it_stopped_and_holds_no_small_table_back(li
         "VACUUM docs", "UPDATE docs SET n = 0 WHERE id > 4800", "UPDATE docs SET id = -id WHERE id IN (60, 5000)"
     )
     assert project.source("SELECT 1 FROM docs WHERE id > 4800 AND ctid < '(1,0)'")
-    project.sync("DELETE FROM docs WHERE id IN (70, 4000)")
+    with readings() as lines:
+        project.sync("DELETE FROM docs WHERE id IN (70, 4000)")
+    assert re.search(r"docs: reading, \d+%, [\d,]+ rows a second, about \d+ s left", "\n".join(lines)), lines
     project.assert_equal("docs")
     assert project.sql(f"SELECT count(*) FROM {project.log('docs')} WHERE id = 100") == [(1,)]
 
@@ -361,7 +365,6 @@ def test_a_column_that_becomes_text_in_a_later_round_of_a_load_is_spelt_as_the_s
     assert set(project.rows("sums", "n")) == {("1.5",), ("NaN",)}
 
 
-@pytest.mark.long
 def test_erased_rows_without_a_key_return_only_by_a_reload_and_the_lake_needs_no_server(live, monkeypatch):
     project = live(
         NOTES, "CREATE TABLE visits (note int REFERENCES notes, page text); INSERT INTO visits VALUES (1, 'p')"

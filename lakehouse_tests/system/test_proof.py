@@ -1,5 +1,6 @@
 """Prove tables against a live source, and mend them."""
 
+import re
 import threading
 from contextlib import closing, contextmanager
 from itertools import count
@@ -11,6 +12,7 @@ from lakehouse.sources.live import batches, capture, comparison
 from lakehouse_tests.databases.mysql import MariaDB, MySQL
 from lakehouse_tests.databases.postgres import Postgres
 from lakehouse_tests.support.live import Live
+from lakehouse_tests.support.meters import readings
 from lakehouse_tests.support.stories import Daemon
 
 ROWS = ", ".join(f"({n}, 'note {n}')" for n in range(1, 3001))
@@ -112,7 +114,9 @@ def test_an_equal_table_moves_no_rows(project, fetched):
     columns = ", ".join(f"c{number} {kind}" for number, (kind, _) in enumerate(values))
     project.source(f"CREATE TABLE kinds (id int PRIMARY KEY, {columns})")
     project.source(f"INSERT INTO kinds VALUES (1, {', '.join(value for _, value in values)})")
-    assert project.run("verify", "shop").output.count("Equal to the source as of 20") == 3 and not fetched
+    with readings() as lines:
+        assert project.run("verify", "shop").output.count("Equal to the source as of 20") == 3 and not fetched
+    assert re.search(r"kinds: comparing, 100%, [\d,]+ rows a second", "\n".join(lines)), lines
     assert "Equal to the source: 3 of 3 tables" in project.run("status").output
     assert "equal_to_source_timestamp_seconds{" in project.run("status", "--format", "prometheus").output
 
