@@ -1,4 +1,5 @@
-# Dagster with PostgreSQL, on one machine. AWS credentials come from the machine's role.
+# From a database's URL to the Dagster UI, on one machine. It has never been built or started.
+#   SOURCE_URL=postgresql://lake:secret@host.docker.internal/shop docker compose --file deploy/compose.yaml up
 name: lakehouse
 
 x-dagster: &dagster
@@ -8,23 +9,28 @@ x-dagster: &dagster
   init: true
   restart: unless-stopped
   environment:
-    LAKEHOUSE_CONFIG: ${LAKEHOUSE_CONFIG:?the s3:// address of lakehouse.yaml}
-    AWS_DEFAULT_REGION: ${AWS_DEFAULT_REGION:?the region of the stack}
-    DAGSTER_POSTGRES_URL: postgresql://dagster:${POSTGRES_PASSWORD:?letters and digits}@postgres:5432/dagster
+    SOURCE_URL:
+    LAKEHOUSE_CONFIG: ${LAKEHOUSE_CONFIG:-/home/lakehouse/lakehouse.yaml}  # or an s3:// address
+    AWS_DEFAULT_REGION:  # credentials come from the machine's role
+    DAGSTER_POSTGRES_URL: postgresql://dagster:${POSTGRES_PASSWORD:-dagster}@postgres:5432/dagster
   env_file:
-    - {path: secrets.env, required: false}  # the variables that lakehouse.yaml refers to
+    - {path: secrets.env, required: false}  # other variables that lakehouse.yaml refers to
+  extra_hosts:
+    - host.docker.internal:host-gateway
   volumes:
+    - home:/home/lakehouse  # the warehouse, its catalog and Spark's jars
+    - ./lakehouse.yaml:/home/lakehouse/lakehouse.yaml:ro
     - logs:/var/lib/dagster/storage
   depends_on:
     postgres: {condition: service_healthy}
 
 services:
-  postgres:
+  postgres:  # Dagster's own, with no published port
     image: postgres:17
     restart: unless-stopped
     environment:
       POSTGRES_USER: dagster
-      POSTGRES_PASSWORD: ${POSTGRES_PASSWORD:?letters and digits}
+      POSTGRES_PASSWORD: ${POSTGRES_PASSWORD:-dagster}  # letters and digits
     volumes:
       - postgres:/var/lib/postgresql/data
     healthcheck:
@@ -34,6 +40,7 @@ services:
 
   webserver:
     <<: *dagster
+    depends_on: [daemon]  # two containers cannot fill a new volume at once
     ports:
       - 127.0.0.1:3000:3000  # the UI has no login
 
@@ -42,5 +49,6 @@ services:
     command: [dagster-daemon, run, --module-name, lakehouse.definitions]
 
 volumes:
+  home:
   postgres:
   logs:

@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 import yaml
 
+from lakehouse import build_definitions
 from lakehouse.examples import shop
 from lakehouse.job import bundle
 from lakehouse_tests.job import cloud as clouds
@@ -108,16 +109,18 @@ def test_an_installed_wheel_writes_the_same_bundle_as_a_checkout(tmp_path):
         assert file.read_bytes() == (tmp_path / "installed" / file.name).read_bytes(), file.name
 
 
-def test_the_dockerfile_and_the_compose_file_pass_their_linters():
+def test_the_compose_file_passes_its_linters_and_needs_only_a_url(tmp_path, monkeypatch):
     subprocess.run([runtime.tools() / "hadolint", ROOT / "deploy" / "Dockerfile"], check=True)
-    given = {
-        "LAKEHOUSE_CONFIG": "s3://b/job/lakehouse.yaml",
-        "AWS_DEFAULT_REGION": "eu-west-1",
-        "POSTGRES_PASSWORD": "x",
-    }
+    given = {"SOURCE_URL": "postgresql://lake:dummy@127.0.0.1:1/shop"}
     command = [runtime.tools() / "docker-compose", "--file", ROOT / "deploy" / "compose.yaml", "config"]
     services = yaml.safe_load(subprocess.check_output(command, env=given))["services"]
     build = services["daemon"]["build"]
     copied = re.findall(r"(?m)^COPY (.+) \S+$", Path(build["context"], build["dockerfile"]).read_text())
     assert copied and all(Path(build["context"], name).exists() for line in copied for name in line.split())
     assert [port["host_ip"] for service in services.values() for port in service.get("ports", ())] == ["127.0.0.1"]
+
+    environment = services["daemon"]["environment"]
+    (mount,) = [one for one in services["daemon"]["volumes"] if one["target"] == environment["LAKEHOUSE_CONFIG"]]
+    monkeypatch.setenv("SOURCE_URL", environment["SOURCE_URL"])
+    sensor = build_definitions(shutil.copy(mount["source"], tmp_path)).resolve_sensor_def("source_sensor")
+    assert sensor.default_status.name == "RUNNING"
