@@ -167,7 +167,7 @@ def test_a_problem_whose_words_keep_changing_is_told_once_an_hour(observed, monk
     assert [observed(failing("products", "task 2")) for _ in range(2)] == [["products: task 2"], []]
 
 
-@pytest.mark.long
+@pytest.mark.system
 def test_an_erase_leaves_no_value_in_a_waiting_alert(jvm, tmp_path, webhook):
     project = Project(tmp_path, automation={"webhook": webhook.url})
     webhook.status = 500

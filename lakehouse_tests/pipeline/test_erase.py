@@ -5,7 +5,9 @@ from unittest import mock
 import pytest
 
 from lakehouse.iceberg import purge, writers
+from lakehouse.operations.privacy import erase
 from lakehouse_tests.support.project import FIRST, LOAD, NOTES, PRODUCTS, SECOND, THIRD, THREE_ROWS, change
+from lakehouse_tests.support.races import before_first
 from lakehouse_tests.support.traces import traces
 
 
@@ -36,10 +38,10 @@ def test_no_file_holds_an_erased_row_s_values_and_a_late_file_does_not_bring_it_
     project.run("verify")
 
 
-@pytest.mark.long
-def test_an_erase_reaches_earlier_keys_kept_snapshots_and_reasons_and_is_noticed_if_killed(make_project):
+@pytest.mark.system
+def test_an_erase_by_merge_reaches_earlier_keys_kept_snapshots_and_reasons_and_is_noticed_if_killed(make_project):
     source = {"extra_columns": {"old_id": "int"}, "previous_key": ["old_id"]}
-    properties = {"history.expire.min-snapshots-to-keep": "10"}
+    properties = {"history.expire.min-snapshots-to-keep": "10", writers.WRITER: "merge"}
     project = make_project(NOTES | {"source": source, "properties": properties, "history": True})
     project.sync({LOAD: "I,1,zSecret first\nI,5,public\n"})
     moves = "U,2,zSecret second,1\nU,7,zSecret third,2\nI,1,another row,\n"
@@ -86,20 +88,14 @@ def test_private_values_are_never_stored_and_a_scrub_removes_those_that_were(mak
 
 
 @pytest.mark.system
-def test_soft_deletes_keep_the_last_values_and_an_erase_does_not(make_project):
+def test_soft_deletes_keep_values_and_an_erase_keeps_none_even_of_a_column_that_came_after_it_began(make_project):
     project = make_project(NOTES | {"soft_delete": "_is_gone", "synced_at": "_synced"})
     project.merge({LOAD: "1,a\n2,b\n"})
     project.merge({FIRST: "D,1,\nD,9,\n"})
     query = "SELECT id, note, _is_gone, dense_rank() OVER (ORDER BY _synced) FROM products ORDER BY 1"
     assert project.sql(query) == [(1, "a", True, 2), (2, "b", False, 1)]
-    project.run("erase", "products", "--key", "1", "--yes")
+    with before_first(erase, "_mark", lambda: project.merge({SECOND: "Op,id,note,phone\nI,1,,zSecret phone\n"})):
+        project.run("erase", "products", "--key", "1", "--yes")
+    assert "phone" in project.columns() and traces(project) == []
     project.run("verify")
     assert project.sql(query) == [(2, "b", False, 1)]
-
-
-@pytest.mark.long
-def test_an_erase_leaves_no_trace_in_a_table_that_only_spark_writes(make_project):
-    project = make_project(NOTES | {"properties": {writers.WRITER: "merge"}})
-    project.merge({LOAD: "1,public\n7,zSecret\n"})
-    project.run("erase", "products", "--key", "7", "--yes")
-    assert (project.rows(), traces(project)) == ([(1, "public")], [])

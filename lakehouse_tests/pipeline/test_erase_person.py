@@ -93,7 +93,7 @@ def test_blanked_columns_stay_null_while_revenue_survives(jvm, tmp_path):
     shop.run("verify")
 
 
-@pytest.mark.long
+@pytest.mark.system
 def test_many_keys_go_in_one_pass_and_the_search_finds_a_copy(make_project, tmp_path):
     project = make_project({"key": ["id"], "columns": NOTES["columns"] | {"copy": "string"}, "history": True})
     project.sync({LOAD: "1,zSecret one,\n2,zSecret two,zSecret two\n3,zSecret three,\n4,public,\n"})
@@ -118,7 +118,7 @@ def test_many_keys_go_in_one_pass_and_the_search_finds_a_copy(make_project, tmp_
     assert project.rows() == project.sql("SELECT id, note FROM products_history") == [(4, "public")]
 
 
-@pytest.mark.long
+@pytest.mark.system
 def test_a_declared_key_of_hashed_columns_is_followed_through_key_changes_and_soft_deletes(make_project, monkeypatch):
     monkeypatch.setenv("MASK_KEY", "a secret")
     secret = {"mask_key": "${env:MASK_KEY}"}
@@ -158,7 +158,7 @@ def test_a_declared_key_of_hashed_columns_is_followed_through_key_changes_and_so
     project.run("verify")
 
 
-@pytest.mark.long
+@pytest.mark.system
 def test_erased_rows_without_a_key_stay_away_when_their_file_is_read_again(make_project):
     project = make_project(NOTES)
     project.document["tables"]["visits"] = {

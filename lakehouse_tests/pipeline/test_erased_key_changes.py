@@ -34,7 +34,7 @@ def test_a_key_change_that_lands_after_an_erase_fails_a_check(make_project):
     assert (traces(project), late(project), project.rows()) == ([], "", [(5, "public")])
 
 
-@pytest.mark.long
+@pytest.mark.system
 def test_a_before_image_with_an_erased_key_or_on_one_fails_a_check(make_project):
     project = make_project(NOTES | {"source": {"extra_columns": {"old_id": "int"}, "previous_key": ["old_id"]}})
     project.merge({LOAD: "I,1,zSecret one\nI,5,public\n", "20240612-100130000.csv": "U,2,zSecret two,2\n"})
@@ -48,7 +48,7 @@ def test_a_before_image_with_an_erased_key_or_on_one_fails_a_check(make_project)
     assert (traces(project), late(project), project.rows()) == ([], "", [(6, "public")])
 
 
-@pytest.mark.long
+@pytest.mark.system
 def test_at_a_shared_position_an_erase_takes_only_the_row_s_own_earlier_key(make_project):
     project = make_project(DEBEZIUM | {"history": True})
     rows = binlog("c", 1, "zSecret one", 100, 1) + binlog("c", 5, "unrelated", 200, 2) + binlog("c", 6, "kept", 300, 3)

@@ -1,4 +1,4 @@
-"""An erase or a scrub beside a writer that should have been stopped."""
+"""A scrub beside a writer that should have been stopped."""
 
 import hmac
 
@@ -6,21 +6,12 @@ import pytest
 
 from lakehouse import sync
 from lakehouse.operations import rollback
-from lakehouse.operations.privacy import erase, scrub
+from lakehouse.operations.privacy import scrub
 from lakehouse_tests.support.project import FIRST, LOAD, NOTES
 from lakehouse_tests.support.races import before_first
 from lakehouse_tests.support.traces import traces
 
 pytestmark = pytest.mark.long
-
-
-def test_an_erase_reaches_a_column_that_came_after_it_began(make_project):
-    project = make_project(NOTES)
-    project.merge({LOAD: "1,public\n7,zSecret note\n"})
-    with before_first(erase, "_mark", lambda: project.merge({FIRST: "Op,id,note,phone\nU,7,,zSecret phone\n"})):
-        project.run("erase", "products", "--key", "7", "--yes")
-    assert traces(project) == []
-    assert project.rows() == [(1, "public", None)]
 
 
 @pytest.mark.parametrize("step", ["_scrub_table", "_scrub_log"])
