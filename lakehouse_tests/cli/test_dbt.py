@@ -9,10 +9,10 @@ from lakehouse_tests.support.shop import Shop
 DESCRIPTION = "Stock {{ env_var('SECRET') }} {% raw %} {# per day {{{"
 
 
-def test_sources_have_the_keys_of_our_assets_and_replace_only_our_own_file(tmp_path):
+def test_sources_have_the_keys_of_our_assets_and_replace_only_our_own_file(jvm, tmp_path):
     shop = Shop(tmp_path)
     shop.land("public/orders/LOAD00000001.csv")
-    shop.pretend_synced()
+    shop.sync()
     products = PRODUCTS | {"source": {"path": "products"}, "history": True, "description": DESCRIPTION}
     shop = Shop(tmp_path, {"tables": {"products": products}, "reports": {"stock": REPORT}})
     file = tmp_path / "models" / "sources.yml"

@@ -84,8 +84,8 @@ def test_a_name_that_matches_nothing_is_refused_unless_it_is_to_come(tmp_path, d
     assert "shop_public.people" in tables(people(tmp_path, dump, **settings, not_yet=[name]))
 
 
-def test_a_slip_stops_a_table_that_is_synced_by_itself(tmp_path):
-    people(tmp_path).pretend_synced()
+def test_a_slip_stops_a_table_that_is_synced_by_itself(jvm, tmp_path):
+    people(tmp_path).sync()
     shop = people(tmp_path, tables={"persons": {"exclude_columns": ["phone"]}})
     with pytest.raises(ConfigError, match="matches no table"):
         Sources(Lake(shop.config)).table("shop_public.people")
@@ -116,14 +116,14 @@ def test_files_that_give_no_table_are_an_error(tmp_path):
         tables(shop)
 
 
-def test_partitions_are_their_parent_s_and_wake_it(tmp_path):
+def test_partitions_are_their_parent_s_and_wake_it(jvm, tmp_path):
     shop = make(tmp_path, PAYMENTS, tables={"payments": {"exclude_columns": ["card"]}})
     shop.land(f"public/first_few/{LOAD}", content="1,a,1\n")
     assert [(name, table.exclude_columns) for name, table in tables(shop).items()] == [
         ("shop_public.payments", ["card"])
     ]
     shop.land(f"public/payments/{LOAD}", content="1,a,1\n")
-    shop.pretend_synced()
+    shop.sync()
     assert files(shop, "shop_public.payments") == [LOAD, f"_partitions/public/first_few/{LOAD}"]
     nobody, bookmark = woken(shop, {})
     shop.land(f"public/first_few/{FIRST}", content="U,1,b,1\n")
@@ -168,11 +168,11 @@ def test_the_events_name_the_tables_that_a_topic_cannot(tmp_path, dump):
         (f"cdc/raw/{FIREHOSE}", f"cdc/raw/{FIREHOSE}".replace("-31-", "-32-")),
     ],
 )
-def test_aiven_s_and_firehose_s_names_are_found_and_watched(tmp_path, first, later):
+def test_aiven_s_and_firehose_s_names_are_found_and_watched(jvm, tmp_path, first, later):
     shop = make(tmp_path, PEOPLE)
     shop.land(first, content=event("people"))
     assert [(name, table.source.format) for name, table in tables(shop).items()] == [("shop_public.people", "debezium")]
-    shop.pretend_synced()
+    shop.sync()
     bookmark = woken(shop, woken(shop, {})[1])[1]
     assert woken(shop, bookmark)[0] == set()
     shop.land(later, content=event("people"))
@@ -188,11 +188,11 @@ def test_a_table_gets_a_shared_file_that_has_only_its_truncate(tmp_path):
     assert len(files(shop, "shop_public.people")) == 2
 
 
-def test_a_table_keeps_its_name_when_another_sql_server_database_brings_a_namesake(tmp_path):
+def test_a_table_keeps_its_name_when_another_sql_server_database_brings_a_namesake(jvm, tmp_path):
     shop = make(tmp_path, defaults={"key": ["id"], "columns": {"id": "int"}})
     shop.land(sunk("erp.north.dbo.items"), sunk("erp.south.dbo.items"), sunk("erp.north.dbo.users"))
     assert list(tables(shop)) == ["shop_dbo.users", "shop_north_dbo.items", "shop_south_dbo.items"]
-    shop.pretend_synced()
+    shop.sync()
     shop.land(sunk("erp.east.dbo.users"))
     folders = {name: table.folder for name, table in tables(shop).items() if "users" in name}
     assert folders == {
@@ -227,10 +227,10 @@ def test_an_interval_is_text_only_from_dms(tmp_path, path, kind):
     assert tables(shop)["shop_public.jobs"].source_schema.types["lasts"] == kind
 
 
-def test_the_schema_topic_is_no_table_and_reaches_those_that_it_empties(tmp_path):
+def test_the_schema_topic_is_no_table_and_reaches_those_that_it_empties(jvm, tmp_path):
     shop = make(tmp_path, defaults={"key": ["id"], "columns": {"id": "int"}, "source": {"settle_seconds": 0}})
     shop.land(sunk("app.store.items"), sunk("app.store.users"), sunk("app"))
-    shop.pretend_synced()
+    shop.sync()
     nobody, bookmark = woken(shop, {})
     statement = {"source": {"snapshot": "false"}, "databaseName": "store", "ddl": "TRUNCATE items"}
     shop.land(sunk("app", 1), content=json.dumps(statement))

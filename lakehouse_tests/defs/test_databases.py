@@ -1,4 +1,4 @@
-"""A database in Dagster. Only the tests that ask for `jvm` start Spark."""
+"""A database in Dagster."""
 
 import json
 import os
@@ -17,7 +17,6 @@ from lakehouse import build_definitions, examples, sync
 from lakehouse.defs import local, sensors
 from lakehouse.iceberg.catalogs import sqlite
 from lakehouse.iceberg.lake import Lake
-from lakehouse.sources.files.grouping import Grouping
 from lakehouse.sources.files.listing import LocalTree
 from lakehouse.sources.files.watching import series, watch
 from lakehouse.sources.lookup import Sources
@@ -47,7 +46,7 @@ def finish(daemon, request, status):
 
 
 def watching(shop):
-    shop.pretend_synced()
+    shop.sync()
     daemon = Daemon(shop, name="shop")
     assert not woken(daemon) and not woken(daemon)
     return daemon
@@ -77,9 +76,9 @@ def on_s3(root, aws, **settings):
     return shop
 
 
-def test_the_definitions_need_only_the_catalog_s_names(shop):
+def test_the_definitions_need_only_the_catalog_s_names(jvm, shop):
     dg.Definitions.validate_loadable(build_definitions(shop.file))
-    shop.pretend_synced()
+    shop.sync()
     report = {"table": ORDERS, "measures": {"orders": "count(*)"}}
     shop = Shop(shop.root, {"reports": {"sales": report}}, schema="${env:UNSET}", exclude=["*.items"])
     with mock.patch.object(LocalTree, "files", side_effect=AssertionError("it listed files")):
@@ -127,34 +126,34 @@ def test_the_daily_runs_hold_no_pool_of_another_table(shop):
         ),
     ],
 )
-def test_a_new_file_wakes_its_table_once_with_no_sweep(anywhere, taken, new):
+def test_a_new_file_wakes_its_table_once_with_no_sweep(jvm, anywhere, taken, new):
     anywhere.land(*taken, f"public/items/{FIRST}")
     daemon = watching(anywhere)
     for name in new:
         anywhere.land(name)
         assert woken(daemon) == {ORDERS}
-        anywhere.pretend_synced()
+        anywhere.sync()
         assert not woken(daemon)
 
 
-def test_a_new_table_is_woken_before_it_has_assets_and_an_excluded_one_never(anywhere):
+def test_a_new_table_is_woken_before_it_has_assets_and_an_excluded_one_never(jvm, anywhere):
     daemon = watching(anywhere)
     anywhere.land(f"public/orders/{LOAD}")
     assert woken(daemon) == {NEW}
-    anywhere.pretend_synced()
+    anywhere.sync()
     assert not woken(daemon)
     anywhere.land(f"public/orders/{FIRST}")
     assert woken(daemon) == {NEW, ORDERS}
     for folder in ("public/items", "other/items"):
         anywhere.land(f"{folder}/{LOAD}")
         assert woken(daemon) == {NEW}
-        anywhere.pretend_synced()
+        anywhere.sync()
     anywhere.file.write_text(anywhere.file.read_text().replace("    path:", "    exclude: ['*.tmp']\n    path:"))
     anywhere.land(f"public/tmp/{LOAD}")
     assert not woken(daemon)
 
 
-def test_an_idle_tick_lists_no_local_file_and_reads_no_catalog(shop):
+def test_an_idle_tick_lists_no_local_file_and_reads_no_catalog(jvm, shop):
     daemon = watching(shop)
     with (
         mock.patch.object(LocalTree, "files", side_effect=AssertionError("it listed files")),
@@ -163,14 +162,14 @@ def test_an_idle_tick_lists_no_local_file_and_reads_no_catalog(shop):
         assert not woken(daemon) and daemon.skipped == "Nothing is new."
 
 
-def test_a_file_that_is_still_open_wakes_its_table_when_it_is_closed(shop):
+def test_a_file_that_is_still_open_wakes_its_table_when_it_is_closed(jvm, shop):
     daemon = watching(shop)
     with shop.path(f"public/orders/{SECOND}").open("w"):
         assert not woken(daemon) and not woken(daemon)
     assert woken(daemon) == {ORDERS}
 
 
-def test_the_sweep_goes_on_over_ticks_and_finds_a_late_name(anywhere, monkeypatch):
+def test_the_sweep_goes_on_over_ticks_and_finds_a_late_name(jvm, anywhere, monkeypatch):
     anywhere.land(*(f"public/{table}/2024/06/{day}/{FIRST}" for table in ("items", "orders") for day in (11, 12)))
     daemon = watching(anywhere)
     anywhere.land(f"public/orders/2024/06/11/{EARLY}")
@@ -181,7 +180,7 @@ def test_the_sweep_goes_on_over_ticks_and_finds_a_late_name(anywhere, monkeypatc
         assert [woken(daemon), woken(daemon)] == [set(), {ORDERS}]
 
 
-def test_a_lost_cursor_and_a_dropped_table_are_made_up_for(shop):
+def test_a_lost_cursor_and_a_dropped_table_are_made_up_for(jvm, shop):
     daemon = watching(shop)
     shop.land(f"public/orders/{SECOND}")
     catalog = SqlCatalog(shop.config.catalog.name, uri=f"sqlite:///{sqlite.catalog_file(shop.config)}")
@@ -190,7 +189,7 @@ def test_a_lost_cursor_and_a_dropped_table_are_made_up_for(shop):
     assert woken(daemon) == {ORDERS, ITEMS}
 
 
-def test_runs_do_not_pile_up_and_a_failed_one_is_asked_for_again(shop):
+def test_runs_do_not_pile_up_and_a_failed_one_is_asked_for_again(jvm, shop):
     daemon = watching(shop)
     shop.land(f"public/orders/{SECOND}")
     run = finish(daemon, daemon.tick()[0], dg.DagsterRunStatus.STARTED)
@@ -202,10 +201,10 @@ def test_runs_do_not_pile_up_and_a_failed_one_is_asked_for_again(shop):
         assert not woken(daemon) and daemon.skipped == "Nothing is new."
 
 
-def test_the_sweep_sees_an_emptied_folder_on_s3_and_the_check_clears_without_a_run(tmp_path, aws):
+def test_the_sweep_sees_an_emptied_folder_on_s3_and_the_check_clears_without_a_run(jvm, tmp_path, aws):
     shop, taken = on_s3(tmp_path, aws), f"public/orders/{FIRST}"
     shop.land(taken, f"public/items/{FIRST}", content="I,1\n")
-    shop.pretend_synced()
+    shop.sync()
     daemon = Daemon(shop, local.open_instance(shop.config), "shop")
     assert not woken(daemon) and not woken(daemon)
     aws.s3.delete_object(Bucket=aws.bucket, Key=f"dms/{taken}")
@@ -218,7 +217,7 @@ def test_the_sweep_sees_an_emptied_folder_on_s3_and_the_check_clears_without_a_r
     assert not Pages(daemon).failed_checks()
 
 
-def test_notifications_wake_tables_whatever_their_files_are_called(tmp_path, aws):
+def test_notifications_wake_tables_whatever_their_files_are_called(jvm, tmp_path, aws):
     sqs = aws.client("sqs")
     queue = sqs.create_queue(QueueName=aws.bucket)["QueueUrl"]
     arn = sqs.get_queue_attributes(QueueUrl=queue, AttributeNames=["QueueArn"])["Attributes"]["QueueArn"]
@@ -235,20 +234,23 @@ def test_notifications_wake_tables_whatever_their_files_are_called(tmp_path, aws
     assert [woken(daemon), woken(daemon)] == [{ITEMS}, set()]
 
 
-def test_a_table_that_was_synced_before_is_listed_alone_unless_files_are_shared(shop):
-    shop.pretend_synced()
-    with mock.patch.object(Grouping, "by_name", autospec=True, side_effect=Grouping.by_name) as discover:
-        sources = Sources(Lake(shop.config))
-        (table,) = sources.select([ORDERS])
-        assert [file.path for file in sources.landing(table).files] == [FIRST, LOAD] and not discover.called
+def test_a_table_that_was_synced_before_is_listed_alone_unless_files_are_shared(jvm, shop):
+    shop.sync()
+
+    def lists_the_other_table():
+        with mock.patch("os.scandir", wraps=os.scandir) as scandir:
+            sources = Sources(Lake(shop.config))
+            assert [file.path for file in sources.landing(sources.table(ORDERS)).files] == [FIRST, LOAD]
+        return "public/items" in str(scandir.call_args_list)
+
+    assert not lists_the_other_table()
     shop.land("cdc/CDC_TXN-20240612-01.csv")
-    with mock.patch.object(Grouping, "by_name", autospec=True, side_effect=Grouping.by_name) as discover:
-        assert Sources(Lake(shop.config)).table(ORDERS) and discover.called
+    assert lists_the_other_table()
 
 
-def test_dev_reloads_once_the_new_tables_have_settled(shop):
+def test_dev_reloads_once_the_new_tables_have_settled(jvm, shop):
     reloader = local.Reloader(shop.config, port=1)
-    shop.pretend_synced()
+    shop.sync()
     with mock.patch("dagster_graphql.DagsterGraphQLClient") as client:
         for expected in (0, 1, 1):
             reloader.reload_if_due()
@@ -315,14 +317,14 @@ defs = build_definitions({!r})
 """
 
 
-def test_a_run_loads_the_tables_that_it_was_planned_with(shop):
-    shop.pretend_synced()
+def test_a_run_loads_the_tables_that_it_was_planned_with(jvm, shop):
+    shop.sync()
     (shop.root / "location.py").write_text(LOCATION.format(str(shop.file)))
     pointer = FileCodePointer(str(shop.root / "location.py"), "defs")
     with DefinitionsLoadContext.scoped(DefinitionsLoadContext.get()):
         planned = initialize_repository_def_from_pointer(pointer)
         shop.land(f"public/notes/{LOAD}")
-        shop.pretend_synced()
+        shop.sync()
         with DefinitionsLoadContext.scoped(
             DefinitionsLoadContext(DefinitionsLoadType.RECONSTRUCTION, planned.repository_load_data)
         ):

@@ -15,7 +15,7 @@ def merged(*projects):
     return definitions
 
 
-def test_every_name_has_the_prefix_and_groups_and_owners_go_from_the_nearest_setting(tmp_path):
+def test_every_name_has_the_prefix_and_groups_and_owners_go_from_the_nearest_setting(jvm, tmp_path):
     reports = {"inventory_report": REPORT | {"owners": ["team:finance"]}, "joined": JOINED}
     hook = {"webhook": "http://127.0.0.1:1/"}
     eu = Project(
@@ -28,7 +28,7 @@ def test_every_name_has_the_prefix_and_groups_and_owners_go_from_the_nearest_set
     shops = [Shop(tmp_path / name, {"dagster": {"key_prefix": name}}) for name in ("uk", "us")]
     for shop in shops:
         shop.land(f"public/orders/{LOAD}")
-        shop.pretend_synced()
+        shop.sync()
     definitions = merged(eu, *shops, Project(tmp_path / "plain", reports=reports, automation=hook))
     placed = {s.key.to_user_string(): (s.group_name, s.owners) for s in definitions.resolve_all_asset_specs()}
     assert placed["eu/products"] == placed["eu/products/landed_files"] == ("stock", ["data@example.com"])

@@ -3,7 +3,6 @@
 import shutil
 import time
 from concurrent.futures import ThreadPoolExecutor
-from unittest import mock
 
 import dagster as dg
 import pytest
@@ -11,7 +10,6 @@ import pytest
 from lakehouse import LakehouseSpark, sync
 from lakehouse.defs import local
 from lakehouse.errors import AuditError
-from lakehouse.pipeline import sync as pipeline
 from lakehouse.pipeline import table_steps
 from lakehouse_tests.support.pages import Pages
 from lakehouse_tests.support.project import FIRST, FOURTH, LOAD, PRODUCTS, REPORT, SECOND, THIRD, THREE_ROWS, change
@@ -55,18 +53,17 @@ def test_a_nightly_audit_does_not_hide_a_failure_that_came_while_it_ran(make_pro
     assert list(pages.failed_checks()) == ["products, audit_passes"]
 
 
-def test_a_run_is_one_sync_and_a_user_s_blocking_check_stops_their_asset(make_project, monkeypatch):
+def test_a_run_is_one_sync_and_a_user_s_blocking_check_stops_their_asset(make_project):
     joined = {"sql": "SELECT count(*) AS n FROM products JOIN inventory_report USING (category)"}
     project = make_project(AUDITED, reports={"inventory_report": REPORT, "joined": joined})
-    daemon, syncs = Daemon(project), mock.Mock(wraps=pipeline.sync)
-    monkeypatch.setattr(pipeline, "sync", syncs)
+    daemon = Daemon(project)
     for files in (THREE_ROWS, {FIRST: change("U", 1, 11, 1)}, {SECOND: change("U", 1, 12, 2)}):
         project.land(files)
         daemon.follow()
     pages = Pages(daemon)
-    assert syncs.call_count == 3 and pages.column("joined", "n") == ["3"]
+    assert pages.column("joined", "n") == ["3"]
     assert pages.of("inventory_report")["refreshed"] == "in full, because its inputs are small"
-    assert "up to date" not in pages.of("joined")["refreshed"]
+    assert "up to date" not in pages.of("joined")["refreshed"]  # as a second sync would find it
 
     project.land({THIRD: change("U", 1, -5, 3)})
     time.sleep(1)  # Dagster compares a run's start with a materialization in whole seconds

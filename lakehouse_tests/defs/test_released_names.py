@@ -21,7 +21,7 @@ REPORTS = {
 def names_of(root, prefix):
     shop = Shop(root)
     shop.land(f"public/orders/{LOAD}")
-    shop.pretend_synced()
+    shop.sync()
     top = {
         "tables": {"products": PRODUCTS | AUDIT | {"source": {"path": "s3://landing/products"}}},
         "reports": REPORTS,
@@ -62,5 +62,5 @@ def names_of(root, prefix):
 
 
 @pytest.mark.parametrize("prefix", [None, "eu"])
-def test_every_released_name_is_kept(tmp_path, prefix):
+def test_every_released_name_is_kept(jvm, tmp_path, prefix):
     assert names_of(tmp_path, prefix) == RELEASED[prefix or "without a prefix"]

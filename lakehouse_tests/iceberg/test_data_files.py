@@ -1,7 +1,6 @@
 """Files that Arrow writes must be to Iceberg what Spark's own would be."""
 
 import random
-from unittest import mock
 
 import pyarrow as pa
 import pytest
@@ -12,7 +11,6 @@ from lakehouse.iceberg.arrow import file_writer
 from lakehouse.iceberg.arrow.hashes import hashes_of
 from lakehouse.replicate.apply import plain_load_tasks
 from lakehouse.replicate.ingest import staging
-from lakehouse.replicate.order import key_counts
 from lakehouse_tests.support.debezium import TEN, TEN_MS, event
 from lakehouse_tests.support.project import FIRST, LOAD, Project
 
@@ -105,13 +103,3 @@ def test_equal_keys_have_one_hash_wherever_they_lie_and_others_differ():
     hashes = [one for start in range(0, 3000, 3) for one in hashes_of(keys.slice(start, 3)).tolist()]
     assert hashes == hashes_of(keys).tolist()
     assert len(set(hashes)) == len({tuple(row.values()) for row in keys.to_pylist()})
-
-
-@pytest.mark.parametrize("last", ["c", "b"])
-def test_a_load_of_keys_in_no_order_is_copied_without_a_query_unless_one_comes_twice(make_project, last):
-    project = make_project({"key": ["id"], "columns": {"id": "string", "n": "int"}, "history": True})
-    with mock.patch.object(key_counts, "are_distinct", wraps=key_counts.are_distinct) as counted:
-        project.sync({LOAD: f"I,b,1\nI,a,2\nI,{last},3\n"}, status=0 if last == "c" else 3)
-    assert counted.called == (last == "b")
-    assert project.rows() == sorted({"b": 1, "a": 2, last: 3}.items())
-    assert project.sql("SELECT id, n FROM products_history WHERE _cdc_is_current ORDER BY 1") == project.rows()

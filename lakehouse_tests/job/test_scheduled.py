@@ -1,6 +1,7 @@
 """The job alone, as Glue's schedule starts it. Its real code runs, in a thread and the tests' JVM."""
 
 import json
+import logging
 from datetime import UTC, datetime, timedelta
 from unittest import mock
 
@@ -18,22 +19,23 @@ from lakehouse_tests.support.jobs import NOTES, rows
 
 
 @pytest.mark.system
-def test_the_job_syncs_does_each_day_s_work_once_and_alerts_once(cloud, quick_job, configure, webhook, monkeypatch):
+def test_the_job_syncs_does_each_day_s_work_once_and_alerts_once(
+    cloud, quick_job, configure, webhook, monkeypatch, caplog
+):
     roles = {"pipeline_role": cloud.stack.outputs["PipelineRole"], "job_role": cloud.stack.outputs["JobRole"]}
     share = {"table": "notes", "principals": ["111122223333"], "method": "tags"}
     url = configure(
         tables={"notes": NOTES}, automation={"webhook": webhook.url}, lake_formation=roles, shares={"partner": share}
     )
     cloud.put("dms/notes", {"LOAD00000001.csv": "I,1,a\nI,x,bad\n"})
-    compact_days = mock.Mock(side_effect=routine.compact_days)
-    monkeypatch.setattr(routine, "compact_days", compact_days)
+    caplog.set_level(logging.INFO, "lakehouse")
 
     first = cloud.fire_trigger()
     assert first.status == 3 and rows(url, "notes") == [(1, "a")]
     (alert,) = webhook.messages
     assert alert["run_id"] == first.id and "notes_quarantine, is_empty" in alert["text"]
     assert "lakehouse_shares, no_drift: shares.partner: on cross-account version 1" in alert["text"]
-    assert cloud.fire_trigger().status == 0 and len(webhook.messages) == compact_days.call_count == 1
+    assert cloud.fire_trigger().status == 0 and len(webhook.messages) == caplog.text.count("Compacting the days") == 1
     assert cloud.forbidden(testing="JobRole") == []
 
     config = load_config(url)
@@ -44,7 +46,7 @@ def test_the_job_syncs_does_each_day_s_work_once_and_alerts_once(cloud, quick_jo
     monkeypatch.setattr(main, "datetime", mock.Mock(now=lambda _: today + timedelta(days=3)))
     monkeypatch.setattr(routine, "datetime", main.datetime)
     cloud.fire_trigger()
-    assert compact_days.call_args.args[2:] == (today.date(), today.date() + timedelta(days=2))
+    assert f"Compacting the days from {today:%F} to {today + timedelta(days=2):%F}" in caplog.text
     assert "lakeformation:GetResourceLFTags" in {call.action for call in cloud.calls}
     assert cloud.forbidden(testing="JobRole") == []
 

@@ -13,7 +13,7 @@ from lakehouse.replicate.apply import earlier_changes
 from lakehouse.replicate.plan import plan
 from lakehouse.upkeep import compaction, routine
 from lakehouse_tests.support.debezium import TEN_MS, event
-from lakehouse_tests.support.project import FIRST, LOAD, NOTES, PRODUCTS, SECOND, THIRD, THREE_ROWS, change
+from lakehouse_tests.support.project import FIRST, LOAD, NOTES, PRODUCTS, SECOND, THIRD, THREE_ROWS, Project, change
 
 CATEGORIES = PRODUCTS | {"partition_by": ["category"]}
 
@@ -89,6 +89,17 @@ def test_later_files_of_a_load_are_appended_unless_a_key_comes_again(make_projec
     assert "key_fits_load" in project.failed_checks()
 
 
+def test_a_load_of_keys_in_no_order_is_copied_without_a_query_unless_one_comes_twice(jvm, tmp_path):
+    costs = {}
+    for keys in ("abc", "bac", "bab"):
+        project = Project(tmp_path / keys, {"key": ["id"], "columns": {"id": "string", "n": "int"}, "history": True})
+        with counted(jvm, project.root) as costs[keys]:
+            project.sync({LOAD: "".join(f"I,{key},{n}\n" for n, key in enumerate(keys))}, status=3 * (keys == "bab"))
+        assert project.rows() == sorted({key: n for n, key in enumerate(keys)}.items())
+        assert project.sql("SELECT id, n FROM products_history WHERE _cdc_is_current ORDER BY 1") == project.rows()
+    assert costs["abc"]["jobs"] == costs["bac"]["jobs"] < costs["bab"]["jobs"]
+
+
 @pytest.mark.parametrize("late", [False, True])
 def test_only_a_late_batch_is_compared_with_the_log(make_project, late):
     project = make_project(CATEGORIES | {"history": True, "keep_when_null": ["product_name"]})
@@ -99,17 +110,6 @@ def test_only_a_late_batch_is_compared_with_the_log(make_project, late):
     project.sync(status=3 if late else 0)  # then it inserts a live key
     assert project.quantities() == ({1: 11, 3: 30} if late else {1: 12, 2: 21, 3: 30})
     assert project.sql("SELECT product_name FROM products WHERE product_id = 1") == [("Item 1",)]
-
-
-def test_history_that_was_extended_equals_one_that_is_built_afresh(make_project):
-    project = make_project(CATEGORIES | {"history": True})
-    project.sync({LOAD: change("I", 1, 10, 50) + change("I", 2, 20) + change("I", 3, 30)})
-    project.sync({FIRST: change("U", 1, 11, 1) + change("U", 1, 12, 2) + change("D", 2, 0, 3) + change("I", 4, 40, 3)})
-    project.sync({SECOND: change("I", 2, 21, 4) + change("D", 4, 0, 4) + change("I", 4, 41, 5) + "D,3,,,,\n"})
-    extended = project.rows("products_history")
-    project.sql("DROP TABLE products_history")
-    project.sync()
-    assert len(extended) == 8 and extended == project.rows("products_history")
 
 
 def test_upkeep_stops_at_its_budget_and_goes_on_next_time(make_project, monkeypatch):

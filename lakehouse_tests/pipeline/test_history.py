@@ -1,5 +1,4 @@
 import random
-from unittest import mock
 
 from lakehouse.derived import history
 from lakehouse_tests.support.project import FIRST, LOAD, NOTES, SECOND, THIRD, Project
@@ -7,6 +6,11 @@ from lakehouse_tests.support.project import FIRST, LOAD, NOTES, SECOND, THIRD, P
 COLUMNS = {"shop": "string", "id": "int", "units": "int", "serial": "int"}
 STOCK = {"key": ["shop", "id"], "columns": COLUMNS, "history": True, "source": {"timestamp_column": "at"}}
 HEADER = f"op,at,{','.join(COLUMNS)}\n"
+
+
+def written_by_spark(project):
+    """For each snapshot of the history. One that a delta extends needs no Spark, whose commits name its application."""
+    return ["app-id" in one.summary for one in project.lake.table("products_history").snapshots.values()]
 
 
 def test_a_history_that_deltas_extend_equals_one_that_is_built_from_the_log(jvm, tmp_path):
@@ -20,12 +24,11 @@ def test_a_history_that_deltas_extend_equals_one_that_is_built_from_the_log(jvm,
         return f"{op},2024-06-12 10:00:{second:02},{key[0]},{key[1]},{chance.randrange(9)},{next(serials)}\n"
 
     project.sync({LOAD: HEADER + "".join(f"I,2024-06-12 10:00:12,{shop},{n},0,0\n" for shop, n in sorted(live))})
-    with mock.patch.object(history, "_extend", wraps=history._extend) as extend:
-        for batch, count in enumerate((12, 1, 12, 12)):
-            keys = [(chance.choice("ab"), chance.randrange(3)) for _ in range(count)]
-            lines = [line(key, 5 * batch + chance.randrange(15)) for key in keys]
-            project.sync({f"20240612-10{batch:02}00000.csv": HEADER + "".join(lines)})
-    assert extend.call_count == 4
+    for batch, count in enumerate((12, 1, 12, 12)):
+        keys = [(chance.choice("ab"), chance.randrange(3)) for _ in range(count)]
+        lines = [line(key, 5 * batch + chance.randrange(15)) for key in keys]
+        project.sync({f"20240612-10{batch:02}00000.csv": HEADER + "".join(lines)})
+    assert written_by_spark(project)[-4:] == [False] * 4
     extended = project.rows("products_history")
     project.sql("DROP TABLE products_history")
     project.sync()
@@ -52,9 +55,8 @@ def test_deltas_extend_a_history_after_a_reload_and_across_changes_of_key(make_p
     project = make_project(NOTES | {"history": True, "source": moving})
     project.sync({FIRST: "I,1,a,\nI,2,b,\n"})
     project.run("reload", "products", "--yes")
-    with mock.patch.object(history, "_extend", wraps=history._extend) as extend:
-        project.sync({SECOND: "U,3,c,1\nU,2,d,2\n", THIRD: "U,1,e,3\n"})
-    assert extend.call_count == 1
+    project.sync({SECOND: "U,3,c,1\nU,2,d,2\n", THIRD: "U,1,e,3\n"})
+    assert written_by_spark(project)[-2:] == [True, False]
     shown = "id, note, minute(_cdc_valid_from), minute(_cdc_valid_to)"
     assert project.sql(f"SELECT {shown} FROM products_history ORDER BY note") == [
         (1, "a", 1, 2),

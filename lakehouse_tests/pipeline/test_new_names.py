@@ -31,11 +31,11 @@ def test_a_private_table_is_refused_under_a_new_name_until_that_has_settings(tmp
         assert len(tables(make(tmp_path, tables={"people": private, "clients": own}))) == 3
 
 
-def test_a_new_table_with_a_private_one_s_columns_is_refused(tmp_path):
+def test_a_new_table_with_a_private_one_s_columns_is_refused(jvm, tmp_path):
     defaults = {"key": ["id"], "columns": {"id": "int"}, "source": {"settle_seconds": 0}}
     shop = make(tmp_path, defaults=defaults, tables={"people": {"exclude_columns": ["phone"]}})
     shop.land(f"public/people/{FIRST}", content="op,id,phone\nI,1,555\n")
-    shop.pretend_synced()
+    shop.sync()
     shop.land(f"public/shops/{FIRST}", content="op,id,phone,town\nI,1,555,Ayr\n")
     assert len(tables(shop)) == 2
     shop.land(f"public/clients/{FIRST}", content="op,id,phone\nU,1,556\n")

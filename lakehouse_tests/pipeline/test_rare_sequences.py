@@ -2,7 +2,7 @@
 
 import pytest
 
-from lakehouse_tests.support.project import FIRST, LOAD, NOTES, SECOND
+from lakehouse_tests.support.project import FIRST, LOAD, NOTES, SECOND, logged_days_ago
 
 HISTORY = NOTES | {"history": True}
 
@@ -50,9 +50,9 @@ def test_a_reload_that_was_rolled_back_ends_no_version(make_project):
 @pytest.mark.system
 def test_replay_does_not_take_again_what_retention_dropped(make_project):
     project = make_project(NOTES | {"upkeep": {"raw_log_days": 1, "snapshot_days": 0}})
-    project.merge({FIRST: "U,1,old\nU,2,b\nU,x,bad\n"})
-    project.merge({SECOND: "U,1,new\n"})
-    project.sql("UPDATE products_raw_cdc SET _cdc_day = date_sub(_cdc_day, 40)")
+    with logged_days_ago(40):
+        project.merge({FIRST: "U,1,old\nU,2,b\nU,x,bad\n"})
+        project.merge({SECOND: "U,1,new\n"})
     project.run("compact")
     project.sql("UPDATE products SET note = 'outside' WHERE id = 1")
     project.run("replay", status=3)

@@ -25,6 +25,7 @@ from lakehouse_tests.support.project import (
     THREE_ROWS,
     Project,
     change,
+    logged_days_ago,
 )
 from lakehouse_tests.support.races import before_first
 
@@ -90,10 +91,10 @@ def test_expiry_keeps_the_snapshot_that_was_current_a_moment_ago(make_project):
 @pytest.mark.system
 def test_retention_spares_what_a_tag_needs(make_project):
     project = make_project(NOTES | {"upkeep": {"raw_log_days": 1, "snapshot_days": 0}})
-    project.merge({LOAD: "1,tagged\n"})
-    project.run("tag", "products", "good")
-    project.merge({FIRST: "U,1,later\n"})
-    project.sql("UPDATE products_raw_cdc SET _cdc_day = date_sub(_cdc_day, 40)")
+    with logged_days_ago(40):
+        project.merge({LOAD: "1,tagged\n"})
+        project.run("tag", "products", "good")
+        project.merge({FIRST: "U,1,later\n"})
     project.run("compact")
     project.run("rollback", "products", "--to", "good", "--yes")
     project.run("verify")
@@ -145,10 +146,11 @@ def test_upkeep_runs_without_expiry_and_beside_a_broken_report(make_project):
 def test_a_rewrite_of_manifests_that_loses_a_race_is_retried(make_project):
     project = make_project(NOTES)
     project.merge({LOAD: "1,a\n"})
+    project.merge({FIRST: "I,2,b\n"})
     lost = RuntimeError("ValidationException: Deleted manifest m0.avro could not be found in the latest snapshot 1")
-    with mock.patch.object(Lake, "call", autospec=True, side_effect=[lost, mock.Mock()]) as call:
+    with before_first(Lake, "call", mock.Mock(side_effect=lost)):
         maintenance.rewrite_manifests(project.lake, "products")
-    assert call.call_count == 2
+    assert len(project.rows("lakehouse.products.manifests")) == 1
 
 
 def test_replay_clears_the_quarantine_that_a_killed_reload_left(make_project):

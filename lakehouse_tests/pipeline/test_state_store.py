@@ -25,7 +25,7 @@ from lakehouse.upkeep import routine
 from lakehouse_tests.support.bank import Bank, boundaries, event
 from lakehouse_tests.support.project import FIRST, LOAD, NOTES, QUICK, SECOND, Project
 from lakehouse_tests.support.races import at_once, before_first
-from lakehouse_tests.support.shop import Shop, made_store
+from lakehouse_tests.support.shop import Shop
 from lakehouse_tests.support.traces import everything_stored
 
 STORE = "lakehouse_shop.sync_state"
@@ -96,10 +96,10 @@ def test_a_table_that_is_dropped_with_its_log_starts_afresh(make_project):
 
 
 @pytest.fixture
-def stores(tmp_path):
+def stores(jvm, tmp_path):
     """Makes the store as a process of its own would see it."""
     config = Shop(tmp_path, {"retry": {"merge": QUICK | {"attempts": 20}}}).config
-    made_store(Lake(config))
+    Store(Lake(config), config.databases["shop"]).create()
     return lambda: Store(Lake(config), config.databases["shop"])
 
 
@@ -114,7 +114,7 @@ def test_racing_writers_lose_nothing_of_each_other_s(stores):
     assert [store.rows(owner, LEDGER_SCHEMA)["file"].to_pylist() for owner in "abcde"] == [*map(list, "abcd"), []]
 
 
-def test_upkeep_folds_the_store_s_files_and_keeps_each_table_s_rows(jvm, stores):
+def test_upkeep_folds_the_store_s_files_and_keeps_each_table_s_rows(stores):
     for number in range(4):
         stores().append("ab"[number % 2], Entries.of([Entry(str(number), "1:", "")]).rows)
     store = stores()

@@ -9,7 +9,17 @@ import pytest
 from lakehouse.errors import ConfigError, ConflictError
 from lakehouse.iceberg.writers import ArrowWriter
 from lakehouse.upkeep import routine
-from lakehouse_tests.support.project import FIRST, LOAD, NOTES, PRODUCTS, SECOND, THIRD, THREE_ROWS, change
+from lakehouse_tests.support.project import (
+    FIRST,
+    LOAD,
+    NOTES,
+    PRODUCTS,
+    SECOND,
+    THIRD,
+    THREE_ROWS,
+    change,
+    logged_days_ago,
+)
 
 
 def test_files_are_rewritten_once_they_pass_the_threshold(make_project):
@@ -46,8 +56,8 @@ def test_expiry_spares_tags_and_orphan_removal_spares_young_files(make_project):
 
 def test_retention_keeps_what_late_files_and_verify_need(make_project):
     project = make_project(PRODUCTS | {"partition_by": [], "upkeep": {"raw_log_days": 30}})
-    project.merge(THREE_ROWS | {SECOND: change("U", 1, 11, 5) + change("U", 1, 12, 6) + change("D", 2, 20, 5)})
-    project.sql("UPDATE products_raw_cdc SET _cdc_day = date_sub(_cdc_day, 40)")
+    with logged_days_ago(40):
+        project.merge(THREE_ROWS | {SECOND: change("U", 1, 11, 5) + change("U", 1, 12, 6) + change("D", 2, 20, 5)})
     project.merge({THIRD: change("U", 3, 31, 7)})
     project.run("compact")
     assert project.sql("SELECT quantity_available FROM products_raw_cdc ORDER BY 1") == [(12,), (20,), (30,), (31,)]

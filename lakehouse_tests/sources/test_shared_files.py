@@ -15,10 +15,10 @@ from lakehouse.formats.dms import cdc_txn
 from lakehouse.formats.masks import Masks
 from lakehouse.formats.read_tasks import REPORT, FileInput, Reader
 from lakehouse.iceberg.lake import Lake
+from lakehouse.replicate.state.store import Store
 from lakehouse.sources.lookup import Sources
 from lakehouse_tests.support.files import land
 from lakehouse_tests.support.reading import shape_of
-from lakehouse_tests.support.shop import made_store
 from lakehouse_tests.support.traces import everything_stored
 
 SCHEMA = """
@@ -44,7 +44,7 @@ class Shop:
     def save_index(self, sources):
         """Store what the sources have learnt of the files, as a sync does."""
         sources.names()
-        made_store(sources.lake).append_deferred()
+        Store(sources.lake, sources.lake.config.databases["shop"]).append_deferred()
 
 
 @pytest.fixture
@@ -92,7 +92,7 @@ def test_tables_come_from_shared_files_and_get_only_those_with_their_rows(shop):
     }
 
 
-def test_a_file_is_read_once_in_a_run_and_never_again_to_find_its_tables(shop, opened):
+def test_a_file_is_read_once_in_a_run_and_never_again_to_find_its_tables(jvm, shop, opened):
     sources = shop.sources({FIRST: MIXED})
     people = Reader(shape_of({"id": "int", "email": "string", "age": "int"}, table="sales.people"), Masks())
     assert len(read(sources, notes_reader())[0]) == 2 and len(read(sources, people, "shop_sales.people")[0]) == 1
@@ -123,7 +123,7 @@ def test_a_table_s_part_reads_as_the_whole_file_does(shop, content):
     assert rows and (rows, outcomes) == parted(reader.file(FileInput(file)))
 
 
-def test_private_values_are_masked_before_they_leave_the_process(shop):
+def test_private_values_are_masked_before_they_leave_the_process(jvm, shop):
     sources = shop.sources({FIRST: "I,notes,sales,1,secret\nI,notes,sales,x,secret\n"})
     masks = Masks(masked={"note": "hash"}, key=b"k")
     rows, outcomes = read(sources, notes_reader(masks))
@@ -181,7 +181,7 @@ def test_an_unreadable_file_is_held_by_every_table(shop):
     assert "gzip is damaged" in held[f"_transactions/{SECOND}"]
 
 
-def test_a_table_still_sees_a_file_that_has_lost_its_rows(shop):
+def test_a_table_still_sees_a_file_that_has_lost_its_rows(jvm, shop):
     shop.save_index(shop.sources({FIRST: MIXED, SECOND: MIXED}))
     assert len(files_by_table(shop.sources({FIRST: "I,people,sales,1,a,1\n"}))["shop_sales.notes"]) == 2
 

@@ -1,9 +1,10 @@
 """A project in a temporary folder, and the files of the inventory example."""
 
 import json
-from datetime import timedelta
+from datetime import datetime, timedelta
 from functools import cached_property, partial
 from pathlib import Path
+from unittest import mock
 
 import yaml
 from click.testing import CliRunner
@@ -53,6 +54,17 @@ def ingest(lake, table):
     """Take a table's new changes into its raw log, as a sync's first step does."""
     source = Sources(lake).source_of(table.database)
     return raw_log.take(lake, table, partial(source.read, alter.apply_settings(lake, table)))
+
+
+def logged_days_ago(days):
+    """A patch under which the raw log takes changes by an earlier clock."""
+
+    class Then(datetime):
+        @classmethod
+        def now(cls, zone=None):
+            return datetime.now(zone) - timedelta(days=days)
+
+    return mock.patch.object(raw_log, "datetime", Then)
 
 
 class Project:
