@@ -86,15 +86,16 @@ class Followed(BaseModel):
     is_late: bool = False
     """Whether it is due only for what has landed since its last reading."""
 
-    def with_columns(self, columns: Mapping[str, str]) -> "Followed":
-        """Return it with the columns that it has now. PostgreSQL's keep their number when they are renamed."""
+    def with_columns(self, table_id: str, columns: Mapping[str, str]) -> "Followed":
+        """Return it as this table with these columns. PostgreSQL's keep their number when they are renamed."""
         new, gone = columns.keys() - self.columns, self.columns.keys() - columns
-        by_number = {columns[name].split()[0]: name for name in new if columns[name][0].isdigit()}
+        by_number = {columns[name].split()[0]: name for name in new if table_id == self.id and table_id.isdigit()}
         found = {old: by_number[number] for old in gone if (number := self.columns[old].split()[0]) in by_number}
         # The raw log still has the values of a column that was dropped.
         found = {old: name for old, name in found.items() if name not in self.gone or self.renamed.get(name) == old}
         renamed = {old: found.get(name, name) for old, name in self.renamed.items()} | found
         return self.but(
+            id=table_id,
             columns=dict(columns),
             gone=sorted({*self.gone, *gone} - new),
             renamed={old: name for old, name in sorted(renamed.items()) if old not in columns},

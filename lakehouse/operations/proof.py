@@ -22,7 +22,7 @@ from lakehouse.pipeline import sync
 from lakehouse.pipeline.results import TableResult, added_up
 from lakehouse.replicate import logs
 from lakehouse.replicate.checks import advisories, verify
-from lakehouse.replicate.state import ledgers, table_progress
+from lakehouse.replicate.state import table_progress
 from lakehouse.sources.live.comparison import Comparison, Suspects
 from lakehouse.sources.live.visit import Visit
 from lakehouse.sources.lookup import Sources, with_server
@@ -198,10 +198,10 @@ def _compare(lake: Lake, visit: Visit | None, result: TableResult, proof: Proof)
 
 
 def _look_again(lake: Lake, result: TableResult, proof: Proof) -> None:
-    """Drop the differences that are explained by the changes which the compared snapshot lacked."""
+    """Drop the differences that are explained by the changes which the table has taken since it was compared."""
     _require_merged(result)
-    later = proof.progress.pending(ledgers.load(lake, proof.table).last_batch)
-    if proof.suspects and later != proof.explained_by:
+    later = table_progress.of(lake.table(proof.table.name)).live - proof.progress.live
+    if proof.suspects and later and later != proof.explained_by:
         proof.explained_by = later
         proof.judge(proof.suspects.without_lag(logs.load(lake, proof.table), later), lake)
 

@@ -99,6 +99,12 @@ class Log:
         hidden = {*self.definition.log_only, *self.definition.dropped}
         return [name for name in self.columns if name not in hidden]
 
+    @property
+    def unlogged_columns(self) -> set[str]:
+        """The table's generated columns that its changes lack, as PostgreSQL's do."""
+        generated = set(self.table.source_schema.generated) & set(self.table_columns)
+        return {name for name in generated if not self.definition.columns[name].is_in_changes}
+
     @cached_property
     def table_types(self) -> dict[str, pa.DataType]:
         """Every column that a sync writes to the table."""
@@ -235,10 +241,11 @@ class Log:
         if not (self.can.leaves_columns_out or self.table.source.unchanged_value or self.may_have_mends):
             return []
         files = self.files_of(Batches.between(1, sys.maxsize) if self.scope is None else self.scope)
-        shown, found = ["_cdc_op", "_cdc_unchanged"], set[tuple[str, str]]()
+        shown, found = ["_cdc_op", "_cdc_kind", "_cdc_unchanged"], set[tuple[str, str]]()
         for rows in self.read((file for file in files if file.may_have_values("_cdc_unchanged")), shown):
-            distinct = rows.drop_null().group_by(shown, use_threads=False).aggregate([])
-            found.update(zip(*(distinct[name].to_pylist() for name in shown), strict=True))
+            distinct = rows.filter(rows["_cdc_unchanged"].is_valid()).group_by(shown, use_threads=False).aggregate([])
+            for op, kind, names in zip(*(distinct[name].to_pylist() for name in shown), strict=True):
+                found.add(("U" if kind == "mend" else op, names))  # a mend's insert is no change of key
         return sorted({(op, self.definition.renamed.get(n, n)) for op, names in found for n in json.loads(names)})
 
     def _value(self, name: str, kind: pa.DataType) -> str:

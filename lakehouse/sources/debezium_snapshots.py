@@ -79,9 +79,8 @@ def _judge(log: Log, ledger: Ledger, holds_files: Callable[[Ledger], bool]) -> B
     if text := _misleading_offset(log, ledger, latest):
         return reload_reason(ledger, text)
     rows = log.rows().where(f"_cdc_generation = {ledger.generation}")
-    with_truncates = rows.unionByName(
-        _truncates(log, latest).selectExpr("*", f"{ledger.generation}L AS _cdc_generation"), allowMissingColumns=True
-    )
+    stamps = f"{ledger.generation}L AS _cdc_generation", f"{ledger.last_batch + 1}L AS _cdc_batch"
+    with_truncates = rows.unionByName(_truncates(log, latest).selectExpr("*", *stamps), allowMissingColumns=True)
     before, after = (versions.live_rows(log, versions.table_rows(log, changes)) for changes in (rows, with_truncates))
     kept = after.count()
     gone = before.count() - kept

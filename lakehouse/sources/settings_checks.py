@@ -84,12 +84,12 @@ def unprotected_copy(
         its_schema, _, its_table = other.lower().rpartition(".")
         if its_schema != schema or its_table == table or f"_{its_table}_" not in f"_{table}_":
             continue
-        if _has_own_settings(database, source_name, other):
+        if has_own_settings(database, source_name, other):
             continue
         is_kept_out = any(database.matches(name, other) for name in database.exclude if not is_pattern(name))
         is_copy = is_kept_out and (table.startswith("_") or not re.search(r"[^\W\d_]", table.replace(its_table, "")))
         if is_copy or _stores_more(database, source_name, other, columns):
-            return _unprotected(source_name, f"may be a copy or a partition of {other}")
+            return unprotected(source_name, f"may be a copy or a partition of {other}")
     return None
 
 
@@ -98,8 +98,8 @@ def unprotected_rename(
 ) -> str | None:
     """Return what is wrong if a table would store what the settings of an earlier name of it keep out."""
     for other in earlier_names:
-        if not _has_own_settings(database, source_name, other) and _stores_more(database, source_name, other, columns):
-            return _unprotected(source_name, f"was renamed from {other}")
+        if not has_own_settings(database, source_name, other) and _stores_more(database, source_name, other, columns):
+            return unprotected(source_name, f"was renamed from {other}")
     return None
 
 
@@ -110,9 +110,9 @@ def unprotected_twin(
     columns = cache(partial(columns_of, source_name))
     for other in synced:
         is_private = bool(_private_columns(database.settings_of(other)))
-        is_open = is_private and not _has_own_settings(database, source_name, other)
+        is_open = is_private and not has_own_settings(database, source_name, other)
         if is_open and _stores_more(database, source_name, other, columns) and columns() == columns_of(other):
-            return _unprotected(source_name, f"has the columns of {other}")
+            return unprotected(source_name, f"has the columns of {other}")
     return None
 
 
@@ -140,7 +140,7 @@ def refuse_unknown_partition(database: Database, source_name: str, partitioned: 
         )
 
 
-def _has_own_settings(database: Database, source_name: str, other: str) -> bool:
+def has_own_settings(database: Database, source_name: str, other: str) -> bool:
     return not all(database.matches(entry, other) for entry in database.entries_for(source_name))
 
 
@@ -150,7 +150,7 @@ def _stores_more(database: Database, source_name: str, other: str, columns: Call
     return its.get("where") != settings.get("where") or any(find_column(name, columns()) for name in lacking)
 
 
-def _unprotected(source_name: str, relation: str) -> str:
+def unprotected(source_name: str, relation: str) -> str:
     return (
         f"{source_name} {relation}, whose privacy settings it lacks. Add it to `exclude`, or give it those settings. "
         f"If it may be stored, add `{source_name}: {{}}` under `tables`."

@@ -235,7 +235,12 @@ def test_private_values_stay_out_and_an_erased_row_never_returns(live, monkeypat
     assert (
         not [text for text in ("mail2", "card2", "name1", "name3") if text in logged] and mends(project, "people") == []
     )
-    assert "the private column `email`" in project.sync("ALTER TABLE people RENAME email TO address", status=2).output
+    hashes = project.rows("people", "id, email")
+    project.sync("ALTER TABLE people RENAME email TO address")
+    assert project.rows("people", "id, address") == hashes
+    assert not project.sql("SELECT id FROM lakehouse_shop_public.people_history WHERE address IS NULL")
+    replaced = "ALTER TABLE people DROP address, ADD contact text"
+    assert "the private column `address`" in project.sync(replaced, status=2).output
 
 
 def test_a_rollback_stands_through_a_resync_and_two_syncs_take_turns(live):

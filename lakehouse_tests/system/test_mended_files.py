@@ -43,7 +43,7 @@ class WithFiles(Live):
         topic, first, lines = f"shop.{self.database.schema}.{table}", self.offsets[table], []
         for place, row in enumerate(rows):
             source = {"schema": self.database.schema, "table": table, "ts_us": time.time_ns() // 1000}
-            source["lsn"] = 100 + (op != "r") * (first + place)
+            source["lsn"] = 100 + first + (op != "r") * place
             source["snapshot"] = op == "r" and {0: "first", len(rows) - 1: "last"}.get(place, "true")
             lines.append(json.dumps({"op": op, "before" if op == "d" else "after": row, "source": source, **more}))
         self.offsets[table] += len(rows)
@@ -85,7 +85,7 @@ def test_a_mend_beats_late_files_and_loses_to_later_changes(project, monkeypatch
     later = project.events("notes", "u", {"id": 1, "n": 101}), project.events("notes", "c", {"id": 2, "n": 2})
     assert "read again" not in project.take(*later)
     project.assert_equal("notes")
-    versions = f"SELECT n FROM {project.name('notes')}_history WHERE id = 1 ORDER BY _cdc_valid_from"
+    versions = f"SELECT n FROM lakehouse_{project.name('notes')}_history WHERE id = 1 ORDER BY _cdc_valid_from"
     assert project.sql(versions) == [(1,), (10,), (100,), (101,)]
     project.run("verify", "--offline")
 
@@ -135,13 +135,27 @@ def test_a_mend_reads_nothing_that_the_connector_or_the_settings_keep_out(projec
     rows = [{"id": n, "email": "a@example.com", "wait": 10**6, "n": 0} for n in (1, 2, 3)]
     project.take(project.events("people", "r", *rows))
     project.run("erase", project.name("people"), "--key", 3, "--yes")
+    project.source("INSERT INTO people VALUES (4, 'a@example.com', 'hidden', '1 s', 0)")
+    late = project.events("people", "c", rows[0] | {"id": 4})
     project.source(
         "UPDATE people SET n = 1", *(f"ALTER TABLE people RENAME {one} TO {one}2" for one in ("email", "secret"))
     )
     project.take()
-    assert project.rows("people", "id, email2, secret2, wait, n") == [(n, None, None, 10**6, 1) for n in (1, 2)]
+    project.take(late)
+    assert project.rows("people", "id, email2, secret2, wait, n") == [(n, None, None, 10**6, 1) for n in (1, 2, 4)]
     said = project.run("verify", "shop", status=3).output
     assert "`secret2`, as no file has had it; `wait`, as files spell" in said and "uncaptured" not in said
+    project.source("ALTER TABLE people RENAME TO persons")
+    assert "whose privacy settings it lacks" in project.take(status=2)
+    project.edit(defaults=project.settings["defaults"] | {"mask": {"email2": "null"}})
+    assert "rows that were erased there" in project.take(status=2)
+
+
+def test_a_new_snapshot_still_tells_of_the_rows_that_it_lacks(project):
+    project.source(*NOTES)
+    project.take(project.events("notes", "r", *ROWS))
+    project.source("DELETE FROM notes WHERE id = 3")
+    assert "lacks 1 of the table's rows" in project.take(project.events("notes", "r", *ROWS[:2]), status=3)
 
 
 def test_a_mend_waits_for_approval_once_the_url_leads_elsewhere(project, monkeypatch):

@@ -1,6 +1,8 @@
 """Prove tables against a live source, and mend them."""
 
+import json
 import re
+import subprocess
 import threading
 from contextlib import closing, contextmanager
 from itertools import count
@@ -8,7 +10,7 @@ from itertools import count
 import pytest
 
 from lakehouse.job import main as job
-from lakehouse.sources.live import capture, comparison, readings
+from lakehouse.sources.live import capture, comparison
 from lakehouse_tests.databases.mysql import MariaDB, MySQL
 from lakehouse_tests.databases.postgres import Postgres
 from lakehouse_tests.support.live import Live
@@ -160,7 +162,7 @@ def test_private_and_filtered_rows_are_compared_as_they_are_stored(project, monk
 
 
 def test_the_audit_mends_what_the_log_left_out_but_for_a_rollback_or_most_of_a_table(project, monkeypatch):
-    monkeypatch.setattr(readings, "APPROVED_ROWS", 100)
+    monkeypatch.setattr("lakehouse.sources.live.readings.APPROVED_ROWS", 100)
     project.sync()
     project.sync("DELETE FROM tally")
     project.run("rollback", "shop", "--to", 1, "--yes")
@@ -212,3 +214,35 @@ def test_a_table_that_fails_an_invariant_is_read_again_by_the_same_sync(project)
     said = project.sync("UPDATE notes SET body = 'z' WHERE id = -1").output
     assert "notes: read again, as it failed `in_step`: 1 inserted, 0 updated, 0 deleted" in said
     project.assert_equal("notes")
+
+
+@pytest.mark.long
+def test_a_hundred_proofs_pass_under_pgbench(project):
+    if not isinstance(project.database, Postgres):
+        pytest.skip("pgbench is PostgreSQL's")
+    subprocess.run(["pgbench", "--initialize", project.database.url], check=True, capture_output=True)
+    project.source("DROP TABLE notes, tally", "ALTER TABLE pgbench_history REPLICA IDENTITY FULL")
+    load = ["pgbench", "--no-vacuum", "--client=4", "--rate=100", "--time=86400", project.database.url]
+    with subprocess.Popen(load) as writers:
+        try:
+            for _ in range(100):
+                assert project.run("verify", "shop").output.count("Equal to the source") == 4
+            assert writers.poll() is None
+        finally:
+            writers.terminate()
+
+
+@pytest.mark.long
+def test_three_differences_are_found_among_ten_million_rows(project, fetched):
+    if not isinstance(project.database, Postgres):
+        pytest.skip("it fills the table with PostgreSQL's series")
+    project.sync("INSERT INTO notes SELECT n, 'note ' || n FROM generate_series(3001, 10000000) n")
+    changed = "UPDATE notes SET body = 'note 5' WHERE id = 5000000"
+    unlogged(project, changed, "DELETE FROM notes WHERE id = 7777777", "INSERT INTO notes VALUES (0, '')")
+    found = project.json("verify", "shop", status=1)
+    assert sorted((row["kind"], json.loads(row["expected"] or row["actual"])["id"]) for row in found) == [
+        ("different", 5_000_000),
+        ("extra", 7_777_777),
+        ("missing", 0),
+    ]
+    assert sum(fetched) < 100_000

@@ -17,6 +17,7 @@ from lakehouse.replicate.ingest import quarantine, raw_log
 from lakehouse.replicate.ingest.reading import Changes
 from lakehouse.replicate.logs import Log
 from lakehouse.replicate.order import multiset, versions
+from lakehouse.replicate.order.mends import IS_MEND
 from lakehouse.replicate.state.ledgers import Ledger
 from lakehouse.replicate.state.table_progress import Counts
 
@@ -71,16 +72,16 @@ def _by_key(log: Log, good: DataFrame, bad: DataFrame, left_out: Collection[str]
     met = met.where("NOT _cdc_is <=> _cdc_was").join(bad.selectExpr(*key), log.key, "anti")
     met = met.selectExpr(*key, *values, "IF(_cdc_is IS NULL, 'D', IF(_cdc_was IS NULL, 'I', 'U')) AS _cdc_op")
     kept = sql.text(json.dumps(sorted(left_out)) if left_out else None)
-    return met.selectExpr("*", f"IF(_cdc_op = 'U', string({kept}), NULL) AS _cdc_unchanged")
+    return met.selectExpr("*", f"IF(_cdc_op = 'D', NULL, string({kept})) AS _cdc_unchanged")
 
 
 def _by_count(log: Log, good: DataFrame, left_out: Collection[str]) -> DataFrame:
     """A row that was deleted more often than it was inserted needs that many more inserts."""
     columns, row = list(map(sql.name, log.table_columns)), f"{identity(log.without(left_out))} AS _cdc_row"
     judged = multiset.judged(log, log.rows())
-    both = judged.where("_cdc_is_left").selectExpr(*columns, row, "'D' AS _cdc_op")
-    both = both.union(good.selectExpr(*columns, row, "'I'"))
-    alike = "OVER (PARTITION BY _cdc_row ORDER BY _cdc_op ROWS"
+    both = judged.where("_cdc_is_left").selectExpr(*columns, row, "'D' AS _cdc_op", f"{IS_MEND} AS _cdc_is_mend")
+    both = both.union(good.selectExpr(*columns, row, "'I'", "true"))
+    alike = "OVER (PARTITION BY _cdc_row ORDER BY _cdc_is_mend ROWS"  # a mend's row goes first, as it may lack values
     deletes, inserts = (f"count_if(_cdc_op = '{op}')" for op in "DI")
     so_far, of_all = f"{alike} UNBOUNDED PRECEDING)", f"{alike} BETWEEN UNBOUNDED PRECEDING AND UNBOUNDED FOLLOWING)"
     is_surplus = f"IF(_cdc_op = 'D', {deletes} {so_far} > {inserts} {of_all}, {inserts} {so_far} > {deletes} {of_all})"

@@ -20,9 +20,9 @@ if TYPE_CHECKING:
 IS_MEND = "(_cdc_kind <=> 'mend')"
 ORDER = ("_cdc_era", IS_MEND)
 """It comes before the order that the files give."""
-EPOCH = "TIMESTAMP_NTZ '1970-01-01'"
-WRITTEN_WITHIN = 3600 * 10**6
-"""How soon after a change its file is taken to have been written, where only that time is known."""
+CLOCK = ("_cdc_committed_at", "_cdc_written_at", "_cdc_ingested_at")
+MADE_AT = f"timestampdiff(MICROSECOND, TIMESTAMP_NTZ '1970-01-01', coalesce({', '.join(CLOCK)}))"
+"""When a change was made, at the latest."""
 
 
 def with_eras(changes: DataFrame, one_key: str, backwards: str) -> DataFrame:
@@ -31,7 +31,7 @@ def with_eras(changes: DataFrame, one_key: str, backwards: str) -> DataFrame:
     `backwards` is the window of one key's changes in the order of their files, from the last.
     """
     mends = f"collect_list(IF({IS_MEND}, struct(_cdc_batch, _cdc_offset), NULL)) OVER ({one_key})"
-    beating = f"filter(_cdc_mends, mend -> {_made_at('_cdc_written_at')} < mend._cdc_offset)"
+    beating = f"filter(_cdc_mends, mend -> {MADE_AT} < mend._cdc_offset)"
     own = f"least(_cdc_batch, array_min(transform({beating}, mend -> mend._cdc_batch)))"
     changes = changes.selectExpr("*", f"{mends} AS _cdc_mends").selectExpr(
         "* EXCEPT (_cdc_mends)", f"IF({IS_MEND}, NULL, {own}) AS _cdc_own_era"
@@ -43,14 +43,13 @@ def with_eras(changes: DataFrame, one_key: str, backwards: str) -> DataFrame:
 def counted_once(changes: DataFrame) -> DataFrame:
     """Without a key, drop each mend's row that only anticipated an equal change, whose file had yet to land."""
     alike = "PARTITION BY _cdc_identity, _cdc_op = 'D'"
-    made_at = _made_at(f"coalesce(_cdc_written_at, _cdc_ingested_at) - INTERVAL {WRITTEN_WITHIN} MICROSECONDS")
     mends = changes.where(IS_MEND).selectExpr(
         "*", f"row_number() OVER ({alike}, _cdc_batch ORDER BY _cdc_line) AS _cdc_nth_mend"
     )
     others = changes.where(f"NOT {IS_MEND}")
     late = others.selectExpr(
         "_cdc_identity AS _cdc_late_row", "_cdc_op = 'D' AS _cdc_deletes", "_cdc_batch AS _cdc_late_batch",
-        f"{made_at} AS _cdc_made_at",
+        f"{MADE_AT} AS _cdc_made_at",
     )  # fmt: skip
     each = ["_cdc_identity", "_cdc_op", "_cdc_batch"]
     is_anticipated = (
@@ -75,11 +74,11 @@ def may_meet(log: Log, earlier: Batches, new: Batches) -> bool:
 
 
 def _earliest(file: FileStatistics) -> float:
-    known = file.bounds("_cdc_committed_at") if file.may_have_values("_cdc_committed_at") else (math.inf,)
-    untimed = file.bounds("_cdc_written_at") or file.bounds("_cdc_ingested_at")
-    guessed = untimed if file.may_have_nulls("_cdc_committed_at") else (math.inf,)
-    return float(min(known[0], guessed[0] - WRITTEN_WITHIN)) if known and guessed else 0
-
-
-def _made_at(otherwise: str) -> str:
-    return f"timestampdiff(MICROSECOND, {EPOCH}, coalesce(_cdc_committed_at, {otherwise}))"
+    """Return a bound below `MADE_AT`."""
+    earliest = math.inf
+    for column in CLOCK:
+        if file.may_have_values(column):
+            earliest = min(earliest, (file.bounds(column) or (0,))[0])
+        if not file.may_have_nulls(column):
+            break
+    return earliest

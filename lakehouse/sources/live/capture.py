@@ -209,8 +209,8 @@ def compared(server: Server, table: Table, outline: Outline, known: Followed | N
         content = known.content if known and is_recent and not scans else server.content(outline, scans)
     now = {"id": outline.id, "key": table.key, "facts": outline.facts, "content": content}
     if not known:
-        return Followed.model_validate(now).with_columns(outline.columns)
-    after = known.with_columns(outline.columns).but(**now)
+        return Followed.model_validate(now).with_columns(outline.id, outline.columns)
+    after = known.with_columns(outline.id, outline.columns).but(**now)
     if {table.renamed.get(name, name) for name in known.key} != set(table.key):
         return after.due_again(None).but(is_loaded=False)
     is_suspect = (

@@ -55,7 +55,7 @@ class Suspects(NamedTuple):
 
         Each of the source's rows must be one that the table has had since.
         """
-        log = self._as_compared(log)
+        log = self._as_compared(log).without(log.unlogged_columns)
         changes, key = log.rows(later), list(map(sql.name, log.key))
         if log.last_generation() in later or not changes.where("_cdc_op = 'T'").isEmpty():
             raise LakehouseError("it was emptied or reloaded meanwhile")
@@ -82,8 +82,8 @@ class Comparison:
         unread = visit.left_out(log)
         self.left_out = [f"`{name}`, as {why}" for name, why in unread.items() if why]
         """What could not be compared, as noun phrases."""
-        for column in unread.keys() & log.key:
-            raise LakehouseError(f"its key's column `{column}` cannot be read in the source")
+        if why := visit.why_unreadable(log):
+            raise LakehouseError(why)
         self._visit, self._server, self._outline = visit, visit.server, visit.outlines[log.table.name]
         self._columns = {there: here for there, here in visit.columns(log.table).items() if here not in unread}
         self._key, self._log = source_key(log.table, self._outline.columns), log.without(unread)
@@ -154,10 +154,10 @@ class Comparison:
             if read.bad_rows:
                 left_out.append(f"{counted(read.bad_rows, 'row')} that the columns' types do not fit")
                 ours = ours.join(rows.where(quarantine.IS_BAD), log.key, "anti") if log.key else ours
-        if not log.key and has_emptied_rows(log):
+        if has_emptied_rows(log):
             row = f"{differences.identity(log)} AS _cdc_identity"
             theirs = theirs.selectExpr("*", row).join(ours.selectExpr(row), "_cdc_identity", "semi")
             theirs = theirs.drop("_cdc_identity")
-            left_out.append("rows that only the source has, since some were erased and it has no key")
+            left_out.append("rows that only the source has, since some were erased without a key")
         fetched = sum(report.rows for report in read.reports)
         return Suspects(theirs, ours, fetched + size // 100, log.table_columns)

@@ -80,7 +80,11 @@ class LiveTables:
             raise ConfigError(f"{name}: two of its columns would have one name here, or one would have none. {cure}")
         if missing := [column for column in table.key if column not in here.values()]:
             raise ConfigError(f"{name}: its key names `{missing[0]}`, which the source lacks. Correct `key`.")
-        if known and (mistake := next(unconfirmed_columns(table, known, outline), None)):
+        if known:
+            mistakes = unconfirmed_columns(table, known, outline)
+        else:
+            mistakes = unprotected_successor(self._lake, table, outline, self._followed, self.outlines)
+        for mistake in mistakes:
             raise ConfigError(f"{name}: {mistake}")
         return table
 
@@ -116,9 +120,9 @@ def names_here(table: Table, columns: Collection[str]) -> dict[str, str]:
 
 def renamed_columns(followed: Mapping[str, Followed], outlines: Mapping[str, Outline]) -> dict[str, dict[str, str]]:
     """Return `DatabaseSchema.renamed`. Both are by the tables' names here."""
-    now = {
-        name: one.with_columns(outlines[name].columns) if name in outlines else one for name, one in followed.items()
-    }
+    now = dict(followed)
+    for name in followed.keys() & outlines:
+        now[name] = followed[name].with_columns(outlines[name].id, outlines[name].columns)
     return {name: one.renamed for name, one in now.items() if one.renamed}
 
 
@@ -157,6 +161,33 @@ def unconfirmed_columns(table: Table, known: Followed, outline: Outline) -> Iter
             )
         elif table.schema_changes == "refuse":
             yield f"`{column}` is new or has another type, and `schema_changes` is refuse. Declare it in `columns`."
+
+
+def is_same_table(known: Followed, outline: Outline) -> bool:
+    """Whether the two are one table, under whatever names."""
+    return known.id == outline.id or bool(outline.files and known.facts.get("files") == outline.facts["files"])
+
+
+def unprotected_successor(
+    lake: Lake, table: Table, outline: Outline, followed: Mapping[str, Followed], present: Collection[str]
+) -> Iterator[str]:
+    """Yield what is wrong if a new table was a synced one, and its load would bring what that one keeps out."""
+    database, here = table.database, names_here(table, outline.columns).values()
+    for name, known in followed.items():
+        is_alike = name not in present and known.columns == outline.columns
+        old = database.identify(name) if name != table.name and (is_alike or is_same_table(known, outline)) else None
+        if not old or settings_checks.has_own_settings(database, outline.name, old.source_name):
+            continue
+        if (log := lake.find(old.raw_log, "raw_log")) and (definition := log.state.definition):
+            was, now = definition.privacy, privacy_of(table, here)
+            private = {*was.exclude_columns, *was.mask} & set(here)
+            if (was.where and not now.where) or not all(now.keeps_private(c, c in was.hashed) for c in private):
+                yield settings_checks.unprotected(outline.name, f"was renamed from {old.source_name}")
+            elif log.state.erased:
+                yield (
+                    f"it was renamed from {name}, and its load would bring back the rows that were erased there. Add "
+                    f"it to `exclude`. Or add `{outline.name}: {{}}` under `tables`, sync, and erase them again."
+                )
 
 
 def _schema_key(server: Server, outlines: Mapping[str, Outline]) -> str:

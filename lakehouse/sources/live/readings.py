@@ -66,7 +66,7 @@ class TableReader(Generic[V]):
     def _mend(self, plan: Reading) -> Iterator[Batch]:
         """Read the whole table again, and log only what differs."""
         visit, known = self._visit, self._visit.followed[self._name]
-        if not self._table.key and has_emptied_rows(self.log):
+        if has_emptied_rows(self.log):
             return self._leave_unread(self._erased_rows)
         meters.current().reach(0, len(plan.parts))
         parts = [(part, self._heading(f"{plan.id}/{n}", n, kind="mend")) for n, part in enumerate(plan.parts)]

@@ -1,6 +1,7 @@
 """One round's visit to a database's server, whether its changes come from there or from files."""
 
 import logging
+import re
 import threading
 import time
 from abc import abstractmethod
@@ -69,6 +70,14 @@ class Visit(ExitStack):
     def left_out(self, log: Log) -> dict[str, str]:
         """Return each of the table's columns that is not read, and why, as a clause, if the source has it."""
         return {}
+
+    def why_unreadable(self, log: Log) -> str | None:
+        """Return why the source's rows cannot be matched with the table's, as a clause."""
+        used = {*log.key, *re.findall(r"\w+", (log.table.where or "").lower())}
+        needed = (name for name in self.left_out(log) if name in used)
+        return next(
+            (f"its key or its `where` needs `{name}`, which is not read from the source" for name in needed), None
+        )
 
     def shape(self, log: Log) -> Shape:
         """Return what the source's rows are read as."""

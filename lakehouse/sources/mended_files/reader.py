@@ -64,17 +64,17 @@ class FileReader(TableReader[FileVisit]):
             yield from batches
 
     def _placed(self, heading: Heading) -> Heading:
-        time = self._visit.followed[self._name].doubted_at if self.log.key else self._visit.server.clock()
-        return heading._replace(delivery=heading.delivery._replace(offset=time))
+        """Without a key, all that the reading has seen counts as before it. DMS tells only when it wrote a change."""
+        visit, lag = self._visit, 0 if self.log.can.has_log_positions else self._visit.database.max_lag_seconds
+        until = visit.followed[self._name].doubted_at if self.log.key else visit.server.clock() + round(lag * 1e6)
+        return heading._replace(delivery=heading.delivery._replace(offset=until))
 
     def _obstacle(self, known: Followed) -> str | None:
         visit = self._visit
         if known.server != visit.identity and not known.is_approved:
             return "`url` leads to another database than before. A `resync` approves that"
-        for column in visit.left_out(self.log).keys() & self.log.key:
-            return f"its key's column `{column}` cannot be read there"
         with visit.in_use:
-            return visit.server.why_behind()
+            return visit.why_unreadable(self.log) or visit.server.why_behind()
 
     def _after_files(self, known: Followed) -> Followed:
         """Return what to remember of the table, now that its raw log has the files."""
@@ -88,6 +88,8 @@ class FileReader(TableReader[FileVisit]):
                 return now.due_again(MIGRATED)
             if not self._has_load():
                 return now.due_again("its files have no full load")
+        elif (set(known.withheld) - set(now.withheld)) & known.columns.keys():
+            return now.due_again("its files have gained a column")
         new = Batches.between(known.through + 1, ledger.last_batch)
         if known.is_due or not new:
             return now
@@ -98,20 +100,18 @@ class FileReader(TableReader[FileVisit]):
     def _still_withheld(self, known: Followed) -> list[str]:
         """A column that the files have never had may have been kept out of them on purpose."""
         named = {name for layout in self.log.definition.named for name in layout}
-        here = names_here(self._table, {*known.columns, *known.withheld})
+        here = names_here(self._table, known.columns)
         if not named and taken_files.with_rows(self.ledger):  # they name no columns, and so have them all
             return []
-        return [name for name in known.withheld if here[name] not in named]
+        return [name for name in known.withheld if name in known.columns and here[name] not in named]
 
     def _has_load(self) -> bool:
         rows = self.log.rows().where(f"_cdc_generation = {self.ledger.generation}")
         return bool(self.ledger.last_batch) and not rows.where(IS_WHOLE_LOAD).isEmpty()
 
     def _lacks_a_column(self) -> bool:
-        """Whether the changes lack a generated column, as PostgreSQL's do."""
-        definition, generated = self.log.definition, set(self._table.source_schema.generated)
-        read = generated & set(self.log.table_columns) - definition.privacy.unread
-        lacking = {name for name in read if not definition.columns[name].is_in_changes}
+        """Whether only a reading can fill one of the table's columns."""
+        lacking = self.log.unlogged_columns - self.log.definition.privacy.unread
         return bool(lacking and lacking - self._visit.left_out(self.log).keys())
 
     def _earliest(self, batches: Batches) -> float:

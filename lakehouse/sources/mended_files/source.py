@@ -16,18 +16,22 @@ from lakehouse.model.capture import Followed
 from lakehouse.replicate.ingest.raw_log import Batch
 from lakehouse.replicate.logs import Log
 from lakehouse.replicate.state.store import Store
-from lakehouse.sources import settings_checks
 from lakehouse.sources.database_schema import DatabaseSchema
 from lakehouse.sources.files.file_source import FileSource
 from lakehouse.sources.files.file_tables import TableAndFiles
 from lakehouse.sources.files.grouping import TableFiles
 from lakehouse.sources.live import attachment
 from lakehouse.sources.live.live_source import Once
-from lakehouse.sources.live.live_tables import renamed_columns, unconfirmed_columns
+from lakehouse.sources.live.live_tables import (
+    is_same_table,
+    renamed_columns,
+    unconfirmed_columns,
+    unprotected_successor,
+)
 from lakehouse.sources.live.server import Outline
 from lakehouse.sources.mended_files.reader import FileReader
-from lakehouse.sources.mended_files.visit import FileVisit, has_news, is_same_table
-from lakehouse.sources.source import NEW_TABLES, News, UndoneWork
+from lakehouse.sources.mended_files.visit import FileVisit, has_news
+from lakehouse.sources.source import News, UndoneWork
 
 logger = logging.getLogger(__name__)
 HELD_SECONDS = 600
@@ -80,7 +84,7 @@ class MendedFiles(FileSource):
         return goes_on
 
     def has_news(self, table: Table) -> bool:
-        return super().has_news(table) or bool(self._changed().keys() & {table.name, NEW_TABLES})
+        return super().has_news(table) or table.name in self._changed()
 
     def watch(self, bookmark: Mapping[str, Any], undone: UndoneWork, recheck: Collection[str]) -> News:
         news = super().watch(bookmark, undone, recheck)
@@ -121,16 +125,13 @@ class MendedFiles(FileSource):
         """Refuse a table from whose source a mend could bring private values."""
         found = super()._with_settings(own)
         table, outline, known = found.table, self._outline(found.table), self._followed.get(found.table.name)
-        if outline and known and known.is_loaded:
-            for mistake in unconfirmed_columns(table, known, outline):
+        if outline:
+            if known and known.is_loaded:
+                mistakes = unconfirmed_columns(table, known, outline)
+            else:
+                mistakes = unprotected_successor(self._lake, table, outline, self._followed, self._by_name_here)
+            for mistake in mistakes:
                 raise ConfigError(f"{table.name}: {mistake}")
-        elif outline:
-            logged = self._grouping.logged
-            earlier = [logged[old].source_name for old, new in self._successors.items() if new is outline]
-            if text := settings_checks.unprotected_rename(
-                self._database, outline.name, earlier, lambda: outline.columns
-            ):
-                raise ConfigError(text)
         return found
 
     @cached_property
@@ -167,17 +168,18 @@ class MendedFiles(FileSource):
         return visit
 
     def _look(self) -> dict[str, str]:
-        """Return a fingerprint of what the catalog gives each table to do, and NEW_TABLES if one was renamed."""
+        """Return a fingerprint of what the catalog gives each table to do."""
         database, server = self._database, self._server()
         limits, work = self._store.state.cutoff.limits, dict[str, str]()
         with server.session():
             for name, known in ((name, one) for name, one in self._followed.items() if one.is_loaded):
-                outline = self._by_name_here.get(name)
+                outline, table = self._by_name_here.get(name), database.identify(name)
+                if not (table and database.is_wanted(outline.name if outline else table.source_name)):
+                    continue
                 is_held = known.read_at and name in limits and limits[name].waiting
                 is_released = is_held and 0 < time.time() - known.read_at - database.max_lag_seconds < HELD_SECONDS
                 if is_released or has_news(server, known, outline):
                     state = outline and (outline.id, outline.definition, outline.facts)
                     work[name] = fingerprint(state, known.model_dump(mode="json"))
-        new = sorted(one.name for one in self._successors.values() if database.is_wanted(one.name))
-        is_unsynced = any(database.table_name(name) not in self._grouping.logged for name in new)
-        return work | ({NEW_TABLES: fingerprint(new)} if is_unsynced else {})
+        new = (database.table_name(one.name) for one in self._successors.values() if database.is_wanted(one.name))
+        return work | {name: fingerprint(name) for name in new if name not in self._grouping.logged}

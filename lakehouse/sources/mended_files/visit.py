@@ -15,7 +15,7 @@ from lakehouse.model.capture import Followed
 from lakehouse.replicate import logs
 from lakehouse.replicate.logs import Log
 from lakehouse.replicate.schema.shapes import shape_of
-from lakehouse.sources.live.live_tables import names_here
+from lakehouse.sources.live.live_tables import is_same_table, names_here
 from lakehouse.sources.live.server import Outline, Server
 from lakehouse.sources.live.visit import AWAY, MIGRATED, SCANNED_BYTES, Visit
 from lakehouse.sources.schemas import reflection
@@ -108,10 +108,12 @@ class FileVisit(Visit):
 
     def _compared(self, table: Table, outline: Outline, known: Followed) -> Followed:
         new, gone = outline.columns.keys() - known.columns, known.columns.keys() - outline.columns
-        after = known.with_columns(outline.columns).but(
+        # A connector that keeps one column out may keep a new one out too.
+        is_filtered = known.withheld and (known.is_loaded or gone)
+        after = known.with_columns(outline.id, outline.columns).but(
             **_as_it_is(outline),
             key=table.key,
-            withheld=[*known.withheld, *sorted(new)] if gone & set(known.withheld) else known.withheld,
+            withheld=[*known.withheld, *sorted(new)] if is_filtered else known.withheld,
             partitions=sorted({*known.partitions, *table.source_schema.partitions}),
         )
         is_rekeyed = known.is_loaded and {table.renamed.get(name, name) for name in known.key} != set(table.key)
@@ -134,11 +136,6 @@ def is_put_off(known: Followed, server: Server) -> bool:
     database, now = server.database, time.time()
     have_landed = known.read_at < known.doubted_at / 1e6 + database.max_lag_seconds <= now
     return known.is_late and not have_landed and now < known.read_at + database.reread_seconds
-
-
-def is_same_table(known: Followed, outline: Outline) -> bool:
-    """Whether the two are one table, under whatever names."""
-    return known.id == outline.id or bool(outline.files and known.facts.get("files") == outline.facts["files"])
 
 
 def _as_it_is(outline: Outline) -> dict[str, object]:
