@@ -208,7 +208,7 @@ class Log:
         if self.can.is_exact:
             return False
         files = self.files_of(Batches.between(1, sys.maxsize) if self.scope is None else self.scope)
-        return any(map(may_have_mends, files)) or bool(self.scope is None and self.table.database.url)
+        return any(map(may_have_mends, files))
 
     def is_as_stored(self, column: str) -> bool:
         """Whether the log's files hold the column just as `rows` gives it, so that their statistics speak for it."""

@@ -16,7 +16,7 @@ from lakehouse.columns.column_types import spark_sql
 from lakehouse.columns.log_columns import DELIVERY_FIELDS, LOG_COLUMNS
 from lakehouse.config import Table
 from lakehouse.errors import LakehouseError
-from lakehouse.iceberg import sql
+from lakehouse.iceberg import sql, tasks
 from lakehouse.iceberg.lake import Lake
 from lakehouse.model import RELOADED, SNAPSHOT_DUE, Reason
 from lakehouse.replicate import logs
@@ -51,7 +51,8 @@ def follow(lake: Lake, table: Table, holds_files: Callable[[Ledger], bool]) -> I
     ledger, log = ledgers.recover(lake, table), logs.load(lake, table)
     reason = log.reasons.get(RELOADED)
     if SNAPSHOT_DUE in log.reasons or (reason and reason.due_at and reason.due_at <= time.time()):
-        outcome = _judge(log, ledger, holds_files)
+        with tasks.for_few_rows(lake, log.stored.total("records")):
+            outcome = _judge(log, ledger, holds_files)
         if isinstance(outcome, Batch):
             yield outcome
         log.set_reasons({RELOADED: None if isinstance(outcome, Batch) else outcome, SNAPSHOT_DUE: None})

@@ -35,11 +35,10 @@ class Mender(follow.Follower):
 
     def migrate(self, statements):
         """What was migrated before the first sync is left to the audit."""
-        if not self.first or self.rng.random() < SYNC_CHANCE:
-            self.first = self.sync_early()
+        self.first = self.first or self.sync_early()
         for statement in statements:
             self.project.source(statement)
-        if self.rng.random() < 2 * SYNC_CHANCE:
+        if self.rng.random() < SYNC_CHANCE:
             self.sync_early()
 
     def sync_early(self):

@@ -4,6 +4,7 @@ Winners are always decided from the raw log, never from the table's rows. So a l
 cannot take a key backwards, and the table needs no bookkeeping columns.
 """
 
+from lakehouse.iceberg import tasks
 from lakehouse.iceberg.snapshots import Snapshot
 from lakehouse.replicate.apply import keyless, plain_load, upsert
 from lakehouse.replicate.apply.keyless import Replacement
@@ -26,7 +27,10 @@ def apply(plan: Plan, branch: str | None = None, written: WrittenUpsert | Replac
         return loaded
     if replacement:
         return keyless.commit(plan, branch, replacement)
-    return upsert.commit(plan, branch) if plan.log.key and not _replaces_all(plan) else rebuild(plan, branch)
+    if plan.log.key and not _replaces_all(plan):
+        return upsert.commit(plan, branch)
+    with tasks.for_few_rows(plan.log.lake, plan.log.stored.total("records") + plan.base.total("records")):
+        return rebuild(plan, branch)
 
 
 def is_upsert(plan: Plan) -> bool:
