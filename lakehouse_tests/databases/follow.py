@@ -19,6 +19,7 @@ def follow(database, seed, folder):
     database.reset()
     project = Live(folder, database)
     run(Follower(project, random.Random(seed), migrations.Migrations(database, seed)), seed)
+    project.run("verify", "--offline")
     project.run("detach", "shop", "--yes")
 
 
@@ -29,7 +30,6 @@ def run(follower, seed):
         follower.workload.prepare()
         follower.workload.run(needs_schemas=True, more=[partial(follower.migrate, one) for one in migrated.own])
         follower.finish()
-    project.run("verify", "--offline")
 
 
 class Follower:

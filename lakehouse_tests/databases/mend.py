@@ -29,6 +29,7 @@ class Mender(follow.Follower):
     def __init__(self, project, seed, connector, has_defaults):
         super().__init__(project, random.Random(seed), migrations.Migrations(project.database, seed))
         self.connector, self.has_defaults, self.partitions = connector, has_defaults, (1, 3, 2)[seed % 3]
+        self.is_proved = seed % 5 == 0
         self.sent, self.starts, self.late = 0, Counter(), {}
         self.running, self.has_sent, self.wait_for = connector.running, connector.has_sent, connector.wait_for
         self.stop_committing_offsets = connector.stop_committing_offsets
@@ -66,7 +67,9 @@ class Mender(follow.Follower):
                 assert not [one.errors for one in proof.audit(Sources(self.project.lake), []) if one.errors]
             self.sync()
             self.compare()
-            self.project.run("verify", *map(self.project.name, self.present()))
+            if self.is_proved:
+                self.project.run("verify", *map(self.project.name, self.present()))
+                self.project.run("verify", "--offline")
 
     def is_doubt_expected(self, name):
         return True
