@@ -40,7 +40,7 @@ def measure(bench: Bench) -> Iterator[Sample]:
             start = time.perf_counter()
             subprocess.run([sys.executable, "-c", LOAD, shop.file, str(tables)], check=True)
             yield Sample("loading the definitions", time.perf_counter() - start, system=name)
-        daemon = daemons[name] = Daemon(shop, name="shop")
+        daemon = daemons[name] = Daemon(shop, name="shop").has_seen_all()
         daemon.definitions.resolve_sensor_def("shop_sensor")
         sweep = [_timed_tick(daemon)]
         while daemon.skipped != "Nothing is new.":

@@ -30,7 +30,9 @@ def sync_asset(config: Config, database: Database, tables: Mapping[str, Table]) 
         only_checks = not context.selected_asset_keys
         keys = context.selected_asset_keys or {check.asset_key for check in context.selected_asset_check_keys}
         steps = {asset_name(config, key) for key in keys}
-        steps |= {table.raw_log for table in tables.values() if table.quarantine in steps}
+        for table in tables.values():  # a table brings its internal steps, which its group leaves out
+            steps |= {table.raw_log, table.upkeep_step} if table.name in steps else set()
+            steps |= {table.raw_log} if table.quarantine in steps else set()
         new = []
         if new_tables in steps:
             found = sources.names([database.name]) if context.op_config["discover"] else []
@@ -69,6 +71,7 @@ def sync_asset(config: Config, database: Database, tables: Mapping[str, Table]) 
             for name in reports:
                 if name not in checked:
                     yield from events.of_untouched_report(config.reports[name])
+        yield from events.of_reports_still_current({*reports, *(asset_name(config, key) for key in selection or ())})
 
     return _multi_asset(
         config,
@@ -146,7 +149,7 @@ def _multi_asset(
 
 
 def plain_job(
-    config: Config, name: str, op_name: str, about: str, body: Body, settings: Any = None, **options: Any
+    config: Config, name: str, op_name: str, about: str, body: Body, settings: Any = None, /, **options: Any
 ) -> dg.JobDefinition:
     """Return a job of one step that declares no asset, and so takes no pool, and may tell of any."""
 

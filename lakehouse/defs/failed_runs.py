@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import dagster as dg
 
 from lakehouse.config import Config
-from lakehouse.defs.naming import asset_key
+from lakehouse.defs.naming import asset_key, with_jobs
 from lakehouse.errors import LakehouseError
 from lakehouse.iceberg.spark import failures
 from lakehouse.job.tasks import JobError
@@ -68,7 +68,7 @@ class Failures:
             metadata: dict[str, Any] = {"causes": "\n".join(self._causes), "alerted": self._is_alerted}
             metadata["failed_tables"] = dg.MetadataValue.json(keys)
             metadata |= {"traceback": "".join(self._traces)} if self._traces else {}
-            raise dg.Failure("\n".join(self._described), metadata)
+            raise dg.Failure("\n".join(with_jobs(self._config, line) for line in self._described), metadata)
 
 
 def collecting_failures(config: Config, body: Callable[[Failures], Iterator[Any]]) -> Iterator[Any]:

@@ -18,11 +18,9 @@ from lakehouse.defs.failed_runs import Failures, failed_steps
 from lakehouse.defs.naming import asset_key, named
 from lakehouse.defs.resources import spark_of
 from lakehouse.defs.sensors import waking
-from lakehouse.derived import reports
 from lakehouse.iceberg.lake import Lake
 from lakehouse.iceberg.spark import log_file
 from lakehouse.operations.privacy import purging
-from lakehouse.pipeline.results import TableResult
 
 JOB = "lakehouse_forget"
 PAGE, RETRY_SECONDS = 200, 300
@@ -69,9 +67,8 @@ def forget(instance: dg.DagsterInstance, lake: Lake, events: AssetEvents) -> Eve
     instance.wipe_assets([asset_key(config, name) for name in shown])
     instance.add_dynamic_partitions(_followed_set(config), pending)
     for name in shown:
-        if name in config.reports and lake.find(name):
-            checked = {name: [reports.check(lake, config.reports[name], False)]}
-            yield from events.of_result(TableResult(name, checked=checked, done=[name], kind="report"))
+        if name in config.reports:
+            yield from events.of_report_as_it_is(config.reports[name])
 
 
 def _followed_set(config: Config) -> str:

@@ -38,12 +38,20 @@ ERASE = {
     "blank": dg.Field([str], [], description="COLUMN or TABLE.COLUMN to null. Its table keeps its rows."),
     "keep": dg.Field([str], [], description="Tables to leave out of the cascade."),
 }
+VERIFY = {
+    "table": dg.Field(str, description=f"{TABLE} Or a database."),
+    "apply": dg.Field(bool, False, description="Mend the differences. Without this, any difference fails the run."),
+}
+RESYNC = {"table": VERIFY["table"]}
 JOBS: dict[str, tuple[dict[str, dg.Field], Callable[..., tasks.Task], str]] = {
     "rollback": (ROLLBACK, tasks.Rollback, "Restores a table to a snapshot, a time or a tag, or a database to a cut."),
     "approve": ({}, tasks.Approve, "Publishes the batch that failed its audit."),
     "discard": ({}, tasks.Discard, "Passes over the batch that failed its audit."),
     "replay": (REPLAY, tasks.Replay, "Takes held files and quarantined rows again, after a fix."),
     "reload": (RELOAD, tasks.Reload, "Rebuilds a table from the files now present."),
+    "verify": (VERIFY, tasks.Verify, "Proves tables against their live source, or else against their raw logs."),
+    "resync": (RESYNC, tasks.Resync, "Reads tables from their live source again, and logs only the differences."),
+    "dismiss": ({}, tasks.Dismiss, "Clears a table's warnings about its input, once you know that all is well."),
     "erase": (ERASE, tasks.Erase, "Physically removes a person's values from the warehouse, for good."),
 }
 
@@ -55,8 +63,12 @@ def operator_jobs(config: Config) -> list[dg.JobDefinition]:
 def _job(
     config: Config, verb: str, settings: dict[str, dg.Field], task: Callable[..., tasks.Task], about: str
 ) -> dg.JobDefinition:
+    fields = COMMON | settings
+
     def body(context: dg.OpExecutionContext, events: AssetEvents, failures: Failures) -> Events:
         given: dict[str, Any] = dict(context.op_config)
+        if blank := [name for name, value in given.items() if value == ""]:
+            raise ConfigError(f"Fill in `{blank[0]}` in the Launchpad. {fields[blank[0]].description}")
         sources, said = sources_of(context, config), list[str]()
         if verb == "erase":
             given["key"] = _keys(sources, given["table"], given.pop("keys_from"))
@@ -73,11 +85,14 @@ def _job(
                     metadata = {**event.metadata, "rolled_back_to": given["to"]}
                     event = dg.AssetMaterialization(event.asset_key, metadata=metadata, tags=event.tags)
                 yield event
+        yield from events.of_reports_still_current()
         yield dg.Output(None, metadata={"applied": given["apply"], "summary": dg.MetadataValue.text("\n".join(said))})
 
     op = "lakehouse_roll_back" if verb == "rollback" else f"lakehouse_{verb}_op"
-    tags = naming.operator_tags(config)
-    return assets.plain_job(config, f"lakehouse_{verb}", op, about, body, COMMON | settings, tags=tags)
+    # The Launchpad opens with this. By itself it would leave out the settings that have no default.
+    form = {name: field.default_value if field.default_provided else "" for name, field in fields.items()}
+    options = {"tags": naming.operator_tags(config), "config": {"ops": {naming.named(config, op): {"config": form}}}}
+    return assets.plain_job(config, f"lakehouse_{verb}", op, about, body, fields, **options)
 
 
 def _keys(sources: Sources, table: str, location: str) -> list[str]:

@@ -3,6 +3,7 @@
 import logging
 import os
 import shutil
+import socket
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -51,6 +52,7 @@ def record(lake: Lake, results: Sequence[TableResult]) -> None:
                 yield from events.of_result(result, is_operation)
             for result in checks_after(Sources(lake), results):
                 yield from events.of_checks(result)
+            yield from events.of_reports_still_current()
 
         yield from collecting_failures(config, body)
 
@@ -124,11 +126,15 @@ class Reloader:
         if self._last_seen is None or self._last_seen != before or self._last_seen == self._loaded:
             return
         try:
+            socket.create_connection(("127.0.0.1", self._port), timeout=5).close()
+        except OSError:  # it is still starting
+            return
+        self._loaded = self._last_seen  # whatever the answer: a reload that outlasts our patience still goes on
+        try:
             client = DagsterGraphQLClient("127.0.0.1", self._port, timeout=RELOAD_TIMEOUT_SECONDS)
             client.reload_repository_location(LOCATION)
-            self._loaded = self._last_seen
-        except (DagsterGraphQLClientError, OSError) as error:  # it may still be starting
-            logger.debug("Dagster did not reload: %s", error)
+        except (DagsterGraphQLClientError, OSError):
+            logger.warning("Dagster has yet to reload. If a new table's assets stay away, press Reload definitions.")
 
     def _tables(self) -> set[str] | None:
         """Return None while the catalog cannot be read. The sensor's ticks say why."""

@@ -1,10 +1,14 @@
 """What things are called in Dagster. With `dagster.key_prefix`, two projects can share a code location."""
 
+import re
+
 import dagster as dg
 
 from lakehouse.config import Config, Database, TableId
 
 SHARES = "lakehouse_shares"
+INPUT_CHECK = "input_is_sound"
+CURE = re.compile(r"`(?:lakehouse )?(approve|discard|dismiss|reload|replay|resync|rollback|verify|sync) ?([\w.]*)")
 # Marks the daily runs, so that dagster.yaml can keep them from filling the queue's slots.
 DAILY = {"lakehouse/daily": "true"}
 
@@ -51,6 +55,17 @@ def sync_job(config: Config, database: Database) -> str:
 
 def sync_op(config: Config, database: Database) -> str:
     return named(config, f"{database.name}_tables")
+
+
+def with_jobs(config: Config, text: str) -> str:
+    """Return a message with the jobs that do the same as the commands which it names."""
+    jobs = []
+    for verb, name in CURE.findall(text):
+        if verb != "sync":
+            jobs.append(named(config, f"lakehouse_{verb}"))
+        else:
+            jobs += [sync_job(config, one) for one in config.all_databases if one.name == name or one.identify(name)]
+    return f"{text} In Dagster, launch {' or '.join(dict.fromkeys(jobs))}." if jobs else text
 
 
 def operator_tags(config: Config) -> dict[str, str]:

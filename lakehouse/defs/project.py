@@ -53,14 +53,15 @@ def _of_database(config: Config, database: Database, names: list[str]) -> dg.Def
         description=f"Takes new changes into {database.name} and its reports.",
         executor_def=dg.in_process_executor,  # so that all steps share one JVM
     )
+    days = schedules.Days(config, database, list(tables.values()))
     sync = dg.Definitions(
         assets=[
             *(dg.AssetsDefinition(specs=[one]) for one in specs.of_source(config, database, tables.values())),
             synced,
         ],
-        sensors=[sensors.database_sensor(config, database, tables, synced, job)],
+        sensors=[sensors.database_sensor(config, database, tables, synced, job, days)],
     )
-    return dg.Definitions.merge(sync, schedules.compaction(config, database, list(tables.values())))
+    return dg.Definitions.merge(sync, schedules.compaction(config, database, days))
 
 
 class _TableNames(dg.StateBackedComponent):

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
-from datetime import UTC, date, datetime
+from datetime import UTC, date, datetime, time, timedelta
 from functools import partial
 
 import dagster as dg
@@ -23,11 +23,39 @@ RANGE_START, RANGE_END = "dagster/asset_partition_range_start", "dagster/asset_p
 ON = dg.DefaultScheduleStatus.RUNNING
 
 
-def compaction(config: Config, database: Database, tables: Sequence[Table]) -> dg.Definitions:
+class Days:
+    """The partitions of a database's compaction.
+
+    They start on the eve of its first day, since Dagster's dialog cannot launch an asset that has no partition.
+    """
+
+    def __init__(self, config: Config, database: Database, tables: Sequence[Table]) -> None:
+        self._first = partial(_first_day, config, database, tables)
+        first = self._first()
+        start = max(first - timedelta(days=1), min(first, config.automation.first_day))
+        self.partitions = dg.DailyPartitionsDefinition(start_date=str(start), timezone="UTC")
+        self.spec = specs.of_compaction(config, database, [table.name for table in tables], self.partitions)
+
+    def due(self, instance: dg.DagsterInstance, now: datetime) -> list[str]:
+        """Return the past days that are still to be compacted."""
+        first = str(self._first())  # the database may have begun after the definitions were loaded
+        return self._missing(instance, [day for day in self.partitions.get_partition_keys(now) if day >= first])
+
+    def pass_over_empty(self, instance: dg.DagsterInstance) -> None:
+        """Report the days before the first as done, so that they do not show as missing."""
+        first = datetime.combine(self._first(), time(), UTC)
+        for day in self._missing(instance, self.partitions.get_partition_keys(min(first, datetime.now(UTC)))):
+            done = dg.AssetMaterialization(self.spec.key, "Nothing had been synced yet.", {"files_rewritten": 0}, day)
+            instance.report_runless_asset_event(done)
+
+    def _missing(self, instance: dg.DagsterInstance, days: Sequence[str]) -> list[str]:
+        statuses = (days and instance.get_status_by_partition(self.spec.key, days, self.partitions)) or {}
+        return [day for day in days if statuses.get(day) != dg.AssetPartitionStatus.MATERIALIZED]
+
+
+def compaction(config: Config, database: Database, days: Days) -> dg.Definitions:
     """Return one asset for all the database's tables, with a partition for each past day, and its schedule."""
-    name = named(config, f"{database.name}_compaction")
-    days = dg.DailyPartitionsDefinition(start_date=str(_first_day(config, database, tables)), timezone="UTC")
-    spec = specs.of_compaction(config, database, [table.name for table in tables], days)
+    name, spec = named(config, f"{database.name}_compaction"), days.spec
 
     @dg.multi_asset(
         name=spec.key.to_python_identifier(),
@@ -61,12 +89,7 @@ def compaction(config: Config, database: Database, tables: Sequence[Table]) -> d
         description="Compacts yesterday, and in the same run every day that was missed.",
     )
     def daily(context: dg.ScheduleEvaluationContext) -> dg.RunRequest | dg.SkipReason:
-        # The run loads the definitions anew, and the database may have begun after these were loaded.
-        first = str(_first_day(config, database, tables))
-        past = [day for day in days.get_partition_keys(current_time=datetime.now(UTC)) if day >= first]
-        statuses = context.instance.get_status_by_partition(spec.key, past, days) or {}
-        missed = [day for day in past if statuses.get(day) != dg.AssetPartitionStatus.MATERIALIZED]
-        if not missed:
+        if not (missed := days.due(context.instance, context.scheduled_execution_time)):
             return dg.SkipReason("Every past day is compacted.")
         return dg.RunRequest(tags={RANGE_START: missed[0], RANGE_END: missed[-1]})
 
@@ -83,6 +106,7 @@ def audit(
             for result in spark_of(context, config).perform(sources_of(context, config), tasks.Prove(live)):
                 failures.add_result(result)
                 yield from events.of_result(result, is_operation=True)
+            yield from events.of_reports_still_current()
         sources = sources_of(context, config)
         if names := [*_synced_tables(sources, databases), *reports]:
             for result in spark_of(context, config).perform(sources, tasks.Sync(names, only_checks=True)):

@@ -2,6 +2,7 @@
 
 import base64
 import logging
+import math
 import time
 import uuid
 import zlib
@@ -13,12 +14,15 @@ from pydantic import BaseModel
 
 from lakehouse.config import Config, Database, Table
 from lakehouse.defs import alerts, assets, naming
-from lakehouse.defs.events import AssetEvents
+from lakehouse.defs.events import AssetEvents, InputFinding
 from lakehouse.defs.failed_runs import failed_steps
 from lakehouse.defs.naming import asset_key, asset_name, named
 from lakehouse.defs.resources import LakehouseSpark, resource_keys, sources_of, spark_of
+from lakehouse.defs.schedules import Days
 from lakehouse.derived import report_inputs
 from lakehouse.errors import LakehouseError
+from lakehouse.iceberg.lake import Lake
+from lakehouse.model import Finding
 from lakehouse.pipeline import news
 from lakehouse.replicate.checks import advisories
 from lakehouse.sources import catalogued
@@ -61,7 +65,7 @@ class Cursor(BaseModel):
     in_run: list[str] = []
     """Whom the run with that key was to sync, until its outcome has been seen."""
     rechecked_at: float = 0
-    """When the tables with a failed check were last looked at."""
+    """When the tables with a failed check, and the ages of the pages, were last looked at."""
 
     @classmethod
     def read(cls, text: str | None) -> Self:
@@ -129,12 +133,12 @@ def _is_under_way(instance: dg.DagsterInstance, job: str) -> bool:
 def _is_operated_on(instance: dg.DagsterInstance, config: Config, database: Database) -> bool:
     runs = instance.get_run_records(dg.RunsFilter(tags=naming.operator_tags(config), statuses=[Status.STARTED]))
     settings: list[Any] = [run.dagster_run.run_config.get("ops", {}) for run in runs]
-    names = [op["config"]["table"] for ops in settings for op in ops.values()]
+    names = [op.get("config", {}).get("table", "") for ops in settings for op in ops.values()]
     return any(name == database.name or database.identify(name) for name in names)
 
 
 def database_sensor(
-    config: Config, database: Database, tables: Mapping[str, Table], synced: dg.AssetsDefinition, job: Any
+    config: Config, database: Database, tables: Mapping[str, Table], synced: dg.AssetsDefinition, job: Any, days: Days
 ) -> dg.SensorDefinition:
     """Return the sensor that asks for one run of the database's tables that have work."""
     about = "Requests one sync of all that has work: landed files, a new table, or someone else's write to a table."
@@ -149,10 +153,13 @@ def database_sensor(
         if _is_operated_on(context.instance, config, current):  # its half-done work would look like news
             return dg.SkipReason("An operator's job is under way.")
         _note_outcome(context.instance, spark, current, cursor)
-        failing = set[str]()
+        failing, quiet = set[str](), dict[str, str]()
         if time.time() >= cursor.rechecked_at + RECHECK_EVERY_SECONDS:
             failing = {one.name for name, _ in events.failed_checks if (one := current.identify(name))}
-            cursor.rechecked_at = time.time()
+            quiet = dict.fromkeys(_unconfirmed(context.instance, lake, current, tables), "quiet")
+            days.pass_over_empty(context.instance)
+            if not quiet:
+                cursor.rechecked_at = time.time()
 
         found = news.look(sources_of(context, config), current, cursor.bookmark, failing)
         cursor.bookmark = found.bookmark
@@ -163,7 +170,7 @@ def database_sensor(
             for name, asked in cursor.requests.items()
             if not (lake.metadata.is_readable or asked.is_undone) and asked.work == work.get(name)
         }
-        due = cursor.ask({name: work[name] for name in work.keys() - done}, bool(current.declared_table))
+        due = cursor.ask(quiet | {name: work[name] for name in work.keys() - done}, bool(current.declared_table))
         reason = cursor.why_idle(found.swept_through)
         cursor.requests |= done
 
@@ -174,6 +181,27 @@ def database_sensor(
         return _request(config, database, tables, synced, due, cursor.run_key) if due else reason
 
     return sensor
+
+
+def _unconfirmed(instance: dg.DagsterInstance, lake: Lake, database: Database, tables: Mapping[str, Table]) -> set[str]:
+    """Return the tables that need a sync only for their pages: those that are blank, or halfway to being overdue.
+
+    Dagster counts freshness from the last materialization, and cannot tell a quiet source from a stuck sync.
+    """
+
+    def minutes_since(name: str) -> float:
+        last = instance.get_latest_materialization_event(asset_key(lake.config, name))
+        return (time.time() - last.timestamp) / 60 if last else math.inf
+
+    ages = {name: minutes_since(table.raw_log) / table.freshness_minutes for name, table in tables.items()}
+    is_blank = tables and not database.declared_table and minutes_since(naming.new_tables(database)) == math.inf
+    if not (is_blank or any(age >= 1 / 2 for age in ages.values())):
+        return set()
+    # Those that are nearly due go along, so that many quiet tables come to share one run.
+    due = {name for name in catalogued.names(lake, database) if ages.get(name, 0) >= 1 / 4}
+    if database.declared_table and math.inf in ages.values():  # unless it has been synced, it waits for its files
+        return {name for name in due if lake.metadata.is_readable and lake.find(tables[name].raw_log)}
+    return due | {NEW_TABLES} if is_blank else due
 
 
 def _note_outcome(instance: dg.DagsterInstance, spark: LakehouseSpark, database: Database, cursor: Cursor) -> None:
@@ -236,12 +264,23 @@ def _refresh_checks(
     except LakehouseError as error:  # the other tables are still watched
         logger.warning("%s: %s", table.name, error)
         return
-    for name, findings in found.items():
-        for finding in findings:
-            if (finding.passed or finding.check in FAILED_BETWEEN_RUNS) and not events.is_shown(name, finding):
-                for evaluation in events.of_findings(name, [finding]):
-                    instance.report_runless_asset_event(evaluation)
-                    spark.alerter.observe_finding(name, finding)
+    changed = [
+        (name, finding)
+        for name, findings in found.items()
+        for finding in findings
+        if (finding.passed or finding.check in FAILED_BETWEEN_RUNS) and not events.is_shown(name, finding)
+    ]
+
+    def report(name: str, finding: Finding) -> None:
+        for evaluation in events.of_findings(name, [finding]):
+            instance.report_runless_asset_event(evaluation)
+
+    for name, finding in changed:
+        report(name, finding)
+        spark.alerter.observe_finding(name, finding)
+    if table.raw_log in dict(changed):
+        shown = [finding for finding in found[table.raw_log] if (table.raw_log, finding.check) in events.failed_checks]
+        report(table.name, InputFinding.of([*shown, advisories.check_quarantine(lake, table)]))
 
 
 def reports_sensor(config: Config, names: Sequence[str]) -> dg.SensorDefinition:

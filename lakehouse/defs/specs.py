@@ -24,6 +24,15 @@ Spec = dg.AssetSpec | dg.AssetCheckSpec
 Columns = Mapping[str, str | pa.DataType]
 Lineage = Mapping[str, list[tuple[str, str]]]
 """For each column, the tables and columns that it comes from."""
+ROLE_TAG = "lakehouse/role"
+KINDS = {
+    "table": {"table", "iceberg", "spark"},
+    "history": {"history", "iceberg", "spark"},
+    "report": {"report", "iceberg", "spark"},
+    "shares": {"aws"},
+}
+"""By role, for what users come for. Every other asset goes into a subgroup, `internal`."""
+INTERNAL_KINDS = {"log": {"iceberg"}, "quarantine": {"iceberg"}, "cuts": {"iceberg"}, "upkeep": {"spark"}}
 
 
 def of_database(config: Config, database: Database, tables: Collection[Table]) -> Iterator[Spec]:
@@ -32,10 +41,10 @@ def of_database(config: Config, database: Database, tables: Collection[Table]) -
         yield from _of_table(config, table)
     if not database.declared_table:
         about = "Finds and syncs the tables that have no assets yet. They get theirs when the definitions are reloaded."
-        yield _spec(config, naming.new_tables(database), [naming.landing(database)], about, database)
+        yield _spec(config, naming.new_tables(database), [naming.landing(database)], about, "upkeep", database)
     if cuts := database.cuts_table:
         about = "One row per cut and table, with the table's snapshot in that cut. Reports read the latest."
-        yield _spec(config, cuts, [one.name for one in tables], about, database, metadata=_stored(config, cuts))
+        yield _spec(config, cuts, [one.name for one in tables], about, "cuts", database, metadata=_stored(config, cuts))
         if database.consistent:
             yield from _checks(config, cuts, "consistent_cuts")
         if database.is_live:
@@ -43,21 +52,27 @@ def of_database(config: Config, database: Database, tables: Collection[Table]) -
 
 
 def _of_table(config: Config, table: Table) -> Iterator[Spec]:
-    def stored(name: str, after: str, about: str, shown: Columns, lineage: Lineage, **more: Any) -> dg.AssetSpec:
+    def stored(
+        role: str, name: str, after: str, about: str, shown: Columns, lineage: Lineage, **more: Any
+    ) -> dg.AssetSpec:
         metadata = _stored(config, name, shown, lineage)
-        return _spec(config, name, [after], about, table.database, table, metadata=metadata, **more)
+        return _spec(config, name, [after], about, role, table.database, table, metadata=metadata, **more)
 
     columns, log, freshness = _declared_columns(table), table.raw_log, _freshness(table)
     about = "One row per change, with its file, line and ingest day."
-    yield stored(log, naming.origin(table.id), about, {**columns, **table.log_only_columns, **LOG_COLUMNS}, {})
+    yield stored("log", log, naming.origin(table.id), about, {**columns, **table.log_only_columns, **LOG_COLUMNS}, {})
     yield from _checks(config, log, "raw_log", table)
-    yield stored(table.quarantine, log, "One row per change that could not be read.", QUARANTINE_COLUMNS, {})
+    yield stored(
+        "quarantine", table.quarantine, log, "One row per change that could not be read.", QUARANTINE_COLUMNS, {}
+    )
     yield from _checks(config, table.quarantine, "quarantine", table)
 
     rows = f"One row per {', '.join(table.key)}" if table.key else "Each row"
     about = table.description or f"{rows}, as the source has it now."
-    yield stored(table.name, log, about, columns, {c: [(log, c)] for c in columns}, freshness_policy=freshness)
+    yield stored("table", table.name, log, about, columns, {c: [(log, c)] for c in columns}, freshness_policy=freshness)
     yield from _checks(config, table.name, "table", table)
+    about = "Expected: Every check of the table's raw log and quarantine passes."
+    yield dg.AssetCheckSpec(naming.INPUT_CHECK, asset=asset_key(config, table.name), description=about)
 
     for report in config.reports_on(table):
         yield from of_report(config, report, table)
@@ -67,9 +82,9 @@ def _of_table(config: Config, table: Table) -> Iterator[Spec]:
             {c: [(table.name, c)] for c in columns},
         )
         shown = {**columns, **HISTORY_COLUMNS}
-        yield stored(table.history_table, table.name, about, shown, sources, freshness_policy=freshness)
+        yield stored("history", table.history_table, table.name, about, shown, sources, freshness_policy=freshness)
     about = "Rewrites files once too many pile up. Once a day, expires snapshots and removes orphans."
-    yield _spec(config, table.upkeep_step, [table.name], about, table.database, table)
+    yield _spec(config, table.upkeep_step, [table.name], about, "upkeep", table.database, table)
 
 
 def of_report(config: Config, report: Report, table: Table | None = None) -> Iterator[Spec]:
@@ -78,13 +93,12 @@ def of_report(config: Config, report: Report, table: Table | None = None) -> Ite
     declared = known[report.inputs[0]] if len(known) == 1 else {}
     shown = dict.fromkeys(report.columns, "unknown")  # until the first refresh gives their types
     shown |= {name: declared[name] for name in report.groups if name in declared}
-    databases = [] if table else [one.database for name in report.inputs for one in config.table_ids(name)[:1]]
-    read = {*report.inputs, *(database.cuts_table for database in databases if database.cuts_table)}
     yield _spec(
         config,
         report.name,
-        sorted(read),
+        report.inputs if table else joined_inputs(config, report),
         report.about,
+        "report",
         table.database if table else "reports",
         report,
         table,
@@ -94,35 +108,40 @@ def of_report(config: Config, report: Report, table: Table | None = None) -> Ite
     yield from _checks(config, report.name, "report")
 
 
+def joined_inputs(config: Config, report: Report) -> list[str]:
+    """Return what a joined report reads, with the cuts at which it does so."""
+    databases = [one.database for name in report.inputs for one in config.table_ids(name)[:1]]
+    return sorted({*report.inputs, *(database.cuts_table for database in databases if database.cuts_table)})
+
+
 def of_source(config: Config, database: Database, tables: Iterable[Table]) -> Iterator[dg.AssetSpec]:
-    """Yield the first nodes of a database's lineage, which nothing here materializes."""
+    """Yield the first nodes of a database's lineage, which no run can select. Their events say what was taken."""
     first, path = naming.landing(database), database.path
     if database.is_live:
-        yield _spec(config, first, [], "The database at `url`.", database, kinds={"sql"})
+        yield _spec(config, first, [], "The database at `url`.", "source", database, kinds={"sql"})
         for table in tables:
             about = f"The table {table.id.source_name} in the source."
-            yield _spec(config, naming.origin(table.id), [first], about, database, table, kinds={"sql"})
+            yield _spec(config, naming.origin(table.id), [first], about, "source", database, table, kinds={"sql"})
     else:
         about, metadata = (
             "The change files that DMS or Debezium writes.",
             {"dagster/uri": path, "path": dg.MetadataValue.path(path)},
         )
-        yield _spec(
-            config, first, [], about, database, kinds={"s3" if path.startswith("s3://") else "file"}, metadata=metadata
-        )
+        kinds = {"s3" if path.startswith("s3://") else "file"}
+        yield _spec(config, first, [], about, "source", database, kinds=kinds, metadata=metadata)
 
 
 def of_compaction(
     config: Config, database: Database, tables: Iterable[str], days: dg.DailyPartitionsDefinition
 ) -> dg.AssetSpec:
     about = "One partition per past UTC day: that day's raw log, and the table's files dated in it, rewritten."
-    return _spec(config, f"{database.name}_compaction", tables, about, database, partitions_def=days)
+    return _spec(config, f"{database.name}_compaction", tables, about, "upkeep", database, partitions_def=days)
 
 
 def of_shares(config: Config) -> Iterator[Spec]:
     shared = {one.table or naming.new_tables(config.databases[one.database or ""]) for one in config.shares.values()}
     about = "Lake Formation's grants, as `shares:` declares them."
-    yield _spec(config, naming.SHARES, sorted(shared), about, "sharing", kinds={"aws"})
+    yield _spec(config, naming.SHARES, sorted(shared), about, "shares", "sharing")
     yield from _checks(config, naming.SHARES, "shares")
 
 
@@ -131,6 +150,7 @@ def _spec(
     name: str,
     after: Iterable[str],
     about: str,
+    role: str,
     group: Database | str,
     *settings: Placement | None,
     **more: Any,
@@ -140,13 +160,15 @@ def _spec(
         defaults = {key: value for key, value in group.defaults.items() if key in Placement.model_fields}
         declared = config.tables[group.name] if group.declared_table else Placement.model_validate(defaults)
         settings, group = (*settings, declared), group.name
-    more.setdefault("kinds", {"spark", "iceberg"})
+    more.setdefault("kinds", (KINDS | INTERNAL_KINDS).get(role))
     given = [one for one in (*settings, config.dagster) if one]
+    group = next((one.group for one in given if one.group), named(config, group))
     return dg.AssetSpec(
         asset_key(config, name),
         deps=[asset_key(config, one) for one in after],
         description=about,
-        group_name=next((one.group for one in given if one.group), named(config, group)),
+        group_name=group if role in KINDS else f"{group}/internal",
+        tags={ROLE_TAG: role},
         owners=next((one.owners for one in given if one.owners), []),
         **more,
     )

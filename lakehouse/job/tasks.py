@@ -17,14 +17,16 @@ from lakehouse import errors
 from lakehouse.config import Config
 from lakehouse.errors import ConfigError, LakehouseError
 from lakehouse.iceberg.spark import failures
-from lakehouse.operations import mending, proof, rollback
-from lakehouse.operations.operation import Operation, checks_after
+from lakehouse.operations import live, mending, proof, rollback
+from lakehouse.operations.operation import Done, Operation, checks_after
 from lakehouse.operations.privacy import erase, targets
-from lakehouse.pipeline import scope, sync
+from lakehouse.pipeline import after_commands, scope, sync
 from lakehouse.pipeline.results import TableResult
 from lakehouse.replicate.apply.merge import merge
+from lakehouse.replicate.checks import verify
 from lakehouse.sources.lookup import Sources
 from lakehouse.upkeep import routine
+from lakehouse.wording import some_of, tallied
 
 REDEPLOY = "Run `lakehouse bundle`, and copy its files and lakehouse.yaml to the job's folder on S3."
 # What may differ between the two sides: how each reaches AWS and Spark, and where it finds a schema dump.
@@ -96,6 +98,9 @@ class Operate(msgspec.Struct, tag=True, kw_only=True):
     def operation(self, sources: Sources) -> Operation:
         raise NotImplementedError
 
+    def left_to_do(self, done: Done) -> list[str]:
+        return [" ".join(done.lines)] if done.needs_attention else []
+
     def run(self, sources: Sources) -> Iterator[TableResult]:
         plan, run = self.operation(sources)
         yield TableResult(self.table, kind="notes", notes=list(plan))
@@ -104,8 +109,8 @@ class Operate(msgspec.Struct, tag=True, kw_only=True):
             yield TableResult(self.table, kind="notes", notes=list(done.lines))
             yield from done.results
             yield from checks_after(sources, done.results)
-            if done.needs_attention:
-                raise LakehouseError(f"{self.table}: something is left to do. {' '.join(done.lines)}")
+            if left := self.left_to_do(done):
+                raise LakehouseError(f"{self.table}: something is left to do. {' '.join(left)}".strip())
         elif run:
             yield TableResult(self.table, kind="notes", notes=["Nothing was changed. To do it, set `apply: true`."])
 
@@ -133,6 +138,20 @@ class Replay(Operate):
     def operation(self, sources: Sources) -> Operation:
         return mending.replay(sources, [self.table], self.undone)
 
+    def left_to_do(self, done: Done) -> list[str]:
+        findings = (finding for result in done.results for finding in result.findings)
+        return [one.redacted for one in findings if one.check in ("no_held_files", "is_empty") and not one.passed]
+
+
+class Resync(Operate):
+    def operation(self, sources: Sources) -> Operation:
+        return live.resync(sources, [self.table])
+
+
+class Dismiss(Operate):
+    def operation(self, sources: Sources) -> Operation:
+        return mending.dismiss(sources, self.table)
+
 
 class Reload(Operate):
     latest: bool
@@ -153,7 +172,47 @@ class Erase(Operate):
         return erase.plan(sources, targets.Request(self.table, keys, self.cascade, self.blank, self.keep))
 
 
-Task = Sync | Prove | Compact | Merge | Rollback | Approve | Discard | Replay | Reload | Erase
+class Verify(msgspec.Struct, tag=True):
+    """Compare tables with their live source or their raw logs, and with `apply` mend them. No row is quoted."""
+
+    table: str
+    apply: bool
+
+    def run(self, sources: Sources) -> Iterator[TableResult]:
+        lake, tables = sources.lake, sources.select([self.table])
+        proofs = proof.Proofs(lake)
+        proven = proofs.prove([table for table in tables if table.database.is_live])
+        counts = {
+            table.name: verify.counts_of(verify.verify(lake, table).differences)
+            for table in tables
+            if not table.database.is_live
+        }
+        said = {name: tallied(found) or "no differences" for name, found in counts.items()}
+        wrong = [name for name, found in counts.items() if found] + [one.table.name for one in proven if one.counts]
+        yield self._notes(said | {one.table.name: str(one) for one in proven})
+        if wrong and self.apply:
+            for table in sources.select(wrong):
+                verify.repair(lake, table)
+            proofs.results += after_commands.follow(lake, sources.select(wrong))
+            mended = proofs.mend([one.table for one in proven if one.counts], is_approved=True)
+            yield self._notes(dict.fromkeys(wrong, "repaired") | {one.table.name: str(one) for one in mended})
+            proven = list({one.table.name: one for one in (*proven, *mended)}.values())
+            wrong = [one.table.name for one in mended if one.counts]
+        yield from proof.with_checks(lake, proofs.results, proven)
+        yield from checks_after(sources, proofs.results)
+        if wrong:
+            cure = "" if self.apply else " To mend them, set `apply: true`."
+            raise LakehouseError(f"Rows differ in {some_of(wrong)}.{cure}")
+        if given_up := [f"{one.table.name}: {one}" for one in proven if one.is_given_up]:
+            raise LakehouseError(" ".join(given_up))
+
+    def _notes(self, said: dict[str, str]) -> TableResult:
+        return TableResult(self.table, kind="notes", notes=[f"{name}: {text}" for name, text in said.items()])
+
+
+Task = (
+    Sync | Prove | Compact | Merge | Rollback | Approve | Discard | Replay | Resync | Dismiss | Reload | Erase | Verify
+)
 CHECKING = "The checks"
 
 

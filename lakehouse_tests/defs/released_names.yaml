@@ -10,7 +10,7 @@ without a prefix:
       after: [lakehouse_shop/cuts, products, shop_public/orders]
       checks: [matches_table!]
     lakehouse_shop/cuts:
-      group: shop
+      group: shop/internal
       after: [shop_public/orders]
       checks: [cut_advances]
     lakehouse_shop_public/orders_history:
@@ -18,28 +18,28 @@ without a prefix:
       after: [shop_public/orders]
       checks: []
     lakehouse_shop_public/orders_quarantine:
-      group: shop
+      group: shop/internal
       after: [lakehouse_shop_public/orders_raw_cdc]
       checks: [is_empty]
     lakehouse_shop_public/orders_raw_cdc:
-      group: shop
+      group: shop/internal
       after: [shop/landed_files]
       checks: [columns_arrive, key_known, landing_not_emptied, no_held_files, purge_finished, source_not_reloaded]
     lakehouse_shop_public/orders_upkeep:
-      group: shop
+      group: shop/internal
       after: [shop_public/orders]
       checks: []
     products:
       group: products
       after: [products_raw_cdc]
-      checks: [audit_passes!, changes_count, file_health, in_step, key_fits_load, keys_unique!, row_count!, snapshot_lineage!,
-        values_known]
+      checks: [audit_passes!, changes_count, file_health, in_step, input_is_sound, key_fits_load, keys_unique!, row_count!,
+        snapshot_lineage!, values_known]
     products/landed_files:
-      group: products
+      group: products/internal
       after: []
       checks: []
     products_compaction:
-      group: products
+      group: products/internal
       after: [products]
       checks: []
     products_history:
@@ -47,15 +47,15 @@ without a prefix:
       after: [products]
       checks: []
     products_quarantine:
-      group: products
+      group: products/internal
       after: [products_raw_cdc]
       checks: [is_empty]
     products_raw_cdc:
-      group: products
+      group: products/internal
       after: [products/landed_files]
       checks: [columns_arrive, columns_declared, landing_not_emptied, no_held_files, purge_finished, source_not_reloaded]
     products_upkeep:
-      group: products
+      group: products/internal
       after: [products]
       checks: []
     sales:
@@ -63,22 +63,22 @@ without a prefix:
       after: [shop_public/orders]
       checks: [matches_table!]
     shop/landed_files:
-      group: shop
+      group: shop/internal
       after: []
       checks: []
     shop_compaction:
-      group: shop
+      group: shop/internal
       after: [shop_public/orders]
       checks: []
     shop_new_tables:
-      group: shop
+      group: shop/internal
       after: [shop/landed_files]
       checks: []
     shop_public/orders:
       group: shop
       after: [lakehouse_shop_public/orders_raw_cdc]
-      checks: [audit_passes!, changes_count, file_health, in_step, key_fits_load, keys_unique!, row_count!, snapshot_lineage!,
-        values_known]
+      checks: [audit_passes!, changes_count, file_health, in_step, input_is_sound, key_fits_load, keys_unique!, row_count!,
+        snapshot_lineage!, values_known]
   jobs:
     lakehouse_approve: []
     lakehouse_audit: []
@@ -89,6 +89,9 @@ without a prefix:
     lakehouse_replay: []
     lakehouse_reports: [joined]
     lakehouse_rollback: []
+    lakehouse_dismiss: []
+    lakehouse_resync: []
+    lakehouse_verify: []
     products_compaction_job: [products_compaction]
     products_sync: [inventory_report, joined, products, products_history, products_quarantine, products_raw_cdc,
       products_upkeep]
@@ -99,8 +102,9 @@ without a prefix:
   pools:
     products_compaction_job: [lakehouse_products]
     products_sync: [lakehouse_products]
-  ops with settings: [lakehouse_approve_op, lakehouse_discard_op, lakehouse_erase_op, lakehouse_reload_op, lakehouse_replay_op,
-    lakehouse_roll_back, shop_tables]
+  ops with settings: [lakehouse_approve_op, lakehouse_discard_op, lakehouse_dismiss_op, lakehouse_erase_op,
+    lakehouse_reload_op, lakehouse_replay_op, lakehouse_resync_op, lakehouse_roll_back,
+    lakehouse_verify_op, shop_tables]
   sensors: [lakehouse_failure_alert, lakehouse_forget_sensor, lakehouse_reports_sensor, products_sensor, shop_sensor]
   schedules: {lakehouse_audit_schedule: lakehouse_audit, products_compaction_schedule: products_compaction_job,
     shop_compaction_schedule: shop_compaction_job, shop_database_audit_schedule: shop_database_audit}
@@ -116,7 +120,7 @@ eu:
       after: [eu/lakehouse_shop/cuts, eu/products, eu/shop_public/orders]
       checks: [matches_table!]
     eu/lakehouse_shop/cuts:
-      group: eu_shop
+      group: eu_shop/internal
       after: [eu/shop_public/orders]
       checks: [cut_advances]
     eu/lakehouse_shop_public/orders_history:
@@ -124,28 +128,28 @@ eu:
       after: [eu/shop_public/orders]
       checks: []
     eu/lakehouse_shop_public/orders_quarantine:
-      group: eu_shop
+      group: eu_shop/internal
       after: [eu/lakehouse_shop_public/orders_raw_cdc]
       checks: [is_empty]
     eu/lakehouse_shop_public/orders_raw_cdc:
-      group: eu_shop
+      group: eu_shop/internal
       after: [eu/shop/landed_files]
       checks: [columns_arrive, key_known, landing_not_emptied, no_held_files, purge_finished, source_not_reloaded]
     eu/lakehouse_shop_public/orders_upkeep:
-      group: eu_shop
+      group: eu_shop/internal
       after: [eu/shop_public/orders]
       checks: []
     eu/products:
       group: eu_products
       after: [eu/products_raw_cdc]
-      checks: [audit_passes!, changes_count, file_health, in_step, key_fits_load, keys_unique!, row_count!, snapshot_lineage!,
-        values_known]
+      checks: [audit_passes!, changes_count, file_health, in_step, input_is_sound, key_fits_load, keys_unique!, row_count!,
+        snapshot_lineage!, values_known]
     eu/products/landed_files:
-      group: eu_products
+      group: eu_products/internal
       after: []
       checks: []
     eu/products_compaction:
-      group: eu_products
+      group: eu_products/internal
       after: [eu/products]
       checks: []
     eu/products_history:
@@ -153,15 +157,15 @@ eu:
       after: [eu/products]
       checks: []
     eu/products_quarantine:
-      group: eu_products
+      group: eu_products/internal
       after: [eu/products_raw_cdc]
       checks: [is_empty]
     eu/products_raw_cdc:
-      group: eu_products
+      group: eu_products/internal
       after: [eu/products/landed_files]
       checks: [columns_arrive, columns_declared, landing_not_emptied, no_held_files, purge_finished, source_not_reloaded]
     eu/products_upkeep:
-      group: eu_products
+      group: eu_products/internal
       after: [eu/products]
       checks: []
     eu/sales:
@@ -169,22 +173,22 @@ eu:
       after: [eu/shop_public/orders]
       checks: [matches_table!]
     eu/shop/landed_files:
-      group: eu_shop
+      group: eu_shop/internal
       after: []
       checks: []
     eu/shop_compaction:
-      group: eu_shop
+      group: eu_shop/internal
       after: [eu/shop_public/orders]
       checks: []
     eu/shop_new_tables:
-      group: eu_shop
+      group: eu_shop/internal
       after: [eu/shop/landed_files]
       checks: []
     eu/shop_public/orders:
       group: eu_shop
       after: [eu/lakehouse_shop_public/orders_raw_cdc]
-      checks: [audit_passes!, changes_count, file_health, in_step, key_fits_load, keys_unique!, row_count!, snapshot_lineage!,
-        values_known]
+      checks: [audit_passes!, changes_count, file_health, in_step, input_is_sound, key_fits_load, keys_unique!, row_count!,
+        snapshot_lineage!, values_known]
   jobs:
     eu_lakehouse_approve: []
     eu_lakehouse_audit: []
@@ -195,6 +199,9 @@ eu:
     eu_lakehouse_replay: []
     eu_lakehouse_reports: [eu/joined]
     eu_lakehouse_rollback: []
+    eu_lakehouse_dismiss: []
+    eu_lakehouse_resync: []
+    eu_lakehouse_verify: []
     eu_products_compaction_job: [eu/products_compaction]
     eu_products_sync: [eu/inventory_report, eu/joined, eu/products, eu/products_history, eu/products_quarantine,
       eu/products_raw_cdc, eu/products_upkeep]
@@ -206,8 +213,9 @@ eu:
   pools:
     eu_products_compaction_job: [eu_lakehouse_products]
     eu_products_sync: [eu_lakehouse_products]
-  ops with settings: [eu_lakehouse_approve_op, eu_lakehouse_discard_op, eu_lakehouse_erase_op, eu_lakehouse_reload_op,
-    eu_lakehouse_replay_op, eu_lakehouse_roll_back, eu_shop_tables]
+  ops with settings: [eu_lakehouse_approve_op, eu_lakehouse_discard_op, eu_lakehouse_dismiss_op, eu_lakehouse_erase_op,
+    eu_lakehouse_reload_op, eu_lakehouse_replay_op, eu_lakehouse_resync_op, eu_lakehouse_roll_back,
+    eu_lakehouse_verify_op, eu_shop_tables]
   sensors: [eu_lakehouse_failure_alert, eu_lakehouse_forget_sensor, eu_lakehouse_reports_sensor, eu_products_sensor,
     eu_shop_sensor]
   schedules: {eu_lakehouse_audit_schedule: eu_lakehouse_audit, eu_products_compaction_schedule: eu_products_compaction_job,

@@ -11,7 +11,8 @@ from lakehouse_tests.support.stories import Daemon
 def test_the_example_s_asset_graph():
     definitions = build_definitions(examples.CONFIG)
     dg.Definitions.validate_loadable(definitions)
-    specs = [spec for spec in definitions.resolve_all_asset_specs() if spec.group_name == "products"]
+    every = definitions.resolve_all_asset_specs()
+    specs = [spec for spec in every if spec.group_name in ("products", "products/internal")]
     assert {spec.key.to_user_string(): [dep.asset_key.to_user_string() for dep in spec.deps] for spec in specs} == {
         "products/landed_files": [],
         "products_raw_cdc": ["products/landed_files"],
@@ -22,6 +23,12 @@ def test_the_example_s_asset_graph():
         "products_compaction": ["products"],
     }
     assert all(spec.description and spec.kinds for spec in specs)
+    outside = [spec for spec in every if spec.tags and not spec.group_name.endswith("/internal")]
+    assert {spec.key.path[-1]: spec.tags["lakehouse/role"] for spec in outside} == {
+        **dict.fromkeys(("products", "reviews"), "table"),
+        "reviews_history": "history",
+        **dict.fromkeys(("inventory_report", "review_report", "customer_spending", "balances"), "report"),
+    }
 
 
 def test_materializations_carry_the_figures_the_schema_and_a_preview(project):

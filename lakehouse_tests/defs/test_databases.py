@@ -2,8 +2,10 @@
 
 import json
 import os
+import socket
 import subprocess
 import time
+from contextlib import suppress
 from unittest import mock
 
 import dagster as dg
@@ -48,7 +50,7 @@ def finish(daemon, request, status):
 
 def watching(shop):
     shop.pretend_synced()
-    daemon = Daemon(shop, name="shop")
+    daemon = Daemon(shop, name="shop").has_seen_all()
     assert not woken(daemon) and not woken(daemon)
     return daemon
 
@@ -154,6 +156,18 @@ def test_a_new_table_is_woken_before_it_has_assets_and_an_excluded_one_never(any
     assert not woken(daemon)
 
 
+def test_blank_pages_and_tables_halfway_to_overdue_get_one_sync(tmp_path):
+    shop = Shop(tmp_path, tables={"public.orders": {"freshness_minutes": 60}})
+    shop.land(*TWO_TABLES)
+    shop.pretend_synced()
+    assert woken(Daemon(shop, name="shop")) == {ORDERS, ITEMS, NEW}
+    for minutes, expected in [(29, set()), (31, {ORDERS}), (361, {ORDERS, ITEMS})]:
+        daemon, then = watching(shop), time.time() + 60 * minutes
+        with mock.patch.object(sensors, "time", mock.Mock(time=mock.Mock(return_value=then))):
+            assert woken(daemon) == expected
+            assert not woken(daemon)
+
+
 def test_an_idle_tick_lists_no_local_file_and_reads_no_catalog(shop):
     daemon = watching(shop)
     with (
@@ -206,12 +220,15 @@ def test_the_sweep_sees_an_emptied_folder_on_s3_and_the_check_clears_without_a_r
     shop, taken = on_s3(tmp_path, aws), f"public/orders/{FIRST}"
     shop.land(taken, f"public/items/{FIRST}", content="I,1\n")
     shop.pretend_synced()
-    daemon = Daemon(shop, local.open_instance(shop.config), "shop")
+    daemon = Daemon(shop, local.open_instance(shop.config), "shop").has_seen_all()
     assert not woken(daemon) and not woken(daemon)
     aws.s3.delete_object(Bucket=aws.bucket, Key=f"dms/{taken}")
     with a_sweep_later():
         assert not woken(daemon)
-    assert list(Pages(daemon).failed_checks()) == ["lakehouse_shop_public/orders_raw_cdc, landing_not_emptied"]
+    assert Pages(daemon).failed_checks().keys() == {
+        "lakehouse_shop_public/orders_raw_cdc, landing_not_emptied",
+        "shop_public/orders, input_is_sound",
+    }
     shop.land(taken, content="I,1\n")
     with mock.patch.object(sensors, "RECHECK_EVERY_SECONDS", 0):
         assert not woken(daemon)
@@ -246,13 +263,30 @@ def test_a_table_that_was_synced_before_is_listed_alone_unless_files_are_shared(
         assert Sources(Lake(shop.config)).table(ORDERS) and discover.called
 
 
-def test_dev_reloads_once_the_new_tables_have_settled(shop):
-    reloader = local.Reloader(shop.config, port=1)
-    shop.pretend_synced()
-    with mock.patch("dagster_graphql.DagsterGraphQLClient") as client:
-        for expected in (0, 1, 1):
+def test_dev_reloads_once_the_new_tables_have_settled_however_slow_dagster_is(shop, monkeypatch):
+    monkeypatch.setattr(local, "RELOAD_TIMEOUT_SECONDS", 0.1)
+    with socket.socket() as dagster:  # it never answers
+        dagster.bind(("127.0.0.1", 0))
+        dagster.setblocking(False)
+        reloader = local.Reloader(shop.config, dagster.getsockname()[1])
+
+        def reloads():
             reloader.reload_if_due()
-            assert client.return_value.reload_repository_location.call_count == expected
+            sent = b""
+            with suppress(OSError):
+                while True:
+                    with dagster.accept()[0] as connection, connection.makefile("rb") as request:
+                        connection.settimeout(1)
+                        sent += request.readline()
+            return sent.count(b"POST /graphql")
+
+        shop.pretend_synced()
+        assert [reloads(), reloads()] == [0, 0]  # it is still starting
+        dagster.listen()
+        assert [reloads(), reloads()] == [1, 0]
+        shop.land(f"public/notes/{LOAD}")
+        shop.pretend_synced()
+        assert [reloads(), reloads(), reloads()] == [0, 1, 0]
 
 
 def materialized(events):
@@ -303,7 +337,11 @@ def test_a_command_s_sync_is_recorded_and_can_be_rolled_back(jvm, tmp_path):
     events = [entry.dagster_event for entry in daemon.instance.all_logs(run.run_id) if entry.dagster_event]
     assert run.is_success and ORDERS in materialized(events)
     back = {"ops": {"lakehouse_roll_back": {"config": {"table": ORDERS, "to": str(loaded)}}}}
-    assert materialized(daemon.run("lakehouse_rollback", run_config=back).all_events) == {ORDERS, "lakehouse_shop.cuts"}
+    assert materialized(daemon.run("lakehouse_rollback", run_config=back).all_events) == {
+        ORDERS,
+        f"lakehouse_{ORDERS}_upkeep",
+        "lakehouse_shop.cuts",
+    }
     assert lake.read(ORDERS).count() == 1
 
 

@@ -3,6 +3,7 @@
 import dagster as dg
 
 from lakehouse import build_definitions
+from lakehouse.defs import naming
 from lakehouse_tests.support.project import LOAD, PRODUCTS, REPORT, Project, change
 from lakehouse_tests.support.shop import Shop
 
@@ -31,10 +32,15 @@ def test_every_name_has_the_prefix_and_groups_and_owners_go_from_the_nearest_set
         shop.pretend_synced()
     definitions = merged(eu, *shops, Project(tmp_path / "plain", reports=reports, automation=hook))
     placed = {s.key.to_user_string(): (s.group_name, s.owners) for s in definitions.resolve_all_asset_specs()}
-    assert placed["eu/products"] == placed["eu/products/landed_files"] == ("stock", ["data@example.com"])
+    assert placed["eu/products"] == ("stock", ["data@example.com"])
+    assert placed["eu/products/landed_files"] == ("stock/internal", ["data@example.com"])
     assert placed["eu/inventory_report"] == ("stock", ["team:finance"])
     assert placed["eu/joined"] == ("eu_reports", ["data@example.com"])
     assert placed["us/shop_public/orders"] == ("us_shop", []) and placed["products"] == ("products", [])
+
+    said = "See `lakehouse audit show t`. Then `approve` or `discard` it. Run `lakehouse sync shop_public.orders`."
+    jobs = "us_lakehouse_approve or us_lakehouse_discard or us_shop_sync"
+    assert naming.with_jobs(shops[1].config, said) == f"{said} In Dagster, launch {jobs}."
 
     def names(*projects):
         repository = merged(*projects).get_repository_def()

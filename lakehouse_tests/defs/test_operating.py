@@ -8,13 +8,25 @@ from unittest import mock
 import dagster as dg
 import pytest
 
-from lakehouse import LakehouseSpark, sync
-from lakehouse.defs import local
+from lakehouse import LakehouseSpark, build_definitions, sync
+from lakehouse.defs import jobs, local
 from lakehouse.errors import AuditError
+from lakehouse.iceberg.lake import Lake
 from lakehouse.pipeline import sync as pipeline
 from lakehouse.pipeline import table_steps
 from lakehouse_tests.support.pages import Pages
-from lakehouse_tests.support.project import FIRST, FOURTH, LOAD, PRODUCTS, REPORT, SECOND, THIRD, THREE_ROWS, change
+from lakehouse_tests.support.project import (
+    FIRST,
+    FOURTH,
+    LOAD,
+    PRODUCTS,
+    REPORT,
+    SECOND,
+    THIRD,
+    THREE_ROWS,
+    Project,
+    change,
+)
 from lakehouse_tests.support.shop import Shop
 from lakehouse_tests.support.stories import Daemon
 
@@ -96,10 +108,12 @@ def test_a_failed_audit_is_one_failed_check_and_is_decided_by_jobs(make_project)
     assert pages.failed_checks() == {} == pages.unevaluated_checks()
 
     project.land({FIRST: change("U", 2, 21, 1) + change("U", 1, -5, 1)})
-    assert not daemon.run().success
+    (failure,) = daemon.run().get_step_failure_events()
+    assert "`in_stock`" in failure.step_failure_data.error.message
     (check, said), *others = pages.failed_checks().items()
     assert (check, others) == ("products, audit_passes", []) and not pages.unevaluated_checks()
     assert "`in_stock`" in said and f"1 row: {FIRST}, line 2" in said
+    assert said.endswith("In Dagster, launch lakehouse_approve or lakehouse_discard.")
     assert not daemon.tick()
     assert not daemon.run("lakehouse_audit").success and pages.failed_checks() == {check: said}
 
@@ -145,7 +159,7 @@ def test_pages_keep_their_rows_through_idle_runs_rollbacks_replays_reloads_and_e
     assert FIRST in said and pages.of("products")["rolled_back_to"] == loaded
     assert pages.column("ids", "quantity_available")[0] == "1" and "chart" in pages.of("inventory_report")
     assert pages.column("inventory_report", "units_available") == ["2775"]
-    assert list(pages.failed_checks()) == ["products_quarantine, is_empty"] and not pages.unevaluated_checks()
+    assert pages.not_green().keys() == {"products_quarantine, is_empty", "products, input_is_sound"}
 
     project.land({FIRST: change("U", 1, 1001, 1) + change("I", 75, 75, 1)})
     before = project.commits()
@@ -161,7 +175,7 @@ def test_pages_keep_their_rows_through_idle_runs_rollbacks_replays_reloads_and_e
     assert pages.column("ids", "quantity_available")[0] == "1001"
     assert "FAILED" not in operate(daemon, "erase", keys_from="keys.csv", apply=True)
     assert pages.column("ids", "product_id")[:2] == ["1", "3"] and 2 not in project.quantities()
-    assert pages.failed_checks() == {} == pages.unevaluated_checks()
+    assert pages.not_green() == {}
 
 
 @pytest.mark.system
@@ -186,6 +200,66 @@ def test_a_database_s_audit_and_rollback(jvm, tmp_path):
     assert pages.failed_checks() == {} == pages.unevaluated_checks()
 
 
+def test_a_database_stays_green_whoever_changes_which_table(jvm, tmp_path):
+    both = {"sql": "SELECT id FROM shop_public.orders UNION ALL SELECT id FROM shop_public.items"}
+    shop = Shop(tmp_path, {"reports": {"ids": both}})
+    shop.land(*(f"public/{name}/{LOAD}" for name in ("orders", "items", "notes")), content="I,1\n")
+    daemon = Daemon(shop, local.open_instance(shop.config), "shop")
+
+    def follow():
+        (request,) = daemon.tick()
+        options = {"asset_selection": request.asset_selection, "run_config": request.run_config}
+        assert daemon.run("shop_sync", tags={"dagster/run_key": request.run_key}, **options).success
+
+    follow()
+    daemon.definitions = build_definitions(shop.file)  # the tables get their assets
+    pages = Pages(daemon)
+    assert pages.not_green() == {}
+    shop.land(f"public/notes/{FIRST}", content="I,2\n")
+    follow()
+    assert pages.not_green() == {} and pages.of("shop/landed_files")["files"] == FIRST
+    shop.land(f"public/notes/{SECOND}", content="I,3\n")
+    result = sync(shop.config, ["shop_public.notes"])
+    local.record(Lake(shop.config), [*result.tables.values(), *result.others.values()])
+    assert pages.not_green() == {}
+    shop.land(f"public/orders/{FIRST}", content="I,2\n")
+    group = dg.AssetSelection.groups("shop", "reports").resolve(daemon.definitions.resolve_asset_graph())
+    assert daemon.run("shop_sync", asset_selection=list(group)).success
+    assert pages.not_green() == {} and pages.column("ids", "id") == ["1", "1", "2"]
+
+
+def test_a_bad_row_shows_on_its_table_until_a_replay_mends_it(make_project):
+    project = make_project(PRODUCTS | {"partition_by": []}, reports={})
+    daemon, pages = started(project, {LOAD: THREE_ROWS[LOAD] + change("I", 4, "many")})
+    said = pages.failed_checks()["products, input_is_sound"]
+    assert "1 row is in quarantine" in said and said.endswith("In Dagster, launch lakehouse_replay.")
+    assert "FAILED" in (said := operate(daemon, "replay", apply=True)) and "1 row is in quarantine" in said
+    project.land({LOAD: THREE_ROWS[LOAD] + change("I", 4, 40)})
+    assert "FAILED" not in operate(daemon, "replay", apply=True)
+    mended = pages.of("products")
+    assert daemon.run().success  # with nothing to do
+    assert pages.of("products") == mended and mended["rows_inserted"] == 1 and pages.not_green() == {}
+
+
+def test_the_verify_job_fails_on_a_difference_until_it_may_mend_it(make_project):
+    project = make_project(PRODUCTS | {"partition_by": []}, reports={})
+    daemon, pages = started(project)
+    project.sql("UPDATE products SET quantity_available = 0 WHERE product_id = 1")
+    assert "FAILED" in (said := operate(daemon, "verify")) and "products: 1 different" in said
+    assert "FAILED" not in operate(daemon, "verify", apply=True)
+    assert project.quantities()[1] == 10 and pages.not_green() == {}
+
+
+def test_each_launchpad_opens_with_its_settings_and_refuses_a_blank_one(tmp_path):
+    daemon = Daemon(Project(tmp_path))
+    form = daemon.definitions.resolve_job_def("lakehouse_rollback").run_config
+    assert form == {"ops": {"lakehouse_roll_back": {"config": {"table": "", "to": "", "apply": True}}}}
+    assert "Fill in `to`" in operate(daemon, "rollback", to="")
+    for verb in jobs.JOBS:
+        (failure,) = daemon.run(f"lakehouse_{verb}").get_step_failure_events()
+        assert "Fill in `table`" in failure.step_failure_data.error.message
+
+
 def test_the_resource_merges_what_is_logged_and_raises_on_a_failed_audit(make_project):
     project = make_project(AUDITED, reports={})
     resource = LakehouseSpark(config_path=str(project.file))
@@ -206,7 +280,7 @@ def test_commands_show_in_dagster(make_project):
     assert pages.of("products")["rows_updated"] == 1
     project.run("rollback", "products", "--to", loaded, "--yes")
     assert pages.of("products")["snapshot_id"] == str(project.snapshot()) and "rows_updated" not in pages.of("products")
-    assert pages.failed_checks() == {} == pages.unevaluated_checks()
+    assert pages.not_green() == {}
 
 
 def test_landing_checks_follow_the_folder_without_a_run(make_project):
@@ -216,7 +290,9 @@ def test_landing_checks_follow_the_folder_without_a_run(make_project):
 
     def failing():
         assert not daemon.tick()
-        return [name.partition(", ")[2] for name in pages.failed_checks()]
+        failed = {name.partition(", ")[2]: said for name, said in pages.failed_checks().items()}
+        assert failed.pop("input_is_sound", "") == "".join(failed.values())  # the table's own page says the same
+        return list(failed)
 
     assert failing() == ["no_held_files"]
     project.path(FOURTH).unlink()

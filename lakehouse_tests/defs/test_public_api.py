@@ -13,6 +13,7 @@ import lakehouse
 SOURCES = [path for path in Path(lakehouse.__file__).parent.rglob("*") if path.suffix in (".py", ".yaml")]
 PRIVATE_PATH = re.compile(r"\b(?:dagster\w*|dg|pyspark)(?:\.\w+)*\._(?!_)\w+")
 CONTEXTS = (dg.OpExecutionContext, dg.AssetExecutionContext, dg.SensorEvaluationContext, dg.InitResourceContext)
+CONTEXTS += (dg.ScheduleEvaluationContext,)
 
 
 def nodes(paths):

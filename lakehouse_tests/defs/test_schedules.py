@@ -1,6 +1,6 @@
 """Each schedule's tick, and the run that it asks for."""
 
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, date, datetime, timedelta
 
 import dagster as dg
 
@@ -19,8 +19,9 @@ def days_ago(days):
     return datetime.now(UTC).date() - timedelta(days=days)
 
 
-def due(daemon, name):
-    context = dg.build_schedule_context(daemon.instance, repository_def=daemon.definitions.get_repository_def())
+def due(daemon, name, at=None):
+    repository = daemon.definitions.get_repository_def()
+    context = dg.build_schedule_context(daemon.instance, at or datetime.now(UTC), repository_def=repository)
     return daemon.definitions.resolve_schedule_def(name).evaluate_tick(context).run_requests
 
 
@@ -34,7 +35,7 @@ def days_of(daemon, asset):
     return daemon.definitions.resolve_assets_def(asset).partitions_def.get_partition_keys()
 
 
-def test_the_example_s_schedules_are_on_and_no_day_is_missing():
+def test_the_example_s_schedules_are_on_and_each_compaction_has_a_day_to_launch():
     definitions = build_definitions(examples.CONFIG)
     schedules = definitions.get_repository_def().schedule_defs
     assert {one.name: one.cron_schedule for one in schedules} == {
@@ -43,7 +44,31 @@ def test_the_example_s_schedules_are_on_and_no_day_is_missing():
     }
     assert {(one.default_status.name, one.execution_timezone) for one in schedules} == {("RUNNING", "UTC")}
     partitioned = [spec for spec in definitions.resolve_all_asset_specs() if spec.partitions_def]
-    assert [spec.partitions_def.get_partition_keys() for spec in partitioned] == [[]] * 4
+    assert [spec.partitions_def.get_partition_keys() for spec in partitioned] == [[str(days_ago(1))]] * 4
+
+
+def test_a_day_is_due_once_it_is_over_in_utc_and_until_it_is_compacted(tmp_path):
+    """The definitions are loaded once, as by a server that stays up."""
+    shop = Shop(tmp_path)
+    shop.land(f"public/orders/{LOAD}")
+    shop.pretend_synced()
+    remember(Lake(shop.config), "lakehouse_shop_public.orders_raw_cdc", TableState(created_on=date(2025, 12, 31)))
+    daemon = Daemon(shop, local.open_instance(shop.config), "shop").has_seen_all()
+
+    def asked(at):
+        requests = due(daemon, "shop_compaction_schedule", datetime.fromisoformat(at))
+        return [(request.tags[RANGE_START], request.tags[RANGE_END]) for request in requests]
+
+    def compacted(day):
+        daemon.instance.report_runless_asset_event(dg.AssetMaterialization("shop_compaction", partition=day))
+
+    assert not daemon.tick()
+    assert daemon.instance.get_materialized_partitions(dg.AssetKey("shop_compaction")) == {"2025-12-30"}
+    assert asked("2025-12-31T23:59:59Z") == asked("2026-01-01T00:30+01:00") == []
+    assert asked("2026-01-01T00:30Z") == [("2025-12-31", "2025-12-31")]
+    compacted("2025-12-31")
+    assert asked("2026-01-01T00:30Z") == []
+    assert asked("2026-01-04T00:30Z") == [("2026-01-01", "2026-01-03")]
 
 
 def test_compaction_catches_up_in_one_run_that_leaves_today_alone(make_project):
@@ -81,19 +106,19 @@ def test_a_database_s_days_begin_with_it_and_a_new_table_does_not_move_them(jvm,
     shop.land(f"public/orders/{LOAD}", content="I,1\n")
     assert sync(shop.config).succeeded
     daemon = Daemon(shop, local.open_instance(shop.config), "shop")
-    assert not days_of(daemon, "shop_compaction") and not due(daemon, "shop_compaction_schedule")
+    assert days_of(daemon, "shop_compaction") == [str(days_ago(1))] and not due(daemon, "shop_compaction_schedule")
 
     remember(Lake(shop.config), "lakehouse_shop.cuts", TableState(created_on=days_ago(2)))
     shop.land(f"public/addresses/{LOAD}", content="I,1\n")
     assert sync(shop.config).succeeded
     daemon = Daemon(shop, daemon.instance, "shop")
     days = days_of(daemon, "shop_compaction")
-    assert days == [str(days_ago(2)), str(days_ago(1))]
+    assert days == [str(days_ago(3)), str(days_ago(2)), str(days_ago(1))]
 
     # As if the definitions had been loaded a day before the first sync.
     remember(Lake(shop.config), "lakehouse_shop.cuts", TableState(created_on=days_ago(1)))
     assert fire(daemon, "shop_compaction_schedule").success
-    assert daemon.instance.get_materialized_partitions(dg.AssetKey("shop_compaction")) == {days[1]}
+    assert daemon.instance.get_materialized_partitions(dg.AssetKey("shop_compaction")) == {days[2]}
     audit = fire(daemon, "shop_database_audit_schedule")
     checked = {check.asset_key.path[-1] for check in audit.get_asset_check_evaluations() if check.passed}
     assert audit.success and {"addresses", "orders"} <= checked

@@ -74,7 +74,7 @@ def test_a_table_s_sync_audit_compaction_and_rollback_each_take_one_job(cloud, q
     assert daemon.run("notes_sync").success and rows(url, "notes") == [(2, "a")]
     config = {"table": "notes", "to": figures["notes"]["snapshot_id"]}
     undone = daemon.run("lakehouse_rollback", run_config={"ops": {"lakehouse_roll_back": {"config": config}}})
-    assert made(undone).keys() == {"notes", "counts"} and rows(url, "counts") == [("a", 2)]
+    assert made(undone).keys() == {"notes", "counts", "notes_upkeep"} and rows(url, "counts") == [("a", 2)]
     assert made(daemon.run("notes_compaction_job", partition_key=yesterday)).keys() == {"notes_compaction"}
     audit = daemon.run("lakehouse_audit")
     assert audit.success and "keys_unique" in {check.check_name for check in audit.get_asset_check_evaluations()}

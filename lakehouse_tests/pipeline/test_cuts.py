@@ -294,7 +294,7 @@ def test_the_transaction_topic_wakes_the_sensor_once(jvm, tmp_path):
     bank.half("a", 30, 1)
     bank.half("b", 70, 1)
     bank.run("sync", status=3)
-    daemon = Daemon(bank, name="bank")
+    daemon = Daemon(bank, name="bank").has_seen_all()
     assert not daemon.tick() and not daemon.tick(), "it spins while the cut is stalled"
     sources = Sources(bank.lake)
     waiting_work = partial(news.has_work, sources, bank.table("a"))

@@ -258,7 +258,7 @@ def test_the_sensor_wakes_for_a_stale_joined_report(jvm, tmp_path):
     project.sync(THREE_ROWS | notes(LOAD, "I,1,red\n"))
     assert not daemon.tick()
     project.sql("INSERT INTO notes VALUES (2, 'blue')")
-    assert Daemon(project, name="notes").tick() and not Daemon(project).tick()
+    assert Daemon(project, name="notes").has_seen_all().tick() and not Daemon(project).has_seen_all().tick()
     (request,) = daemon.tick()
     assert not daemon.tick() and "Asking again in 30 s" in daemon.skipped
     run = daemon.run("lakehouse_reports", asset_selection=request.asset_selection)

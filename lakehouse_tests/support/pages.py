@@ -3,6 +3,7 @@
 import asyncio
 
 import dagster as dg
+from dagster._core.definitions.data_version import CachingStaleStatusResolver
 from dagster._core.loader import LoadingContextForTest
 
 
@@ -23,6 +24,21 @@ class Pages:
 
     def unevaluated_checks(self):
         return {name: status for name, (status, _) in self._checks().items() if status not in ("SUCCEEDED", "FAILED")}
+
+    def not_green(self):
+        """Each asset that is missing, unsynced or short of a partition, and each check that has not passed."""
+        graph = self.definitions.resolve_asset_graph()
+        stale = CachingStaleStatusResolver(self.instance, graph, LoadingContextForTest(self.instance))
+        found = {name: status for name, (status, _) in self._checks().items() if status != "SUCCEEDED"}
+        for node in graph.asset_nodes:
+            days = set(node.partitions_def.get_partition_keys()) if node.partitions_def else set()
+            if days - self.instance.get_materialized_partitions(node.key):
+                found[node.key.to_user_string()] = "partitions are missing"
+            elif not self.instance.get_latest_materialization_event(node.key):
+                found[node.key.to_user_string()] = "never materialized"
+            elif causes := stale.get_stale_causes(node.key):
+                found[node.key.to_user_string()] = [f"{one.reason}: {one.dependency_asset_key}" for one in causes]
+        return found
 
     def _checks(self):
         keys = self.definitions.resolve_asset_graph().asset_check_keys

@@ -17,6 +17,13 @@ class Daemon:
         self.definitions, self.instance = build_definitions(project.file), instance or dg.DagsterInstance.ephemeral()
         self.name, self.cursor = name, None
 
+    def has_seen_all(self):
+        """As if earlier syncs had been recorded here. Otherwise the sensor asks for one, to fill the pages."""
+        for spec in self.definitions.resolve_all_asset_specs():
+            if not spec.partitions_def:
+                self.instance.report_runless_asset_event(dg.AssetMaterialization(spec.key))
+        return self
+
     def tick(self):
         with dg.build_sensor_context(
             self.instance, self.cursor, resources=self.definitions.resources, definitions=self.definitions

@@ -10,6 +10,7 @@ from lakehouse.job import main as job
 from lakehouse.sources.live import batches, capture, comparison
 from lakehouse_tests.databases.mysql import MariaDB, MySQL
 from lakehouse_tests.databases.postgres import Postgres
+from lakehouse_tests.defs.test_operating import operate
 from lakehouse_tests.support.live import Live
 from lakehouse_tests.support.stories import Daemon
 
@@ -172,7 +173,13 @@ def test_the_audit_mends_what_the_log_left_out_but_for_a_rollback_or_most_of_a_t
     unlogged(project, "DELETE FROM notes WHERE id > 10")
     assert "has lost 2,990 rows" in audit()["notes", "in_step"] and len(project.rows("notes")) == 2999
     project.run("dismiss", project.name("tally"), "--yes")
-    project.run("verify", project.name("notes"), "--repair", "--yes")
+    daemon, notes = Daemon(project, name="shop"), project.name("notes")
+    assert (
+        "FAILED" not in (said := operate(daemon, "verify", table=notes, apply=True)) and "Equal to the source" in said
+    )
+    project.assert_equal("notes")
+    unlogged(project, "DELETE FROM notes WHERE id = 2")
+    assert "FAILED" not in operate(daemon, "resync", table=notes, apply=True)
     project.assert_equal("notes")
 
 

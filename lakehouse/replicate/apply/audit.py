@@ -115,10 +115,7 @@ def _refusal(name: str, broken: list[str]) -> AuditError:
 
 
 def _how_to_decide(name: str) -> str:
-    return (
-        f"See `lakehouse audit show {name}`. Then `approve` or `discard` it, "
-        "or run Dagster's job lakehouse_approve or lakehouse_discard."
-    )
+    return f"See `lakehouse audit show {name}`. Then `approve` or `discard` it."
 
 
 def _shown(planned: Plan, offenders: DataFrame, count: int) -> str:
