@@ -132,8 +132,7 @@ def dev(port: int, warm: bool) -> None:
                 with suppress(subprocess.TimeoutExpired):
                     ui.wait(DEAD_RUN_SECONDS)
         except KeyboardInterrupt:
-            ui.terminate()
-            ui.wait()
+            local.stop(ui)
             return
     sys.exit(max(0, ui.returncode))
 

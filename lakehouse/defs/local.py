@@ -3,8 +3,12 @@
 import logging
 import os
 import shutil
+import signal
 import socket
+import subprocess
+import time
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 
 import dagster as dg
@@ -27,7 +31,7 @@ logger = logging.getLogger(__name__)
 JOB, LOCATION = "lakehouse_command", "lakehouse.definitions"
 # A table is some twenty events, so a sync of more tables than this records only those that had something to do.
 MAX_IDLE_RECORDED = 20
-RELOAD_TIMEOUT_SECONDS = 120
+RELOAD_TIMEOUT_SECONDS, STOP_TIMEOUT_SECONDS = 120, 30
 QUIET = {"loggers": {"console": {"config": {"log_level": "CRITICAL"}}}}
 # As Dagster's manual spells it. Its default captures output through helper processes, which a Ctrl-C would reach too.
 NO_LOG_CAPTURE = {
@@ -78,6 +82,25 @@ def open_instance(config: Config) -> dg.DagsterInstance:
         if "DAGSTER_HOME" not in os.environ and not (folder / "dagster.yaml").exists():
             shutil.copy(Path(__file__).with_name("dagster.yaml"), folder)
         return dg.DagsterInstance.local_temp(str(folder), overrides=NO_LOG_CAPTURE)  # lasting, whatever its name says
+
+
+def stop(dagster: subprocess.Popen[bytes]) -> None:
+    """Stop Dagster, and then the runs that outlive it. Call it while Spark is up, or they would say that Spark died."""
+    members = psutil.Process(dagster.pid).children(recursive=True) if dagster.poll() is None else []
+    dagster.terminate()
+    dagster.wait()
+    for member in members:
+        with suppress(psutil.NoSuchProcess):
+            member.send_signal(signal.SIGINT)
+    deadline = time.monotonic() + STOP_TIMEOUT_SECONDS
+    while any(map(_is_alive, members)) and time.monotonic() < deadline:
+        time.sleep(0.1)
+
+
+def _is_alive(process: psutil.Process) -> bool:
+    with suppress(psutil.NoSuchProcess):
+        return process.status() != psutil.STATUS_ZOMBIE  # in a container, nobody may collect an orphan
+    return False
 
 
 class DeadRuns:

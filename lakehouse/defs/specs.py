@@ -27,7 +27,7 @@ Lineage = Mapping[str, list[tuple[str, str]]]
 ROLE_TAG = "lakehouse/role"
 KINDS = {
     "table": {"table", "iceberg", "spark"},
-    "history": {"history", "iceberg", "spark"},
+    "history": {"table", "iceberg", "spark"},
     "report": {"report", "iceberg", "spark"},
     "shares": {"aws"},
 }

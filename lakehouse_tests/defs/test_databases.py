@@ -4,6 +4,7 @@ import json
 import os
 import socket
 import subprocess
+import sys
 import time
 from contextlib import suppress
 from unittest import mock
@@ -384,6 +385,27 @@ def test_dev_deletes_a_run_that_was_killed_with_dagster_and_tells_of_it(tmp_path
         assert [run.job_name for run in instance.get_runs()] == left
     (alert,) = webhook.messages
     assert "The job dead: Its process is gone." in alert["text"]
+
+
+RUN = """
+import pathlib, signal, sys, time
+signal.signal(signal.SIGINT, signal.default_int_handler)
+try:
+    print(flush=True)
+    time.sleep(60)
+except KeyboardInterrupt:
+    time.sleep(0.2)
+    pathlib.Path(sys.argv[1]).touch()
+"""
+
+
+def test_stopping_dev_waits_until_a_run_that_outlives_dagster_has_been_interrupted(tmp_path):
+    run = [sys.executable, "-c", RUN, str(tmp_path / "interrupted")]
+    command = [sys.executable, "-c", f"import subprocess; subprocess.run({run!r})"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE) as dagster:
+        dagster.stdout.readline()
+        local.stop(dagster)
+    assert (tmp_path / "interrupted").exists()
 
 
 def test_an_earlier_release_s_dagster_yaml_still_launches_runs(tmp_path):

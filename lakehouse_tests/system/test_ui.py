@@ -23,6 +23,8 @@ BROWSER_FLAGS = ["--disable-gpu", "--disable-quic", "--disable-background-networ
 BROWSER_FLAGS += ["--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"]
 MARKUP = "<img src=x onerror=alert(1)> ![x](/pixel)"
 LOCATION = "/locations/lakehouse.definitions"
+CHECK = "view=checks&checkDetail="
+LINEAGE = "/asset-groups?expanded=global@global:products"
 PATIENCE_MS = 90_000
 expect.set_options(timeout=PATIENCE_MS)
 
@@ -30,8 +32,8 @@ expect.set_options(timeout=PATIENCE_MS)
 class Operator:
     """Someone at the UI of a project."""
 
-    def __init__(self, root, page):
-        self.root, self.page, self.requested = root, page, []
+    def __init__(self, root, page, dev):
+        self.root, self.page, self.dev, self.requested = root, page, dev, []
         self.instance = dg.DagsterInstance.from_config(str(root / ".lakehouse/dagster"))
         page.set_default_timeout(PATIENCE_MS)
         page.on("request", lambda request: self.requested.append(request.url))
@@ -46,11 +48,13 @@ class Operator:
             self.page.screenshot(path=SHOTS / f"{shot}.png")
 
     def sees_all_green(self, shot):
-        self.sees("0 partitions", "landed_files", at=f"{LOCATION}/asset-groups/products")
-        expect(self.page.get_by_text("Materialized", exact=True)).to_have_count(5)
-        self.sees("6 / 6 Passed", "9 / 9 Passed", shot=shot)
+        self.sees("landed_files", at=f"{LINEAGE},global@global:products/internal")
+        expect(self.page.get_by_text("Materialized", exact=True)).to_have_count(6)
+        self.sees("100% filled", "6 / 6 Passed", "10 / 10 Passed", shot=shot)
         shown = self.page.inner_text("body")
-        assert shown.count("1 / 1 Passed") == 2 and not re.search("Failed|[Mm]issing|Never", shown), shown
+        assert shown.count("1 / 1 Passed") == 2 and not re.search("Failed|[Mm]issing|Never|Unsynced|Overdue", shown), (
+            shown
+        )
 
     def waits_for(self, job, count, succeeded=True):
         """Wait until the job has run that often, and return the last run."""
@@ -67,6 +71,7 @@ class Operator:
         """Launch the job from its launchpad, and stay on the run's page until it has succeeded."""
         before = self.instance.get_runs_count(dg.RunsFilter(job_name=job))
         self.page.goto(f"{LOCATION}/jobs/{job}/playground")
+        self.sees(op, "table: ''")
         config = json.dumps({"ops": {op: {"config": {"table": "products", **settings}}}})
         self.page.locator(".CodeMirror").first.evaluate("(editor, text) => editor.CodeMirror.setValue(text)", config)
         self.sees("No errors")
@@ -98,8 +103,8 @@ def operator(tmp_path):
         ]
         assert {c.laddr.ip.removeprefix("::ffff:") for c in listening} <= {"127.0.0.1", "::1"}
         browser = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=BROWSER_FLAGS)
-        page = browser.new_page(base_url=f"http://127.0.0.1:{port}", viewport={"width": 1700, "height": 800})
-        yield Operator(tmp_path, page)
+        page = browser.new_page(base_url=f"http://127.0.0.1:{port}", viewport={"width": 1700, "height": 1000})
+        yield Operator(tmp_path, page, dev)
         page.screenshot(path=SHOTS / "last.png")
 
 
@@ -114,17 +119,21 @@ def test_a_day_in_the_ui(operator):
     an_audit_is_decided(operator)
     a_rollback(operator, loaded)
     a_command_beside_it(operator)
+    a_stop_during_a_run(operator)
 
 
 def a_first_start(operator):
     operator.waits_for("products_sync", 1)
     operator.sees("products_sensor", "Success", at="/runs")
     operator.page.get_by_text("Hide navigation").click()
-    operator.sees_all_green("asset-graph")
+    operator.sees_all_green("first-day")
+    operator.sees("inventory_report", "internal", "10 / 10 Passed", at=LINEAGE, shot="asset-graph")
     operator.sees(str(operator.root / "landing/products"), "LOAD00000001.csv", at="/assets/products/landed_files")
-    operator.page.goto(f"{LOCATION}/jobs/products_sync")
+    operator.page.goto(LINEAGE)
     operator.page.get_by_role("button", name="Materialize all").click()
-    operator.waits_for("products_sync", 2)
+    operator.page.get_by_role("button", name="Latest").click()
+    operator.page.get_by_role("button", name="Launch 1 run").click()
+    operator.waits_for("__ASSET_JOB", 1)
     operator.sees(row("Furniture", 3, 105), "3 of 3", at="/assets/inventory_report")  # after a run that changed nothing
 
 
@@ -132,9 +141,10 @@ def a_bad_row(operator):
     (changes,) = products.FIRST_CHANGES.values()
     lines = f"{changes}I,9,{MARKUP},x,1,2022-03-03 00:00:00\nU,{MARKUP},,,,\n"
     land(operator.root, "products", {"20220303-1.csv": lines})
-    operator.waits_for("products_sync", 3)
+    operator.waits_for("products_sync", 2)
+    operator.sees(row("products", 6, 1), at="/asset-groups?expanded=none", shot="bad-group")  # six green, and one red
     said = "1 row is in quarantine, such as 20220303-1.csv, line 6"
-    operator.sees(said, "lakehouse replay products", at="/assets/products_quarantine?view=checks", shot="bad-row")
+    operator.sees(said, "launch lakehouse_replay", at=f"/assets/products?{CHECK}input_is_sound", shot="bad-row")
     operator.sees(row("Furniture", 3, 103), row("units_available", "bigint"), at="/assets/inventory_report")
     operator.page.get_by_text("Show Markdown").first.click()
     until(lambda: operator.page.get_by_alt_text("chart").evaluate("image => image.naturalWidth"), 20)
@@ -144,8 +154,9 @@ def a_bad_row(operator):
 
 def an_audit_is_decided(operator):
     land(operator.root, "products", {"20220304-1.csv": "U,100,Furniture,Oak table,-4,2022-03-04 00:00:00\n"})
-    operator.waits_for("products_sync", 4, succeeded=False)
+    failed = operator.waits_for("products_sync", 3, succeeded=False)
     broken = "is broken by 1 row: 20220304-1.csv, line 1"
+    operator.sees(broken, at=f"/runs/{failed.run_id}?logs=type:STEP_FAILURE", shot="failed-run")
     operator.sees("in_stock", broken, at="/assets/products?view=checks", shot="failed-audit")
     expect(operator.page.get_by_text("Succeeded", exact=True)).to_have_count(8)
 
@@ -153,8 +164,8 @@ def an_audit_is_decided(operator):
     operator.sees(broken, "Nothing was changed", shot="plan")
     operator.launches("lakehouse_approve", "lakehouse_approve_op", apply=True)
     operator.sees(re.compile(r"rows_updated\s[^\t]*\t[^\t]*\t\s*1\b"), at="/assets/products")
-    operator.sees("9 / 9 Passed", at=f"{LOCATION}/asset-groups/products")
-    expect(operator.page.get_by_text("Materialized", exact=True)).to_have_count(5)  # none is still marked as failed
+    operator.sees("1 / 1 Passed", at=f"{LOCATION}/asset-groups/products", shot="approved")
+    expect(operator.page.get_by_text("Materialized", exact=True)).to_have_count(2)  # neither is still marked as failed
 
 
 def a_rollback(operator, snapshot):
@@ -184,3 +195,11 @@ def a_command_beside_it(operator):
     assert done.returncode == 0 and "grpc" not in done.stderr.lower(), done.stderr
     operator.sees("lakehouse_command", at="/runs", shot="runs")
     operator.sees_all_green("mended")
+
+
+def a_stop_during_a_run(operator):
+    land(operator.root, "products", {"20220305-1.csv": "I,11,Toys,Ball,2,2022-03-05 00:00:00\n"})
+    (run,) = until(lambda: operator.instance.get_runs(dg.RunsFilter(statuses=[dg.DagsterRunStatus.STARTED])))
+    operator.dev.terminate()
+    assert operator.dev.wait(120) == 0 and operator.instance.get_run_by_id(run.run_id).is_finished
+    assert "Spark died" not in str(operator.instance.all_logs(run.run_id))
