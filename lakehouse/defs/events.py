@@ -99,11 +99,9 @@ class AssetEvents:
             has_run = step in result.done or step in result.refreshed or result.stopped_at(step)
             is_due = has_run or (is_operation and table and name in own and self._is_outdated(table, name, result))
             if is_due and result.kind != "checks" and step not in result.failed:
-                is_upkeep = table and name == table.upkeep_step
-                has_worked = _has_changes(result) or (
-                    result.files_rewritten if is_upkeep else result.refreshed.get(name)
-                )
-                yield from self._materializations(name, table, result, has_changed=bool(has_worked) or not has_run)
+                wrote = result.files_rewritten if table and name == table.upkeep_step else result.refreshed.get(name)
+                has_changed = _has_changes(result) or bool(wrote) or not has_run
+                yield from self._materializations(name, table, result, has_changed)
             yield from self.of_findings(name, checked.get(name, ()))
 
     def of_checks(self, result: TableResult) -> Events:

@@ -200,7 +200,8 @@ def _unconfirmed(instance: dg.DagsterInstance, lake: Lake, database: Database, t
     # Those that are nearly due go along, so that many quiet tables come to share one run.
     due = {name for name in catalogued.names(lake, database) if ages.get(name, 0) >= 1 / 4}
     if database.declared_table and math.inf in ages.values():  # unless it has been synced, it waits for its files
-        return {name for name in due if lake.metadata.is_readable and lake.find(tables[name].raw_log)}
+        find = lake.opening_older_formats().find
+        return {name for name in due if lake.metadata.is_readable and find(tables[name].raw_log)}
     return due | {NEW_TABLES} if is_blank else due
 
 

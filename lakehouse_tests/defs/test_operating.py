@@ -98,7 +98,7 @@ def test_a_run_is_one_sync_and_a_user_s_blocking_check_stops_their_asset(make_pr
         daemon.definitions, dg.Definitions([theirs], asset_checks=[never], jobs=[job])
     )
     made = daemon.run("mine").get_asset_materialization_events()
-    assert [event.asset_key.to_user_string() for event in made] == ["inventory_report"]
+    assert [event.asset_key.to_user_string() for event in made] == ["inventory_report", "joined"]  # and not theirs
 
 
 @pytest.mark.system

@@ -160,7 +160,7 @@ def test_expiry_spares_the_latest_cut_and_an_erase_leaves_one(jvm, tmp_path):
 
 
 def test_dagster_refreshes_a_database_s_reports_after_its_cut(accounts):
-    daemon = Daemon(accounts, local.open_instance(accounts.config), "shop")
+    daemon = Daemon(accounts, local.open_instance(accounts.config), "shop").has_seen_all()
     accounts.change(FIRST, cash="U,1,20\n")
     (request,) = daemon.tick()
     run = daemon.run("shop_sync", asset_selection=request.asset_selection, run_config=request.run_config)

@@ -71,7 +71,8 @@ class Operator:
         """Launch the job from its launchpad, and stay on the run's page until it has succeeded."""
         before = self.instance.get_runs_count(dg.RunsFilter(job_name=job))
         self.page.goto(f"{LOCATION}/jobs/{job}/playground")
-        self.sees(op, "table: ''")
+        if not before:  # later it opens as it was left
+            self.sees(op, "table: ''")
         config = json.dumps({"ops": {op: {"config": {"table": "products", **settings}}}})
         self.page.locator(".CodeMirror").first.evaluate("(editor, text) => editor.CodeMirror.setValue(text)", config)
         self.sees("No errors")
