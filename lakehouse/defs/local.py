@@ -3,7 +3,12 @@
 import logging
 import os
 import shutil
+import signal
+import socket
+import subprocess
+import time
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 
 import dagster as dg
@@ -26,7 +31,7 @@ logger = logging.getLogger(__name__)
 JOB, LOCATION = "lakehouse_command", "lakehouse.definitions"
 # A table is some twenty events, so a sync of more tables than this records only those that had something to do.
 MAX_IDLE_RECORDED = 20
-RELOAD_TIMEOUT_SECONDS = 120
+RELOAD_TIMEOUT_SECONDS, STOP_TIMEOUT_SECONDS = 120, 30
 QUIET = {"loggers": {"console": {"config": {"log_level": "CRITICAL"}}}}
 # As Dagster's manual spells it. Its default captures output through helper processes, which a Ctrl-C would reach too.
 NO_LOG_CAPTURE = {
@@ -51,6 +56,7 @@ def record(lake: Lake, results: Sequence[TableResult]) -> None:
                 yield from events.of_result(result, is_operation)
             for result in checks_after(Sources(lake), results):
                 yield from events.of_checks(result)
+            yield from events.of_reports_still_current()
 
         yield from collecting_failures(config, body)
 
@@ -76,6 +82,25 @@ def open_instance(config: Config) -> dg.DagsterInstance:
         if "DAGSTER_HOME" not in os.environ and not (folder / "dagster.yaml").exists():
             shutil.copy(Path(__file__).with_name("dagster.yaml"), folder)
         return dg.DagsterInstance.local_temp(str(folder), overrides=NO_LOG_CAPTURE)  # lasting, whatever its name says
+
+
+def stop(dagster: subprocess.Popen[bytes]) -> None:
+    """Stop Dagster, and then the runs that outlive it. Call it while Spark is up, or they would say that Spark died."""
+    members = psutil.Process(dagster.pid).children(recursive=True) if dagster.poll() is None else []
+    dagster.terminate()
+    dagster.wait()
+    for member in members:
+        with suppress(psutil.NoSuchProcess):
+            member.send_signal(signal.SIGINT)
+    deadline = time.monotonic() + STOP_TIMEOUT_SECONDS
+    while any(map(_is_alive, members)) and time.monotonic() < deadline:
+        time.sleep(0.1)
+
+
+def _is_alive(process: psutil.Process) -> bool:
+    with suppress(psutil.NoSuchProcess):
+        return process.status() != psutil.STATUS_ZOMBIE  # in a container, nobody may collect an orphan
+    return False
 
 
 class DeadRuns:
@@ -124,11 +149,15 @@ class Reloader:
         if self._last_seen is None or self._last_seen != before or self._last_seen == self._loaded:
             return
         try:
+            socket.create_connection(("127.0.0.1", self._port), timeout=5).close()
+        except OSError:  # it is still starting
+            return
+        self._loaded = self._last_seen  # whatever the answer: a reload that outlasts our patience still goes on
+        try:
             client = DagsterGraphQLClient("127.0.0.1", self._port, timeout=RELOAD_TIMEOUT_SECONDS)
             client.reload_repository_location(LOCATION)
-            self._loaded = self._last_seen
-        except (DagsterGraphQLClientError, OSError) as error:  # it may still be starting
-            logger.debug("Dagster did not reload: %s", error)
+        except (DagsterGraphQLClientError, OSError):
+            logger.warning("Dagster has yet to reload. If a new table's assets stay away, press Reload definitions.")
 
     def _tables(self) -> set[str] | None:
         """Return None while the catalog cannot be read. The sensor's ticks say why."""

@@ -160,7 +160,7 @@ def test_expiry_spares_the_latest_cut_and_an_erase_leaves_one(jvm, tmp_path):
 
 
 def test_dagster_refreshes_a_database_s_reports_after_its_cut(accounts):
-    daemon = Daemon(accounts, local.open_instance(accounts.config), "shop")
+    daemon = Daemon(accounts, local.open_instance(accounts.config), "shop").has_seen_all()
     accounts.change(FIRST, cash="U,1,20\n")
     (request,) = daemon.tick()
     run = daemon.run("shop_sync", asset_selection=request.asset_selection, run_config=request.run_config)
@@ -294,7 +294,7 @@ def test_the_transaction_topic_wakes_the_sensor_once(jvm, tmp_path):
     bank.half("a", 30, 1)
     bank.half("b", 70, 1)
     bank.run("sync", status=3)
-    daemon = Daemon(bank, name="bank")
+    daemon = Daemon(bank, name="bank").has_seen_all()
     assert not daemon.tick() and not daemon.tick(), "it spins while the cut is stalled"
     sources = Sources(bank.lake)
     waiting_work = partial(news.has_work, sources, bank.table("a"))
