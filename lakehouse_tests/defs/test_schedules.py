@@ -10,7 +10,7 @@ from lakehouse.defs.schedules import RANGE_END, RANGE_START
 from lakehouse.iceberg.lake import Lake
 from lakehouse.iceberg.retry import remember
 from lakehouse.model import TableState
-from lakehouse_tests.support.project import FIRST, LOAD, PRODUCTS, SECOND, change
+from lakehouse_tests.support.project import FIRST, LOAD, PRODUCTS, SECOND, change, logged_days_ago
 from lakehouse_tests.support.shop import Shop
 from lakehouse_tests.support.stories import Daemon
 
@@ -74,11 +74,10 @@ def test_a_day_is_due_once_it_is_over_in_utc_and_until_it_is_compacted(jvm, tmp_
 def test_compaction_catches_up_in_one_run_that_leaves_today_alone(make_project):
     first, yesterday = days_ago(3), days_ago(1)
     project = make_project(PRODUCTS | {"partition_by": []}, automation={"first_day": str(first)})
-    project.merge({FIRST: change("I", 1, 10, day=first)})
-    project.merge({SECOND: change("I", 2, 20, day=yesterday)})
+    with logged_days_ago(1):
+        project.merge({FIRST: change("I", 1, 10, day=first)})
+        project.merge({SECOND: change("I", 2, 20, day=yesterday)})
     project.merge({"20240613-0.csv": change("I", 3, 30, day=days_ago(0))})
-    for key in (1, 2):
-        project.sql(f"UPDATE products_raw_cdc SET _cdc_day = DATE '{yesterday}' WHERE product_id = {key}")
     todays = (
         "SELECT _file FROM products WHERE product_id = 3 UNION ALL "
         "SELECT _file FROM products_raw_cdc WHERE product_id = 3"
