@@ -8,6 +8,7 @@ import logging
 import re
 import sys
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from itertools import islice
 from typing import TYPE_CHECKING, TextIO
 
@@ -88,8 +89,9 @@ class Terminal(logging.StreamHandler[TextIO]):
     def show(self, lines: list[str]) -> None:
         self.acquire()
         try:
-            self.stream.write(self._replacing(lines))
-            self.flush()
+            with suppress(OSError):  # the work outlives a terminal that was closed
+                self.stream.write(self._replacing(lines))
+                self.flush()
         finally:
             self.release()
 

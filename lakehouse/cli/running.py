@@ -70,8 +70,11 @@ def stream(tables: tuple[str, ...], trigger: float, checkpoint: str | None) -> N
             if stopping.is_set():
                 return
             sources = Sources(lake)
+            names = sources.names(tables)
+            for name in troubled - set(names):  # it stood for a database that could not be listed
+                said.say(name, "Error", [])
             with new_alerter() as alerter:
-                due = [name for name in sources.names(tables) if has_work(sources, name, alerter)]
+                due = [name for name in names if has_work(sources, name, alerter)]
             if due and not stopping.is_set():
                 troubled.difference_update(due)
                 sync_and_report(sources, due, new_alerter(), said)

@@ -159,6 +159,7 @@ class AssetEvents:
             read = report.inputs if config.table_of(report) else specs.joined_inputs(config, report)
             if name not in {*besides, *self._materialized} and self._materialized.intersection(read):
                 with suppress(LakehouseError):  # its own refresh says what is wrong
+                    report_inputs.Inputs(self._lake).of(report)
                     if not report_inputs.stale(self._lake, [report]):
                         yield from self.of_report_as_it_is(report)
 

@@ -8,7 +8,7 @@ from lakehouse.config import Config, Database, TableId
 
 SHARES = "lakehouse_shares"
 INPUT_CHECK = "input_is_sound"
-CURE = re.compile(r"`(?:lakehouse )?(approve|discard|dismiss|reload|replay|resync|rollback|verify|sync) ?([\w.]*)")
+CURE = re.compile(r"`(?:lakehouse )?(approve|discard|dismiss|reload|replay|resync|rollback|verify|sync)\b ?([\w.]*)")
 # Marks the daily runs, so that dagster.yaml can keep them from filling the queue's slots.
 DAILY = {"lakehouse/daily": "true"}
 

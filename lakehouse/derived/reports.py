@@ -12,7 +12,7 @@ from lakehouse.derived.report_inputs import Inputs
 from lakehouse.errors import ConfigError, ConflictError, LakehouseError
 from lakehouse.iceberg import casts, ddl, sql, tasks, writers
 from lakehouse.iceberg.lake import Lake
-from lakehouse.iceberg.retry import retrying
+from lakehouse.iceberg.retry import remember, retrying
 from lakehouse.iceberg.snapshots import Snapshot, StoredTable
 from lakehouse.iceberg.spark import failures
 from lakehouse.model import Commit, Delta, Finding, TableState
@@ -207,16 +207,26 @@ def check(lake: Lake, report: Report, recompute: bool) -> Finding:
         return Finding("matches_table", False, f"The report was edited, or its definition has changed. {cure}")
     if (due := report_inputs.clock_due(report, stored)) and due + CLOCK_GRACE < datetime.now(UTC):
         return Finding("matches_table", False, f"It reads the clock, which has moved on since its refresh. {cure}")
-    recompute = recompute and report.query.is_repeatable and not report.query.clock
-    if recompute:
+    can_recompute = report.query.is_repeatable and not report.query.clock
+    if recompute := recompute and can_recompute:
         for name, snapshot_id in snapshots.items():
             if snapshot_id and snapshot_id not in lake.table(name).snapshots:
                 return Finding("matches_table", False, f"Its snapshot {snapshot_id} of {name} has expired. {cure}")
-        if difference := _difference(lake, report, stored, snapshots):
+        difference = _difference(lake, report, stored, snapshots)
+        if difference or has_failed(stored):
+            remember(lake, report.name, TableState(checked="failed" if difference else stored.current_id))
+        if difference:
             return Finding("matches_table", False, f"{difference} Drop the report, then sync.", is_in_full=True)
+    elif can_recompute and has_failed(stored):
+        return Finding("matches_table", False, "It has differed from its query. Drop the report, then sync.")
     how = "equals" if recompute else "was computed by"
     read = ", ".join(f"snapshot {snapshot_id} of {name}" for name, snapshot_id in snapshots.items())
     return Finding("matches_table", True, f"It {how} its query on {read or 'no table'}.", is_in_full=recompute)
+
+
+def has_failed(stored: StoredTable) -> bool:
+    """Whether the report differed from its query when that was last run for a check."""
+    return stored.state.checked == "failed"
 
 
 def _difference(lake: Lake, report: Report, stored: StoredTable, snapshots: Snapshots) -> str | None:

@@ -98,7 +98,7 @@ class Operate(msgspec.Struct, tag=True, kw_only=True):
     def operation(self, sources: Sources) -> Operation:
         raise NotImplementedError
 
-    def left_to_do(self, done: Done) -> list[str]:
+    def left_to_do(self, sources: Sources, done: Done) -> list[str]:
         return [" ".join(done.lines)] if done.needs_attention else []
 
     def run(self, sources: Sources) -> Iterator[TableResult]:
@@ -109,7 +109,7 @@ class Operate(msgspec.Struct, tag=True, kw_only=True):
             yield TableResult(self.table, kind="notes", notes=list(done.lines))
             yield from done.results
             yield from checks_after(sources, done.results)
-            if left := self.left_to_do(done):
+            if left := self.left_to_do(sources, done):
                 raise LakehouseError(f"{self.table}: something is left to do. {' '.join(left)}".strip())
         elif run:
             yield TableResult(self.table, kind="notes", notes=["Nothing was changed. To do it, set `apply: true`."])
@@ -138,8 +138,9 @@ class Replay(Operate):
     def operation(self, sources: Sources) -> Operation:
         return mending.replay(sources, [self.table], self.undone)
 
-    def left_to_do(self, done: Done) -> list[str]:
-        findings = (finding for result in done.results for finding in result.findings)
+    def left_to_do(self, sources: Sources, done: Done) -> list[str]:
+        own = sources.names([self.table])  # a consistent database's sync has all its tables
+        findings = (finding for result in done.results if result.name in own for finding in result.findings)
         return [one.redacted for one in findings if one.check in ("no_held_files", "is_empty") and not one.passed]
 
 
@@ -151,6 +152,10 @@ class Resync(Operate):
 class Dismiss(Operate):
     def operation(self, sources: Sources) -> Operation:
         return mending.dismiss(sources, self.table)
+
+    def run(self, sources: Sources) -> Iterator[TableResult]:
+        yield from super().run(sources)
+        yield from checks_after(sources, [TableResult(self.table)] * self.apply)
 
 
 class Reload(Operate):
@@ -185,7 +190,7 @@ class Verify(msgspec.Struct, tag=True):
         counts = {
             table.name: verify.counts_of(verify.verify(lake, table).differences)
             for table in tables
-            if not table.database.url
+            if table.knows_key and not table.database.url
         }
         said = {name: tallied(found) or "no differences" for name, found in counts.items()}
         wrong = [name for name, found in counts.items() if found] + [one.table.name for one in proven if one.counts]

@@ -207,8 +207,8 @@ def _look_again(lake: Lake, result: TableResult, proof: Proof) -> None:
 
 
 def _require_merged(result: TableResult) -> None:
-    for error in result.errors:
-        raise LakehouseError(f"its sync failed: {failures.brief(error)}")
+    if result.errors:
+        raise LakehouseError("its sync failed")
     if not result.merged or any(one.check == "audit_passes" and not one.passed for one in result.findings):
         raise LakehouseError("its changes are held back. See `lakehouse status`")
 

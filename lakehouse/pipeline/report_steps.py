@@ -59,7 +59,8 @@ def refresh_and_check(
         result.refreshed[report.name] = made.snapshot if made else None
         if made:
             result.refreshed_how[report.name] = made.how
-    result.checked[report.name] = [reports.check(lake, report, recompute=only_checks)]
+    in_full = only_checks or reports.has_failed(lake.table(report.name))
+    result.checked[report.name] = [reports.check(lake, report, recompute=in_full)]
 
 
 def _levels(config: Config, wanted: Sequence[Report]) -> list[list[Report]]:

@@ -7,8 +7,9 @@ import lakehouse
 from lakehouse.operations import proof
 from lakehouse.sources.lookup import Sources
 from lakehouse_tests.databases import follow, migrations
-from lakehouse_tests.databases.debezium import Connector
+from lakehouse_tests.databases.debezium import TOPIC_PREFIX, Connector
 from lakehouse_tests.databases.sink import sink_files, write_files
+from lakehouse_tests.databases.workload import DROPPED_TABLE
 from lakehouse_tests.support.live import Live
 
 LATE_CHANCE, SYNC_CHANCE = 0.3, 0.3
@@ -55,7 +56,8 @@ class Mender(follow.Follower):
         self.sent += len(events)
         self.late |= sink_files(events, self.rng, self.partitions, True, self.starts)
         landing = {name: self.late.pop(name) for name in list(self.late) if self.rng.random() >= late_chance}
-        write_files(landing, self.project.root / "landing", True, ())
+        dropped = f"{TOPIC_PREFIX}.{self.project.database.schema}.{DROPPED_TABLE}"  # the catalog may never show its key
+        write_files(landing, self.project.root / "landing", True, [dropped])
 
     def finish(self):
         with self.migrated.paused():

@@ -220,7 +220,9 @@ def test_a_report_that_is_wrong_or_reads_an_unsound_table_is_caught(jvm, tmp_pat
     stored = lake.table("noted")
     writers.replace(lake, stored, lake.read("noted").replace(10, 11).localCheckpoint(), stored.current.commit)
     assert "differs from its query in 1 row" in reports.check(lake, report, recompute=True).description
+    assert not reports.check(lake, report, recompute=False).passed
     assert reports.refresh(lake, report, full=True).how == "in full, because that was asked for"
+    project.run("sync", "noted")
 
     project.sql("INSERT INTO notes VALUES (1, 'twice')")
     assert "keys_unique" in project.run("sync", "notes", status=1).output

@@ -61,7 +61,9 @@ def _check_held(table: Table, held: Mapping[str, str]) -> Finding:
     listed = " ".join(f"{path}: {reason}." for path, reason in sorted(held.items())[:SHOWN_FILES])
     text = f"{len(held)} held. {listed} After a fix, run `lakehouse replay {table.name}`."
     paths = some_of(sorted(held), SHOWN_FILES)
-    unquoted = f"{len(held)} held: {paths}. `lakehouse status` says why. After a fix, replay {table.name}."
+    unquoted = (
+        f"{len(held)} held: {paths}. `lakehouse status` says why. After a fix, run `lakehouse replay {table.name}`."
+    )
     return Finding("no_held_files", False, text, {"held_files": len(held)}, without_values=unquoted)
 
 

@@ -145,8 +145,8 @@ class Comparison:
         meters.current().reach(0, len(parts))
         labels = [heading.label for _, heading in headed]
         read = reading.read(log, [work_of(copy, log, size)], labels, known=self._visit.shape(log))
-        for reason in read.held.values():
-            raise LakehouseError(f"the source's rows cannot be taken: {reason}")
+        if read.held:  # the reason may quote a row
+            raise LakehouseError(f"the source's rows cannot be taken. `lakehouse resync {log.table.name}` says why")
         theirs, ours, left_out = ours.limit(0), materialize(ours), self.left_out
         if read.rows is not None:
             rows = raw_log.as_logged(log, read, read.rows)
