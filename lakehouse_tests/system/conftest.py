@@ -4,6 +4,8 @@ import os
 
 import pytest
 
+from lakehouse_tests.databases.mysql import MariaDB, MySQL
+from lakehouse_tests.databases.postgres import Postgres
 from lakehouse_tests.databases.servers import POSTGRES_PASSWORD, POSTGRES_USER, postgres_server
 from lakehouse_tests.support.moto_server import Account
 from lakehouse_tests.system.servers import rest_catalog, seaweed_server
@@ -14,6 +16,12 @@ def seaweed(tmp_path_factory):
     """Its ports, by service."""
     with seaweed_server(tmp_path_factory.mktemp("seaweed")) as ports:
         yield ports
+
+
+@pytest.fixture(scope="module", params=[Postgres, *(pytest.param(k, marks=pytest.mark.long) for k in (MySQL, MariaDB))])
+def database(request):
+    with request.param.server() as port:
+        yield request.param(port)
 
 
 @pytest.fixture

@@ -9,7 +9,6 @@ from threading import Timer
 import pytest
 
 from lakehouse.sources.mended_files import visit
-from lakehouse_tests.databases.mysql import MariaDB, MySQL
 from lakehouse_tests.databases.postgres import Postgres
 from lakehouse_tests.support import bank
 from lakehouse_tests.support.files import land
@@ -18,12 +17,6 @@ from lakehouse_tests.support.stories import Daemon
 
 NOTES = "CREATE TABLE notes (id int PRIMARY KEY, n int)", "INSERT INTO notes VALUES (1, 1), (2, 2), (3, 3)"
 ROWS = [{"id": n, "n": n} for n in (1, 2, 3)]
-
-
-@pytest.fixture(scope="module", params=[Postgres, *(pytest.param(k, marks=pytest.mark.long) for k in (MySQL, MariaDB))])
-def database(request):
-    with request.param.server() as port:
-        yield request.param(port)
 
 
 @pytest.fixture

@@ -11,7 +11,7 @@ import pytest
 
 from lakehouse.job import main as job
 from lakehouse.sources.live import capture, comparison
-from lakehouse_tests.databases.mysql import MariaDB, MySQL
+from lakehouse_tests.databases.mysql import MySQL
 from lakehouse_tests.databases.postgres import Postgres
 from lakehouse_tests.defs.test_operating import operate
 from lakehouse_tests.support.live import Live
@@ -48,12 +48,6 @@ OWN_VALUES = {
     },
     MySQL: {"datetime": "'2024-02-29 10:00:00'", "blob": "x'00ff'", "text CHARACTER SET latin1": "'é'"},
 }
-
-
-@pytest.fixture(scope="module", params=[Postgres, *(pytest.param(k, marks=pytest.mark.long) for k in (MySQL, MariaDB))])
-def database(request):
-    with request.param.server() as port:
-        yield request.param(port)
 
 
 @pytest.fixture
