@@ -52,7 +52,7 @@ def test_a_day_is_due_once_it_is_over_in_utc_and_until_it_is_compacted(jvm, tmp_
     shop = Shop(tmp_path)
     shop.land(f"public/orders/{LOAD}")
     shop.sync()
-    remember(Lake(shop.config), "lakehouse_shop_public.orders_raw_cdc", TableState(created_on=date(2025, 12, 31)))
+    remember(Lake(shop.config), "lakehouse_shop.cuts", TableState(created_on=date(2025, 12, 31)))
     daemon = Daemon(shop, local.open_instance(shop.config), "shop").has_seen_all()
 
     def asked(at):
