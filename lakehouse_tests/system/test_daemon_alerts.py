@@ -1,9 +1,12 @@
 """Alerts from Dagster's real daemon."""
 
+import pytest
+
 from lakehouse_tests.support.environment import LAKEHOUSE, free_port, running, until
 from lakehouse_tests.support.project import Project
 
 
+@pytest.mark.long
 def test_the_daemon_tells_of_a_sensor_that_keeps_failing_and_of_its_recovery(tmp_path, webhook):
     project, port = Project(tmp_path, automation={"webhook": webhook.url, "sensor_seconds": 1}), free_port()
     landing = project.path("")

@@ -60,7 +60,7 @@ def test_a_mend_beats_late_files_and_loses_to_later_changes(project, monkeypatch
     project.edit(tables={"notes": {"history": True}})
     project.source(*NOTES)
     assert "read again" not in project.take(project.events("notes", "r", *ROWS))
-    daemon = Daemon(project, name="shop")
+    daemon = Daemon(project, name="shop").has_seen_all()
     assert not daemon.tick()
     late = project.events("notes", "u", {"id": 1, "n": 10}), project.events("notes", "c", {"id": 4, "n": 4})
     project.source("TRUNCATE notes", "INSERT INTO notes VALUES (1, 100), (3, 3)")

@@ -15,7 +15,8 @@ ROOT = Path(__file__).parents[2]
 UV = [sys.executable, "-m", "uv"]
 
 
-@pytest.mark.parametrize("origin", ["wheel", pytest.param("git", marks=pytest.mark.long)])
+@pytest.mark.long
+@pytest.mark.parametrize("origin", ["wheel", "git"])
 def test_an_install_passes_the_demo_in_an_empty_folder_with_an_empty_jar_cache(tmp_path, origin):
     clone, empty, environment = tmp_path / "clone", tmp_path / "empty", tmp_path / "venv"
     subprocess.run(["git", "clone", "--quiet", ROOT, clone], check=True)

@@ -97,6 +97,7 @@ def test_stream_and_sync_take_turns_and_a_kill_leaves_no_jvm(tmp_path):
     until(lambda: not any(map(is_alive, jvms)), 30)
 
 
+@pytest.mark.long
 def test_the_warm_server_is_restarted_when_it_dies_and_its_clients_never_hang(tmp_path):
     project = Project(tmp_path, spark=QUICK_START)
     record = tmp_path / ".lakehouse/spark-server.json"

@@ -55,6 +55,7 @@ def test_one_table_with_a_report(make_project, proxy):
     assert project.rows("inventory_report") == [("Toys", 114, 28)]
 
 
+@pytest.mark.long
 def test_thirty_tables(make_project, proxy):
     aws, names, chance = Account(proxy.url), [f"t{number}" for number in range(30)], random.Random(0)
     shop = {"path": f"s3://{aws.bucket}/shop", "schema": "schema.sql", "defaults": {"source": {"settle_seconds": 0}}}
