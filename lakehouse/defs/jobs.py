@@ -91,7 +91,8 @@ def _job(
     op = "lakehouse_roll_back" if verb == "rollback" else f"lakehouse_{verb}_op"
     # The Launchpad opens with this. By itself it would leave out the settings that have no default.
     form = {name: field.default_value if field.default_provided else "" for name, field in fields.items()}
-    options = {"tags": naming.operator_tags(config), "config": {"ops": {naming.named(config, op): {"config": form}}}}
+    tags = {} if verb == "verify" else naming.operator_tags(config)  # the syncs go on beside a long proof
+    options = {"tags": tags, "config": {"ops": {naming.named(config, op): {"config": form}}}}
     return assets.plain_job(config, f"lakehouse_{verb}", op, about, body, fields, **options)
 
 

@@ -133,8 +133,7 @@ def _is_under_way(instance: dg.DagsterInstance, job: str) -> bool:
 def _is_operated_on(instance: dg.DagsterInstance, config: Config, database: Database) -> bool:
     runs = instance.get_run_records(dg.RunsFilter(tags=naming.operator_tags(config), statuses=[Status.STARTED]))
     settings: list[Any] = [run.dagster_run.run_config.get("ops", {}) for run in runs]
-    given = (op.get("config", {}) for ops in settings for op in ops.values())
-    names = [one.get("table", "") for one in given if one.get("apply")]
+    names = [op.get("config", {}).get("table", "") for ops in settings for op in ops.values()]
     return any(name == database.name or database.identify(name) for name in names)
 
 
