@@ -32,8 +32,12 @@ class Mender(follow.Follower):
         self.connector, self.has_defaults, self.partitions = connector, has_defaults, (1, 3, 2)[seed % 3]
         self.is_proved = seed % 5 == 0
         self.sent, self.starts, self.late = 0, Counter(), {}
-        self.running, self.has_sent, self.wait_for = connector.running, connector.has_sent, connector.wait_for
+        self.running, self.wait_for = connector.running, connector.wait_for
         self.stop_committing_offsets = connector.stop_committing_offsets
+
+    def has_sent(self, _):
+        """The workload goes on after the whole snapshot, since a truncate within one stops MariaDB's connector."""
+        return self.connector.has_sent('"snapshot":"last"')
 
     def migrate(self, statements):
         """What was migrated before the first sync is left to the audit."""
