@@ -43,6 +43,7 @@ class Mender(follow.Follower):
         """What was migrated before the first sync is left to the audit."""
         self.first = self.first or self.sync_early()
         for statement in statements:
+            self.workload.catch_up()  # Debezium stops at a change that does not fit its column as that is now
             self.project.source(statement)
         if self.rng.random() < SYNC_CHANCE:
             self.sync_early()
