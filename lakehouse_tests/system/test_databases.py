@@ -36,6 +36,6 @@ def test_tables_equal_the_database(kind, recorder, jvm, tmp_path):
     assert different.exit_code == 1, different.output
 
 
-@pytest.mark.parametrize("kind", ["mysql", *(pytest.param(k, marks=pytest.mark.long) for k in ("postgres", "mariadb"))])
+@pytest.mark.parametrize("kind", [*KINDS, pytest.param("mariadb", marks=pytest.mark.long)])
 def test_tables_equal_the_database_from_its_url(kind, recorder, jvm, tmp_path):
     follow(recorder.database(kind), SEED, tmp_path)
