@@ -14,7 +14,7 @@ from lakehouse.cli import output, overview
 from lakehouse.cli.common import confirm, format_option, open_sources, tables_argument, yes_option
 from lakehouse.cli.reporting import operate, report
 from lakehouse.errors import DONE, FAILED, INPUT_SET_ASIDE, ConfigError
-from lakehouse.wording import counted, tallied
+from lakehouse.wording import counted
 
 
 @click.command()
@@ -175,44 +175,38 @@ def verify(tables: tuple[str, ...], against: str | None, offline: bool, repair: 
 
     Example: lakehouse verify products --against export/products
     """
-    from lakehouse.operations import proof, source_rows
-    from lakehouse.pipeline import after_commands
+    from lakehouse.operations import source_rows
+    from lakehouse.operations.verification import Verification
     from lakehouse.replicate.checks import verify
 
     sources = open_sources()
     lake, chosen = sources.lake, sources.select(tables)
     if against and len(chosen) != 1:
         raise ConfigError("Name the one table that the export belongs to.")
-    of_source = partial(source_rows.read, place=against) if against else None
-    live = [table for table in chosen if table.database.url and not (offline or against)]
-    proofs, databases = proof.Proofs(lake), overview.whole_databases(sources, tables)
-    proven = proofs.prove(live)
+    found = Verification(sources, chosen, partial(source_rows.read, place=against) if against else None, offline)
+
+    def say_verdicts() -> int:
+        for name, verdict in found.verdicts.items():
+            click.echo(output.printable(f"{name}: {verdict}"), err=True)
+        return INPUT_SET_ASIDE if any(one.left_out for one in found.proofs.values()) else DONE
+
+    databases = overview.whole_databases(sources, tables)
+    found.prove()
     with redirect_stdout(sys.stderr):
-        status = report(lake, proof.with_checks(lake, proofs.results, proven), databases) if live else DONE
-    if status in (DONE, INPUT_SET_ASIDE):  # another table's warning is no matter of this proof
-        status = INPUT_SET_ASIDE if any(one.left_out for one in proven) else DONE
-    found, wrong = {one.table.name: one.differences for one in proven if one.differences}, []
-    for one in proven:
-        click.echo(output.printable(f"{one.table.name}: {one}"), err=True)
-        wrong += [one.table.name] if one.counts else []
-    for table in (table for table in chosen if table not in live):
-        found[table.name] = verify.verify(lake, table, of_source).differences
-        counts = verify.counts_of(found[table.name])
-        click.echo(f"{table.name}: {tallied(counts) or 'no differences'}", err=True)
-        wrong += [table.name] if counts else []
-    if wrong or style != "table":
-        output.print_frame(verify.listed(lake, found), style)
-    if not (wrong and repair):
-        sys.exit(FAILED if wrong else status)
-    confirm([f"This rewrites those rows of {', '.join(wrong)}, outside edits among them."], yes)
-    for table in sources.select(wrong):
-        verify.repair(lake, table, of_source)
-    proofs.results = after_commands.follow(lake, sources.select(wrong))
-    mended = proofs.mend([one.table for one in proven if one.counts], is_approved=True)
-    for name, outcome in (dict.fromkeys(wrong, "repaired") | {one.table.name: str(one) for one in mended}).items():
-        click.echo(output.printable(f"{name}: {outcome}"), err=True)
-    status = status or (INPUT_SET_ASIDE if any(one.left_out for one in mended) else DONE)
-    sys.exit(report(lake, proof.with_checks(lake, proofs.results, mended)) or status)
+        of_sync = report(lake, found.results, databases) if found.proofs else DONE
+    failure = DONE if of_sync == INPUT_SET_ASIDE else of_sync  # another table's warning is no matter of this proof
+    found.compare_others()
+    status = say_verdicts()
+    if found.wrong or style != "table":
+        output.print_frame(verify.listed(lake, found.differences), style)
+    if not (found.wrong and repair):
+        sys.exit(FAILED if found.wrong else failure or status)
+    confirm(
+        [f"This rewrites those rows of {', '.join(one.name for one in found.wrong)}, outside edits among them."], yes
+    )
+    found.repair()
+    status = say_verdicts()
+    sys.exit(report(lake, found.results) or failure or status)
 
 
 @click.command()

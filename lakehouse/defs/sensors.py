@@ -188,9 +188,12 @@ def _unconfirmed(instance: dg.DagsterInstance, lake: Lake, database: Database, t
 
     Dagster counts freshness from the last materialization, and cannot tell a quiet source from a stuck sync.
     """
+    names = [naming.new_tables(database), *(table.raw_log for table in tables.values())]
+    records = instance.get_asset_records([asset_key(lake.config, name) for name in names])
+    latest = {one.asset_entry.asset_key: one.asset_entry.last_materialization for one in records}
 
     def minutes_since(name: str) -> float:
-        last = instance.get_latest_materialization_event(asset_key(lake.config, name))
+        last = latest.get(asset_key(lake.config, name))
         return (time.time() - last.timestamp) / 60 if last else math.inf
 
     ages = {name: minutes_since(table.raw_log) / table.freshness_minutes for name, table in tables.items()}

@@ -20,13 +20,13 @@ from lakehouse.iceberg.spark import failures
 from lakehouse.operations import live, mending, proof, rollback
 from lakehouse.operations.operation import Done, Operation, checks_after
 from lakehouse.operations.privacy import erase, targets
-from lakehouse.pipeline import after_commands, scope, sync
-from lakehouse.pipeline.results import TableResult
+from lakehouse.operations.verification import Verification
+from lakehouse.pipeline import scope, sync
+from lakehouse.pipeline.results import TableResult, added_up
 from lakehouse.replicate.apply.merge import merge
-from lakehouse.replicate.checks import verify
 from lakehouse.sources.lookup import Sources
 from lakehouse.upkeep import routine
-from lakehouse.wording import some_of, tallied
+from lakehouse.wording import some_of
 
 REDEPLOY = "Run `lakehouse bundle`, and copy its files and lakehouse.yaml to the job's folder on S3."
 # What may differ between the two sides: how each reaches AWS and Spark, and where it finds a schema dump.
@@ -184,31 +184,24 @@ class Verify(msgspec.Struct, tag=True):
     apply: bool
 
     def run(self, sources: Sources) -> Iterator[TableResult]:
-        lake, tables = sources.lake, sources.select([self.table])
-        proofs = proof.Proofs(lake)
-        proven = proofs.prove([table for table in tables if table.database.url])
-        counts = {
-            table.name: verify.counts_of(verify.verify(lake, table).differences)
-            for table in tables
-            if table.knows_key and not table.database.url
-        }
-        said = {name: tallied(found) or "no differences" for name, found in counts.items()}
-        wrong = [name for name, found in counts.items() if found] + [one.table.name for one in proven if one.counts]
-        yield self._notes(said | {one.table.name: str(one) for one in proven})
-        if wrong and self.apply:
-            for table in sources.select(wrong):
-                verify.repair(lake, table)
-            proofs.results += after_commands.follow(lake, sources.select(wrong))
-            mended = proofs.mend([one.table for one in proven if one.counts], is_approved=True)
-            yield self._notes(dict.fromkeys(wrong, "repaired") | {one.table.name: str(one) for one in mended})
-            proven = list({one.table.name: one for one in (*proven, *mended)}.values())
-            wrong = [one.table.name for one in mended if one.counts]
-        yield from proof.with_checks(lake, proofs.results, proven)
-        yield from checks_after(sources, proofs.results)
-        if wrong:
+        tables = [table for table in sources.select([self.table]) if table.knows_key or table.database.url]
+        found = Verification(sources, tables)
+        found.prove()
+        found.compare_others()
+        yield self._notes(found.verdicts)
+        results = list(found.results)
+        if found.wrong and self.apply:
+            found.repair()
+            yield self._notes(found.verdicts)
+            results = list({one.name: one for one in (*results, *added_up(results, found.results))}.values())
+        yield from results
+        found.fail_checks()
+        unsynced = {table.name for table in tables if not table.database.url} - {one.name for one in results}
+        yield from checks_after(sources, [*results, *map(TableResult, sorted(unsynced))])
+        if found.wrong:
             cure = "" if self.apply else " To mend them, set `apply: true`."
-            raise LakehouseError(f"Rows differ in {some_of(wrong)}.{cure}")
-        if given_up := [f"{one.table.name}: {one}" for one in proven if one.is_given_up]:
+            raise LakehouseError(f"Rows differ in {some_of([table.name for table in found.wrong])}.{cure}")
+        if given_up := [f"{name}: {one}" for name, one in found.proofs.items() if one.is_given_up]:
             raise LakehouseError(" ".join(given_up))
 
     def _notes(self, said: dict[str, str]) -> TableResult:

@@ -42,7 +42,7 @@ CHECKS = {
     "changes_count": of_merges("error", "No file has lost all its changes to the wrong order."),
     "values_known": of_merges("error", "Every value was read and stored under today's settings."),
     "in_step": of_merges("error", "Nothing shows that the source has changed rows without logging it."),
-    "equals_source": of_merges("error", "No comparison with the source has found a difference."),
+    "equals_source": of_merges("error", "No comparison with the source or the raw log has found a difference."),
     "file_health": of_table("warning", "Small files and delete files have not piled up."),
     "athena_compatible": of_table("warning", "The table stays within what Athena reads."),
     "matches_table": Check(
@@ -62,7 +62,6 @@ def checks_on(asset: Asset, config: Config, table: Table | None = None) -> list[
     only_if = {
         **dict.fromkeys(("no_held_files", "landing_not_emptied"), not is_live),
         "is_current": is_live,
-        "equals_source": table and table.database.url,
         "columns_declared": table and table.declares_all_columns,
         "key_known": table and not table.declares_all_columns,
         "audit_passes": table and table.audit,

@@ -21,7 +21,12 @@ ANYWHERE = {
         "ALTER TABLE @ RENAME TO @_old; ALTER TABLE @_next RENAME TO @; ALTER TABLE @_old RENAME TO @_next",
     ),
     "django": (PLAIN, f"{ADDED} NOT NULL DEFAULT 7; ALTER TABLE @ ALTER w DROP DEFAULT"),
-    "replaced": (PLAIN, f"{ADDED}; UPDATE @ SET w = 2 * id; ALTER TABLE @ DROP v; ALTER TABLE @ RENAME COLUMN w TO v"),
+    # Both columns are decimals, since after a restart Debezium reads old changes with the type that the name has now.
+    "replaced": (
+        PLAIN,
+        "ALTER TABLE @ ADD w decimal(8,3); UPDATE @ SET w = 2 * id; "
+        "ALTER TABLE @ DROP v; ALTER TABLE @ RENAME COLUMN w TO v",
+    ),
     "generated": (PLAIN, f"{ADDED} GENERATED ALWAYS AS (n + id) STORED"),
     "cascade": (
         f"{OTHER}; CREATE TABLE @ ({COLUMNS}, w int, FOREIGN KEY (w) REFERENCES @_next (id) ON DELETE CASCADE); "

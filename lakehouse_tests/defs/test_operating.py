@@ -243,6 +243,7 @@ def test_the_verify_job_fails_on_a_difference_until_it_may_mend_it(make_project)
     daemon, pages = started(project)
     project.sql("UPDATE products SET quantity_available = 0 WHERE product_id = 1")
     assert "FAILED" in (said := operate(daemon, "verify")) and "products: 1 different" in said
+    assert "equals_source" in str(pages.not_green()["products"])
     assert "FAILED" not in operate(daemon, "verify", apply=True)
     assert project.quantities()[1] == 10 and pages.not_green() == {}
 

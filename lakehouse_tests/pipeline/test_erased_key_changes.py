@@ -49,7 +49,6 @@ def test_a_before_image_with_an_erased_key_or_on_one_fails_a_check(make_project)
 
 
 @pytest.mark.system
-@pytest.mark.long
 def test_at_a_shared_position_an_erase_takes_only_the_row_s_own_earlier_key(make_project):
     project = make_project(DEBEZIUM | {"history": True})
     rows = binlog("c", 1, "zSecret one", 100, 1) + binlog("c", 5, "unrelated", 200, 2) + binlog("c", 6, "kept", 300, 3)

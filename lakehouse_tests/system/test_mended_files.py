@@ -175,3 +175,19 @@ def test_a_consistent_database_holds_a_mend_until_its_files_have_come_that_far(p
     ends = "topics/shop.transaction/partition=0/shop.transaction+0+0000000000.json"
     project.take(change, {ends: "\n".join(map(json.dumps, (begin, end)))})
     project.assert_equal("notes")
+
+
+def test_a_mend_does_not_unmask_what_the_connector_has_masked(project):
+    real = {"name": "Ann Lee", "email": "ann@example.com", "phone": "5551234567", "token": "0123abcd4567ef89"}
+    masked = {"name": "*****", "email": "9f86d081884c7d659a2f", "phone": "##########"}
+    project.source(
+        f"CREATE TABLE people (id int PRIMARY KEY, {', '.join(f'{name} varchar(20)' for name in real)})",
+        *(f"INSERT INTO people VALUES ({n}, {', '.join(map(repr, real.values()))})" for n in (1, 2, 3)),
+    )
+    said = project.take(project.events("people", "c", {"id": 1} | real | masked), status=3)
+    assert "seem to mask `name`, `email`, `phone`." in said
+    project.edit(tables={"people": {"exclude_columns": ["name", "email"]}})
+    assert "seem to mask `phone`." in project.run("resync", "shop", status=3).output
+    assert project.rows("people", "id, phone") == [(1, masked["phone"])]
+    project.run("resync", "shop")
+    assert project.rows("people", "id, phone") == [(n, real["phone"]) for n in (1, 2, 3)]

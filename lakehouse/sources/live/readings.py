@@ -72,6 +72,8 @@ class TableReader(Generic[V]):
         parts = [(part, self._heading(f"{plan.id}/{n}", n, kind="mend")) for n, part in enumerate(plan.parts)]
         read = self._copy(parts, is_staged=False)
         log = alter.apply_files(self.log, evidence_in(read.shape, read.reports))
+        if (why := self._why_private(log, read)) and not (known.is_approved and self._has_said(why)):
+            return self._leave_unread(why)
         rows, counts = differences.between(log, self.ledger, read, self._placed(parts[0][1]), visit.left_out(log))
         left = sum(report.rows for report in read.reports)
         if known.cause and not known.is_approved and -counts.growth > max(left, APPROVED_ROWS):
@@ -87,6 +89,13 @@ class TableReader(Generic[V]):
         # A row that is still bad has just been put there again. A file's bad row waits for its replay.
         quarantine.release_all_but(log.lake, self._table, f"{SOURCE_PREFIX}{plan.id}/", among=SOURCE_PREFIX)
         self._finish()
+
+    def _why_private(self, log: Log, read: Changes) -> str | None:
+        """Return why the rows that were read may hold what the table is not meant to have."""
+        return None
+
+    def _has_said(self, why: str) -> bool:
+        return UNREAD in self.log.reasons and self.log.reasons[UNREAD].text == why
 
     def _placed(self, heading: Heading) -> Heading:
         """Return the heading of the differences, once the rows have been read under this one."""

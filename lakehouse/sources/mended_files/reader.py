@@ -17,13 +17,16 @@ from lakehouse.formats.read_tasks import Heading
 from lakehouse.model import Batches, Reason
 from lakehouse.model.capture import Followed, Reading, new_id
 from lakehouse.replicate.ingest.raw_log import Batch
+from lakehouse.replicate.ingest.reading import Changes
 from lakehouse.replicate.invariants.changes import IS_WHOLE_LOAD
+from lakehouse.replicate.logs import Log
 from lakehouse.replicate.plan import is_redefined
 from lakehouse.replicate.state import table_progress
 from lakehouse.sources.files import taken_files
 from lakehouse.sources.live.live_tables import names_here, source_key
 from lakehouse.sources.live.readings import AlteredError, TableReader
 from lakehouse.sources.live.visit import MIGRATED, UNREAD
+from lakehouse.sources.mended_files import masks
 from lakehouse.sources.mended_files.visit import FileVisit
 
 LATE = "files have landed that may be older than its last mend"
@@ -62,6 +65,14 @@ class FileReader(TableReader[FileVisit]):
         if first:
             yield first
             yield from batches
+
+    def _why_private(self, log: Log, read: Changes) -> str | None:
+        if not (masked := masks.masked_by_connector(log, read)):
+            return None
+        return (
+            f"It was not mended, since its files seem to mask {', '.join(f'`{name}`' for name in masked)}. Keep the "
+            "source's values out with `exclude_columns` or `mask`. Otherwise the next `resync` brings them in."
+        )
 
     def _placed(self, heading: Heading) -> Heading:
         """Without a key, all that the reading has seen counts as before it. DMS tells only when it wrote a change."""
