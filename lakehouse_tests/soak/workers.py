@@ -25,7 +25,7 @@ FAULT_CHANCES = {"kill before": 0.05, "kill after": 0.2, "lost answer": 0.04, "f
 LUCK = (1, 1, 0.2)
 REQUIRED_KILLS = [
     f"kill: {moment} a commit of {kind}"
-    for kind in ("raw_log", "table, by arrow", "table, by merge", "state", "cuts")
+    for kind in ("raw_log", "table, by arrow", "table, by merge", "state", "cuts", "report")
     for moment in ("before", "after")
 ]
 """No run ends before it has met each of these."""
@@ -58,8 +58,8 @@ def inject_faults(root, chance):
     commit_with, set_properties, luck = Lake.commit_with, Lake.set_properties, chance.choice(LUCK)
 
     def with_faults(lake, table, write, faults):
-        stored = lake.table(table)
-        kind = stored.role
+        stored = lake.find(table)
+        kind = stored.role if stored else "report"  # which its first commit creates
         if kind == "table":
             kind += f", by {stored.properties.get(WRITER, 'arrow')}"
         to_come = kills_to_come(root)
@@ -72,7 +72,7 @@ def inject_faults(root, chance):
                 note(root, event)
                 os.kill(os.getpid(), signal.SIGKILL)
 
-        if fault == "failed write":
+        if fault == "failed write" and stored:
             note(root, f"fault: {fault}")
             failing = lake.spark.range(1).selectExpr(*["raise_error('injected')"] * len(stored.columns))
             lake.read(table).union(failing).writeTo(lake.id(table)).append()
