@@ -3,12 +3,14 @@ import subprocess
 import sys
 
 import click
+import pytest
 from click.testing import CliRunner
 
 from lakehouse.cli import lakehouse
 from lakehouse_tests.support.project import FIRST, SECOND, THREE_ROWS, change
 
 
+@pytest.mark.system
 def test_the_demo_tells_both_stories(jvm, tmp_path):
     result = CliRunner().invoke(lakehouse, ["demo", str(tmp_path / "demo")], catch_exceptions=False)
     assert result.exit_code == 0, result.output

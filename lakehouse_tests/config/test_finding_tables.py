@@ -84,6 +84,7 @@ def test_a_name_that_matches_nothing_is_refused_unless_it_is_to_come(tmp_path, d
     assert "shop_public.people" in tables(people(tmp_path, dump, **settings, not_yet=[name]))
 
 
+@pytest.mark.system
 def test_a_slip_stops_a_table_that_is_synced_by_itself(jvm, tmp_path):
     people(tmp_path).sync()
     shop = people(tmp_path, tables={"persons": {"exclude_columns": ["phone"]}})

@@ -32,6 +32,7 @@ def test_a_table_s_rows_and_bad_values_never_reach_dagster(make_project):
     assert holding(project.config.state_folder) == []
 
 
+@pytest.mark.system
 def test_a_command_deletes_the_runs_that_showed_or_quoted_the_row(make_project, capfd):
     failing = {"sql": "SELECT int(name) AS n FROM products WHERE id > 2"}
     project = make_project(PEOPLE, reports=NAMES | {"failing": failing})

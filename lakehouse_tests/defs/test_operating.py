@@ -197,6 +197,7 @@ def test_a_database_s_audit_and_rollback(jvm, tmp_path):
     assert pages.failed_checks() == {} == pages.unevaluated_checks()
 
 
+@pytest.mark.system
 def test_a_database_stays_green_whoever_changes_which_table(jvm, tmp_path):
     both = {"sql": "SELECT id FROM shop_public.orders UNION ALL SELECT id FROM shop_public.items"}
     shop = Shop(tmp_path, {"reports": {"ids": both}})
@@ -225,6 +226,7 @@ def test_a_database_stays_green_whoever_changes_which_table(jvm, tmp_path):
     assert pages.not_green() == {} and pages.column("ids", "id") == ["1", "1", "2"]
 
 
+@pytest.mark.system
 def test_a_bad_row_shows_on_its_table_until_a_replay_mends_it(make_project):
     project = make_project(PRODUCTS | {"partition_by": []}, reports={})
     daemon, pages = started(project, {LOAD: THREE_ROWS[LOAD] + change("I", 4, "many")})
@@ -243,7 +245,7 @@ def test_the_verify_job_fails_on_a_difference_until_it_may_mend_it(make_project)
     daemon, pages = started(project)
     project.sql("UPDATE products SET quantity_available = 0 WHERE product_id = 1")
     assert "FAILED" in (said := operate(daemon, "verify")) and "products: 1 different" in said
-    assert "equals_source" in str(pages.not_green()["products"])
+    assert pages.not_green() == {"products, equals_source": "FAILED"}
     assert "FAILED" not in operate(daemon, "verify", apply=True)
     assert project.quantities()[1] == 10 and pages.not_green() == {}
 

@@ -144,6 +144,7 @@ def test_a_copy_that_shares_a_warehouse_on_s3_is_refused(jvm, tmp_path, aws):
     assert copy.rows() == [(1, "one"), (2, "two")]
 
 
+@pytest.mark.system
 def test_files_that_a_rename_or_a_drop_leaves_are_neither_deleted_nor_overlooked(jvm, tmp_path):
     project = Project(tmp_path, NOTES | {"history": True})
     project.sync({LOAD: "I,1,one\nI,2,two\n"})

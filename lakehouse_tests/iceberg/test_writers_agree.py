@@ -103,5 +103,6 @@ def history(project, kind, seed):
 
 
 @pytest.mark.parametrize("seed", range(int(os.environ.get("LAKEHOUSE_WRITER_SEEDS", "1"))))
+@pytest.mark.system
 def test_both_writers_give_the_same_tables_under_rivals_and_compaction(project, seed):
     assert history(project, ArrowWriter, seed) == history(project, MergeWriter, seed)

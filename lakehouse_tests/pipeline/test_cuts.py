@@ -215,6 +215,7 @@ class Transfers(Bank):
         return cuts.latest(self.lake, "bank").number, *self.lake.read("held").collect()[0]
 
 
+@pytest.mark.system
 def test_a_consistent_cut_waits_for_whole_transactions_and_for_every_table(jvm, tmp_path):
     bank = Transfers(tmp_path)
     bank.transfer(60, 0)

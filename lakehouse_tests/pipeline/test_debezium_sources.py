@@ -37,6 +37,7 @@ def test_changes_at_one_binlog_position_go_by_their_offsets_even_if_those_are_no
 
 
 @pytest.mark.parametrize("table", [REPLACING, REPLACING | KEYLESS], ids=["keyed", "keyless"])
+@pytest.mark.system
 def test_a_snapshot_in_a_topic_that_was_made_again_replaces_the_old_topic_s_changes(make_project, table):
     project = make_project(table)
     old = event("c", 1, "old", 6000, 5) + event("c", 3, "gone", 6100, 6)
@@ -55,6 +56,7 @@ def test_a_far_older_change_that_follows_a_snapshot_in_one_folder_fails_a_check(
 
 
 @pytest.mark.parametrize("second", [0, 600], ids=["without a time", "with one"])
+@pytest.mark.system
 def test_a_snapshot_without_a_position_replaces_what_came_before(make_project, second):
     def snapshot(note, second, *keys):
         marks = zip(keys, ("first", "last"), strict=True)
@@ -66,6 +68,7 @@ def test_a_snapshot_without_a_position_replaces_what_came_before(make_project, s
     assert project.rows() == [(1, "new"), (3, "later")]
 
 
+@pytest.mark.system
 def test_mongodb_s_snapshots_are_told_apart_though_each_row_has_a_time_of_its_own(make_project):
     def snapshot(start, keys):
         place = {"connector": "mongodb", "ord": -1, "snapshot": "true"}
@@ -81,6 +84,7 @@ def test_mongodb_s_snapshots_are_told_apart_though_each_row_has_a_time_of_its_ow
     assert project.rows() == [("a",), ("b",), ("d",)]
 
 
+@pytest.mark.system
 def test_tombstone_files_delete_only_where_the_events_have_no_deletes(make_project):
     def flat(op, key, note, lsn):
         return json.dumps({"id": key, "note": note, "__op": op, "__lsn": lsn}) + "\n"
@@ -162,6 +166,7 @@ def test_mysql_s_schema_topic_puts_a_dropped_table_out_of_step_and_empties_one_t
     assert synced() == ([2], ["landing_not_emptied"])
 
 
+@pytest.mark.system
 def test_adopted_rows_go_only_with_a_truncate_of_the_whole_table_that_came_after_them(jvm, tmp_path):
     (tmp_path / "schema.sql").write_text("CREATE TABLE `notes` (`id` int PRIMARY KEY, `note` text);")
     database = {"path": "shop", "schema": "schema.sql", "defaults": {"source": {"settle_seconds": 0}}}

@@ -105,6 +105,7 @@ def test_a_merge_that_is_killed_just_after_its_commit_has_been_judged(make_proje
     assert "in_step" in project.failed_checks()
 
 
+@pytest.mark.system
 def test_what_events_show_of_a_migration(jvm, tmp_path):
     labels = {"type": "string", "name": "io.debezium.data.Enum"}
     old, new = ({**labels, "parameters": {"allowed": allowed}} for allowed in ("s,l", "small,l"))

@@ -105,6 +105,7 @@ def test_a_replayed_record_keeps_its_offset_s_place_also_when_the_ledger_is_reco
     assert spans == {Span("notes+0", 9, 9, 1717200000000), Span("notes+0", 10, 12, 1717200000000)}
 
 
+@pytest.mark.system
 def test_a_new_snapshot_replaces_the_table(make_project):
     project = make_project(NOTES | {"source": {"format": "debezium", "on_reload": "replace"}})
     take(project, [(0, key, *event("c", key, "a", lsn=key, ts_ms=1000)) for key in range(3)])

@@ -47,6 +47,7 @@ FINAL = [
 
 
 @pytest.mark.parametrize("waves", [[[0, 1, 2, 3]], [[3], [2], [1], [0]], [[0, 2], [3, 1]]])
+@pytest.mark.system
 def test_snapshots_redelivery_failover_and_key_changes_in_any_arrival_order(make_project, waves):
     project = make_project(DEBEZIUM)
     for wave in waves:

@@ -35,6 +35,7 @@ def move(project, old, new):
     project.path(old).unlink()
 
 
+@pytest.mark.system
 def test_a_load_that_is_mended_or_uploaded_again_keeps_the_later_changes(make_project):
     project = make_project(REPLACING)
     project.merge({LOAD: "1,a\n2,b\nx,c\n"})

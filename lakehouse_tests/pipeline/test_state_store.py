@@ -123,6 +123,7 @@ def test_upkeep_folds_the_store_s_files_and_keeps_each_table_s_rows(stores):
     assert [sorted(store.rows(owner, LEDGER_SCHEMA)["file"].to_pylist()) for owner in "ab"] == [["0", "2"], ["1", "3"]]
 
 
+@pytest.mark.system
 def test_an_erase_removes_why_its_table_s_files_are_held_and_no_other_s(jvm, tmp_path):
     shop = Shop(tmp_path)
     shop.land(f"a/{LOAD}", f"b/{LOAD}", content="I,1\n")

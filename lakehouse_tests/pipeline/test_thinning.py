@@ -33,6 +33,7 @@ def rows_of(stored):
     return Counter(tuple(row.values()) for row in stored.iceberg.scan().to_arrow().to_pylist())
 
 
+@pytest.mark.system
 def test_every_moment_of_a_database_is_reached_after_its_snapshots_were_thinned(jvm, tmp_path):
     shape = {"columns": {"id": "int", "units": "int"}, "source": {"settle_seconds": 0}, "upkeep": FEW}
     reports = {"total": {"table": ITEMS, "measures": {"units": "sum(units)"}}}
@@ -70,6 +71,7 @@ def test_every_moment_of_a_database_is_reached_after_its_snapshots_were_thinned(
     Project.run(shop, "verify")
 
 
+@pytest.mark.system
 def test_a_thinned_snapshot_keeps_what_only_the_table_holds_until_it_expires(make_project):
     project = make_project(NOTES | {"keep_when_null": ["note"], "upkeep": FEW})
     project.merge({LOAD: "I,1,a\nI,2,b\n"})

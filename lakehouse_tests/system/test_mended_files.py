@@ -187,6 +187,7 @@ def test_a_mend_does_not_unmask_what_the_connector_has_masked(project):
     said = project.take(project.events("people", "c", {"id": 1} | real | masked), status=3)
     assert "seem to mask `name`, `email`, `phone`." in said
     project.edit(tables={"people": {"exclude_columns": ["name", "email"]}})
+    project.run("scrub", project.name("people"), "--yes", status=3)
     assert "seem to mask `phone`." in project.run("resync", "shop", status=3).output
     assert project.rows("people", "id, phone") == [(1, masked["phone"])]
     project.run("resync", "shop")
