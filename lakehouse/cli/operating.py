@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import sys
+from collections.abc import Iterable
 from contextlib import redirect_stdout
 from datetime import datetime
 from functools import partial
+from itertools import chain
 from pathlib import Path
 
 import click
@@ -185,8 +187,8 @@ def verify(tables: tuple[str, ...], against: str | None, offline: bool, repair: 
         raise ConfigError("Name the one table that the export belongs to.")
     found = Verification(sources, chosen, partial(source_rows.read, place=against) if against else None, offline)
 
-    def say_verdicts() -> int:
-        for name, verdict in found.verdicts.items():
+    def say(verdicts: Iterable[tuple[str, str]]) -> int:
+        for name, verdict in verdicts:
             click.echo(output.printable(f"{name}: {verdict}"), err=True)
         return INPUT_SET_ASIDE if any(one.left_out for one in found.proofs.values()) else DONE
 
@@ -195,8 +197,7 @@ def verify(tables: tuple[str, ...], against: str | None, offline: bool, repair: 
     with redirect_stdout(sys.stderr):
         of_sync = report(lake, found.results, databases) if found.proofs else DONE
     failure = DONE if of_sync == INPUT_SET_ASIDE else of_sync  # another table's warning is no matter of this proof
-    found.compare_others()
-    status = say_verdicts()
+    status = say(chain(found.verdicts.items(), found.compare_others()))
     if found.wrong or style != "table":
         output.print_frame(verify.listed(lake, found.differences), style)
     if not (found.wrong and repair):
@@ -205,7 +206,7 @@ def verify(tables: tuple[str, ...], against: str | None, offline: bool, repair: 
         [f"This rewrites those rows of {', '.join(one.name for one in found.wrong)}, outside edits among them."], yes
     )
     found.repair()
-    status = say_verdicts()
+    status = say(found.verdicts.items())
     sys.exit(report(lake, found.results) or failure or status)
 
 

@@ -187,8 +187,7 @@ class Verify(msgspec.Struct, tag=True):
         tables = [table for table in sources.select([self.table]) if table.knows_key or table.database.url]
         found = Verification(sources, tables)
         found.prove()
-        found.compare_others()
-        yield self._notes(found.verdicts)
+        yield self._notes(found.verdicts | dict(found.compare_others()))
         results = list(found.results)
         if found.wrong and self.apply:
             found.repair()

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
 from lakehouse.config import Table
@@ -12,6 +12,7 @@ from lakehouse.pipeline import after_commands
 from lakehouse.pipeline.results import TableResult
 from lakehouse.replicate import logs
 from lakehouse.replicate.checks import verify
+from lakehouse.replicate.state import ledgers
 from lakehouse.sources.lookup import Sources
 from lakehouse.wording import tallied
 
@@ -32,29 +33,36 @@ class Verification:
         """Of the syncs that the last step ran, or of the reports that followed it."""
         self.differences: dict[str, DataFrame] = {}
         self.verdicts: dict[str, str] = {}
-        """What the last step says of each table that it concerned."""
+        """What `prove` or `repair` has last said, by table."""
         self.wrong: list[Table] = []
+        self._counts: dict[str, dict[str, int]] = {}
 
     def prove(self) -> None:
         """Sync and prove the tables that have a live source."""
         proofs = proof.Proofs(self._lake)
         self._take(proofs.prove(self._live), proofs.results)
 
-    def compare_others(self) -> None:
+    def compare_others(self) -> Iterator[tuple[str, str]]:
+        """Yield each table's name and verdict, as soon as it is known."""
         for table in (table for table in self._tables if table not in self._live):
             found = self.differences[table.name] = verify.verify(self._lake, table, self._against).differences
-            counts = verify.counts_of(found)
-            self.verdicts[table.name] = tallied(counts) or "no differences"
+            counts = self._counts[table.name] = verify.counts_of(found)
             if counts:
                 self.wrong.append(table)
             else:
                 self._clear_check(table)
+            yield table.name, tallied(counts) or "no differences"
 
     def fail_checks(self) -> None:
-        """Have the wrong tables without a `url` fail `equals_source`, as a proof makes the others do."""
+        """Have the wrong tables without a `url` fail `equals_source`, unless as many differences were dismissed."""
         for table in (table for table in self.wrong if not table.database.url):
-            text = f"It differs from its raw log: {self.verdicts[table.name]}."
-            logs.load(self._lake, table).set_reasons({PROOF: Reason(text=text, check="equals_source")})
+            log, counts = logs.load(self._lake, table), self._counts[table.name]
+            last, count = log.reasons.get(PROOF), sum(counts.values())
+            if not (last and last.is_dismissed and count <= (last.count or 0)):
+                text = f"It differs from its raw log: {tallied(counts)}."
+                generation = ledgers.load(self._lake, table).generation
+                reason = Reason(text=text, check="equals_source", count=count, generation=generation)
+                log.set_reasons({PROOF: reason})
 
     def repair(self) -> None:
         """Undo outside edits, and then read from the source what still differs."""

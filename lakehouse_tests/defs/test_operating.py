@@ -246,6 +246,8 @@ def test_the_verify_job_fails_on_a_difference_until_it_may_mend_it(make_project)
     project.sql("UPDATE products SET quantity_available = 0 WHERE product_id = 1")
     assert "FAILED" in (said := operate(daemon, "verify")) and "products: 1 different" in said
     assert pages.not_green() == {"products, equals_source": "FAILED"}
+    operate(daemon, "dismiss", apply=True)
+    assert "FAILED" in operate(daemon, "verify") and pages.not_green() == {}
     assert "FAILED" not in operate(daemon, "verify", apply=True)
     assert project.quantities()[1] == 10 and pages.not_green() == {}
 

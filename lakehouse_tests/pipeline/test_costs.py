@@ -41,7 +41,7 @@ def test_a_small_sync_and_an_idle_one(jvm, make_project):
     assert idle <= Counter(jobs=0, commits=0, loads=1), idle
 
 
-@pytest.mark.parametrize("format", ["dms", pytest.param("debezium", marks=[pytest.mark.system, pytest.mark.long])])
+@pytest.mark.parametrize("format", ["dms", pytest.param("debezium", marks=pytest.mark.long)])
 @pytest.mark.system
 def test_a_small_sync_of_30_tables_runs_the_jobs_of_2_and_commits_each_table_once(jvm, make_project, format):
     names = [f"t{number}" for number in range(30)]

@@ -186,9 +186,14 @@ def test_a_mend_does_not_unmask_what_the_connector_has_masked(project):
     )
     said = project.take(project.events("people", "c", {"id": 1} | real | masked), status=3)
     assert "seem to mask `name`, `email`, `phone`." in said
-    project.edit(tables={"people": {"exclude_columns": ["name", "email"]}})
-    project.run("scrub", project.name("people"), "--yes", status=3)
-    assert "seem to mask `phone`." in project.run("resync", "shop", status=3).output
+    assert "seem to mask" in project.run("resync", "shop", status=3).output
     assert project.rows("people", "id, phone") == [(1, masked["phone"])]
-    project.run("resync", "shop")
+    project.source("ALTER TABLE people RENAME TO persons")
+    project.take(status=3)
+    assert not project.rows("persons")
+    project.source("ALTER TABLE persons RENAME TO people")
+    project.edit(tables={"people": {"mask": {"name": "null", "email": "null"}, "columns": {"phone": "string"}}})
+    project.run("scrub", project.name("people"), "--yes")
+    project.run("resync", project.name("people"))
+    assert project.rows("people", "name, email") == [(None, None)] * 3
     assert project.rows("people", "id, phone") == [(n, real["phone"]) for n in (1, 2, 3)]

@@ -76,9 +76,10 @@ def check_proof(log: Log) -> Finding:
     """Say what the last comparison with the source has found."""
     if not (proof := log.reasons.get(PROOF)):
         return Finding.unless("equals_source", None)
-    cure = (
-        f" Run `lakehouse verify {log.table.name} --repair`. After a rollback, first run `replay --undone`, or else "
-        "`dismiss` this."
+    cure = f" Run `lakehouse verify {log.table.name} --repair`. " + (
+        "After a rollback, first run `replay --undone`, or else `dismiss` this."
+        if log.table.database.url
+        else "That also undoes other engines' writes and drops adopted rows. To keep those, `dismiss` this."
     )
     return Finding("equals_source", proof.is_dismissed, proof.text + cure * (not proof.is_dismissed))
 

@@ -22,7 +22,7 @@ from lakehouse.replicate.schema.shapes import evidence_in, shape_of
 from lakehouse.replicate.state import ledgers
 from lakehouse.sources.live.copying import Copy
 from lakehouse.sources.live.live_tables import source_key
-from lakehouse.sources.live.visit import DROPPED, UNREAD, Visit
+from lakehouse.sources.live.visit import DROPPED, MASKED, UNREAD, Visit
 
 V = TypeVar("V", bound=Visit)
 RETYPED = "a column became text"
@@ -72,8 +72,8 @@ class TableReader(Generic[V]):
         parts = [(part, self._heading(f"{plan.id}/{n}", n, kind="mend")) for n, part in enumerate(plan.parts)]
         read = self._copy(parts, is_staged=False)
         log = alter.apply_files(self.log, evidence_in(read.shape, read.reports))
-        if (why := self._why_private(log, read)) and not (known.is_approved and self._has_said(why)):
-            return self._leave_unread(why)
+        if why := self._why_private(log, read):
+            return self._leave_unread(why, MASKED)
         rows, counts = differences.between(log, self.ledger, read, self._placed(parts[0][1]), visit.left_out(log))
         left = sum(report.rows for report in read.reports)
         if known.cause and not known.is_approved and -counts.growth > max(left, APPROVED_ROWS):
@@ -94,16 +94,13 @@ class TableReader(Generic[V]):
         """Return why the rows that were read may hold what the table is not meant to have."""
         return None
 
-    def _has_said(self, why: str) -> bool:
-        return UNREAD in self.log.reasons and self.log.reasons[UNREAD].text == why
-
     def _placed(self, heading: Heading) -> Heading:
         """Return the heading of the differences, once the rows have been read under this one."""
         return heading
 
-    def _leave_unread(self, why: str) -> None:
+    def _leave_unread(self, why: str, reason: str = UNREAD) -> None:
         """It keeps its rows and takes its changes, so that the other tables go on."""
-        self.log.set_reasons({UNREAD: Reason(text=why)})
+        self.log.set_reasons({reason: Reason(text=why)})
         self._visit.stop_reading(self._name, self._visit.followed[self._name].at_rest())
 
     def _finish(self) -> None:

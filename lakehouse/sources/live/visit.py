@@ -27,7 +27,7 @@ logger = logging.getLogger(__name__)
 SCANNED_BYTES = 16 * 2**20
 """Up to this size, a table may be read again in every sync."""
 MIGRATED, AWAY = "it was migrated", "it was away for a while"
-DROPPED, UNREAD = "dropped", "unread"
+DROPPED, UNREAD, MASKED = "dropped", "unread", "masked"
 """The reasons for which a sync does not read a table again by itself."""
 
 
@@ -112,7 +112,7 @@ class Visit(ExitStack):
         if name not in self.outlines or self.is_due(name):
             return False
         log, known = logs.load(self._lake, table), self.followed[name]
-        if not all(log.reasons[one].is_dismissed for one in log.reasons.keys() & {UNREAD, DROPPED}):
+        if not all(log.reasons[one].is_dismissed for one in log.reasons.keys() & {UNREAD, DROPPED, MASKED}):
             return False
         trouble = fingerprint(advisories.check_in_step(log, {}).description)
         is_soon = time.time() < known.read_at + self.database.reread_seconds

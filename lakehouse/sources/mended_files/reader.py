@@ -4,9 +4,12 @@ A reading is ahead of the files. One that lands later may be older than what the
 back that the source has lost without a change. So the table is read again until no such file lands any more.
 """
 
+from __future__ import annotations
+
 import time
 from collections.abc import Iterator
 from datetime import datetime
+from typing import TYPE_CHECKING
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -20,14 +23,18 @@ from lakehouse.replicate.ingest.raw_log import Batch
 from lakehouse.replicate.ingest.reading import Changes
 from lakehouse.replicate.invariants.changes import IS_WHOLE_LOAD
 from lakehouse.replicate.logs import Log
+from lakehouse.replicate.order.mends import IS_MEND
 from lakehouse.replicate.plan import is_redefined
 from lakehouse.replicate.state import table_progress
 from lakehouse.sources.files import taken_files
-from lakehouse.sources.live.live_tables import names_here, source_key
+from lakehouse.sources.live.live_tables import is_same_table, names_here, source_key
 from lakehouse.sources.live.readings import AlteredError, TableReader
-from lakehouse.sources.live.visit import MIGRATED, UNREAD
+from lakehouse.sources.live.visit import MASKED, MIGRATED, UNREAD
 from lakehouse.sources.mended_files import masks
 from lakehouse.sources.mended_files.visit import FileVisit
+
+if TYPE_CHECKING:
+    from pyspark.sql import DataFrame
 
 LATE = "files have landed that may be older than its last mend"
 
@@ -42,6 +49,8 @@ class FileReader(TableReader[FileVisit]):
             return
         if why := self._obstacle(known):
             return self._leave_unread(f"It must be read from the source again, but {why}.")
+        if (refusal := self.log.reasons.get(MASKED)) and not known.is_approved:  # it would be read in vain
+            return self._leave_unread(refusal.text, MASKED)
         try:
             if visit.may_read(name):
                 yield from self._read_again(known)
@@ -67,12 +76,21 @@ class FileReader(TableReader[FileVisit]):
             yield from batches
 
     def _why_private(self, log: Log, read: Changes) -> str | None:
-        if not (masked := masks.masked_by_connector(log, read)):
+        if not (masked := masks.masked_by_connector(log, self._rows_of_files(log), read)):
             return None
         return (
-            f"It was not mended, since its files seem to mask {', '.join(f'`{name}`' for name in masked)}. Keep the "
-            "source's values out with `exclude_columns` or `mask`. Otherwise the next `resync` brings them in."
+            f"It is not mended, since its files seem to mask {', '.join(f'`{name}`' for name in masked)}. Add such a "
+            "column to `exclude_columns` or `mask`, or declare it in `columns` if the source's values may be stored."
         )
+
+    def _rows_of_files(self, log: Log) -> Iterator[DataFrame]:
+        """Yield what files have brought of the table, also under the names that it has had."""
+        visit, outline = self._visit, self._visit.outlines[self._name]
+        yield log.rows().where(f"_cdc_generation = {self.ledger.generation} AND NOT {IS_MEND}")
+        for name, known in list(visit.followed.items()):
+            old = visit.database.identify(name) if name != self._name and is_same_table(known, outline) else None
+            if old and log.lake.find(old.raw_log, "raw_log"):
+                yield log.lake.read(old.raw_log).where(f"NOT {IS_MEND}")
 
     def _placed(self, heading: Heading) -> Heading:
         """Without a key, all that the reading has seen counts as before it. DMS tells only when it wrote a change."""
