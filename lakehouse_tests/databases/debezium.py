@@ -48,9 +48,9 @@ class Engine:
         self.process, self.log = process, log
 
     def tell(self, command):
-        print(command, file=self.process.stdin, flush=True)
-        self.process.stdout.readline()
         self.assert_running()
+        print(command, file=self.process.stdin, flush=True)
+        assert self.process.stdout.readline(), self.log.read_text()[-5000:]
 
     def assert_running(self):
         assert self.process.poll() is None, self.log.read_text()[-5000:]
