@@ -14,6 +14,7 @@ import pytest
 
 from lakehouse.errors import UnreadableFileError
 from lakehouse.formats.debezium import containers
+from lakehouse.formats.debezium.batches import LAYOUT
 from lakehouse.formats.debezium.events import key_columns
 from lakehouse.formats.shape_inference import infer_shape
 from lakehouse_tests.support.debezium import (
@@ -28,6 +29,7 @@ from lakehouse_tests.support.debezium import (
     read,
     table,
 )
+from lakehouse_tests.support.reading import read_quarantined
 
 
 def test_the_last_schema_gives_what_is_required_and_an_enums_labels():
@@ -111,6 +113,12 @@ def test_a_null_is_a_delete_only_among_events_that_have_none():
     assert "tombstone without its key" in read(f"{flat}null\n", NOTES)[1].first_fault
     wrapped = f'{{"value":{flat.strip()}}}\n{{"key":{{"id":1}},"value":null}}\n'
     assert pick(read(wrapped, NOTES)[0], "_cdc_op", "id") == [("I", 1), ("D", 1)]
+
+
+def test_a_replayed_tombstone_is_a_delete_or_stays_a_bad_row():
+    lines = [(1, "null"), (2, TWO[1]), (3, '{"key":{"id":1},"value":null}'), (4, "{")]
+    replayed = read_quarantined(LAYOUT, lines, NOTES)
+    assert replayed.rows("_cdc_op", "id") == [("D", 2), ("D", 1)] and replayed.bad("_cdc_line") == [(1,), (4,)]
 
 
 def test_equal_changes_of_one_mariadb_transaction_are_reported_in_a_table_without_a_key():

@@ -54,7 +54,7 @@ def read_quarantined(records: Sequence[tuple[int, str]], shape: Shape, report: F
     if TOMBSTONES.search(report.path):
         yield from _batches((_tombstone(line, key_fields(line), shape) for line in lines), shape, report)
     else:
-        yield from _batches(_changes(lines, shape, report, Keys(None, None)), shape, report)
+        yield from _batches(_changes(lines, shape, report, Keys(None, None), is_replay=True), shape, report)
 
 
 def _batches(found: Iterable[Change], shape: Shape, report: FileReport) -> Iterator[pa.RecordBatch]:
@@ -89,12 +89,15 @@ def _tombstone(record: Record, key: events.Row | None, shape: Shape) -> Change:
     return Change(record, "D", key)
 
 
-def _changes(records: Iterable[Record], shape: Shape, report: FileReport, keys: Keys) -> Iterator[Change]:
+def _changes(
+    records: Iterable[Record], shape: Shape, report: FileReport, keys: Keys, is_replay: bool = False
+) -> Iterator[Change]:
     table, has_key, memory = shape.settings.table, bool(shape.key), events.Memory()
     old_rows, repeats = OldRows(shape), Repeats(report)
     last_origin, last_op, mark = events.NO_ORIGIN, "", None
     # A tombstone is a delete only where the events have none. Those before the first event wait to be judged by it.
-    hides_deletes: bool | None = None
+    # One that is replayed was judged so in its file.
+    hides_deletes: bool | None = is_replay or None
     tombstones: list[Change] = []
     for record in records:
         try:
@@ -112,7 +115,7 @@ def _changes(records: Iterable[Record], shape: Shape, report: FileReport, keys: 
         except BadEventError as error:
             yield Change(record, None, {}, fault=str(error))
             continue
-        hides_deletes = event.hides_deletes
+        hides_deletes = is_replay or event.hides_deletes
         if tombstones:
             yield from tombstones if hides_deletes else ()
             tombstones = []
