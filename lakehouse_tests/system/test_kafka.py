@@ -87,7 +87,7 @@ def test_a_kill_and_a_lost_checkpoint_repeat_nothing(jvm, broker, tmp_path, monk
     shutil.rmtree(tmp_path / "checkpoint")
     database.send(20)
     catch_up(script.replace(".load()", '.option("maxOffsetsPerTrigger", 55).load()'))
-    partitions = project.sql("SELECT DISTINCT split_part(_cdc_file, '+', 2) FROM products_raw_cdc ORDER BY 1")
+    partitions = project.sql("SELECT DISTINCT regexp_extract(_cdc_file, '[+](.)@') FROM products_raw_cdc ORDER BY 1")
     assert partitions == [("0",), ("1",), ("2",)]
     project.run("verify")
 
