@@ -91,6 +91,13 @@ def test_both_writers_give_the_same_tables_counts_and_findings(jvm, tmp_path, se
     projects["arrow"].run("verify", *KINDS)
 
 
+def test_a_delete_whose_before_image_has_another_key_removes_both(make_project):
+    project = make_project(NOTES | {"source": MOVING})
+    project.merge({LOAD: "I,1,a,\nI,2,b,\nI,3,c,\n"})
+    project.merge({FIRST: "D,1,a,2\n"})
+    assert project.rows() == [(3, "c")]
+
+
 def test_a_table_whose_task_fails_stops_no_other(make_project, tmp_path):
     project = make_project(NOTES)
     project.document["tables"]["other"] = NOTES | {"source": {"path": "landing/products", "settle_seconds": 0}}

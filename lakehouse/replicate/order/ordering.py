@@ -153,7 +153,9 @@ def split_moves(rows: DataFrame, previous_key: Mapping[str, str], types: Mapping
         f"* EXCEPT (_cdc_op, _cdc_erased_op, {sql.names(previous_key)})",
         *("'D' AS _cdc_op", "nvl2(_cdc_erased_op, 'D', NULL) AS _cdc_erased_op", *old_key),
     )
-    return rows.unionByName(deletes)
+    # A delete that names two keys moves nothing, and its own half must not pass for the old key's.
+    own = rows.selectExpr("* EXCEPT (_cdc_move)", "IF(_cdc_op = 'D', NULL, _cdc_move) AS _cdc_move")
+    return own.unionByName(deletes)
 
 
 def sequenced(log: Log, rows: DataFrame, keys: DataFrame | None = None, every_move: bool = False) -> DataFrame:
