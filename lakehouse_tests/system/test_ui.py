@@ -50,7 +50,7 @@ class Operator:
     def sees_all_green(self, shot):
         self.sees("landed_files", at=f"{LINEAGE},global@global:products/internal")
         expect(self.page.get_by_text("Materialized", exact=True)).to_have_count(6)
-        self.sees("100% filled", "6 / 6 Passed", "10 / 10 Passed", shot=shot)
+        self.sees("100% filled", "6 / 6 Passed", "11 / 11 Passed", shot=shot)
         shown = self.page.inner_text("body")
         assert shown.count("1 / 1 Passed") == 2 and not re.search("Failed|[Mm]issing|Never|Unsynced|Overdue", shown), (
             shown
@@ -128,7 +128,7 @@ def a_first_start(operator):
     operator.sees("products_sensor", "Success", at="/runs")
     operator.page.get_by_text("Hide navigation").click()
     operator.sees_all_green("first-day")
-    operator.sees("inventory_report", "internal", "10 / 10 Passed", at=LINEAGE, shot="asset-graph")
+    operator.sees("inventory_report", "internal", "11 / 11 Passed", at=LINEAGE, shot="asset-graph")
     operator.sees(str(operator.root / "landing/products"), "LOAD00000001.csv", at="/assets/products/landed_files")
     operator.page.goto(LINEAGE)
     operator.page.get_by_role("button", name="Materialize all").click()
@@ -159,7 +159,7 @@ def an_audit_is_decided(operator):
     broken = "is broken by 1 row: 20220304-1.csv, line 1"
     operator.sees(broken, at=f"/runs/{failed.run_id}?logs=type:STEP_FAILURE", shot="failed-run")
     operator.sees("in_stock", broken, at="/assets/products?view=checks", shot="failed-audit")
-    expect(operator.page.get_by_text("Succeeded", exact=True)).to_have_count(8)
+    expect(operator.page.get_by_text("Succeeded", exact=True)).to_have_count(9)
 
     operator.launches("lakehouse_approve", "lakehouse_approve_op")
     operator.sees(broken, "Nothing was changed", shot="plan")
