@@ -32,8 +32,8 @@ without a prefix:
     products:
       group: products
       after: [products_raw_cdc]
-      checks: [audit_passes!, changes_count, file_health, in_step, input_is_sound, key_fits_load, keys_unique!, row_count!,
-        snapshot_lineage!, values_known]
+      checks: [audit_passes!, changes_count, equals_source, file_health, in_step, input_is_sound, key_fits_load,
+        keys_unique!, row_count!, snapshot_lineage!, values_known]
     products/landed_files:
       group: products/internal
       after: []
@@ -77,8 +77,8 @@ without a prefix:
     shop_public/orders:
       group: shop
       after: [lakehouse_shop_public/orders_raw_cdc]
-      checks: [audit_passes!, changes_count, file_health, in_step, input_is_sound, key_fits_load, keys_unique!, row_count!,
-        snapshot_lineage!, values_known]
+      checks: [audit_passes!, changes_count, equals_source, file_health, in_step, input_is_sound, key_fits_load,
+        keys_unique!, row_count!, snapshot_lineage!, values_known]
   jobs:
     lakehouse_approve: []
     lakehouse_audit: []
@@ -142,8 +142,8 @@ eu:
     eu/products:
       group: eu_products
       after: [eu/products_raw_cdc]
-      checks: [audit_passes!, changes_count, file_health, in_step, input_is_sound, key_fits_load, keys_unique!, row_count!,
-        snapshot_lineage!, values_known]
+      checks: [audit_passes!, changes_count, equals_source, file_health, in_step, input_is_sound, key_fits_load,
+        keys_unique!, row_count!, snapshot_lineage!, values_known]
     eu/products/landed_files:
       group: eu_products/internal
       after: []
@@ -187,8 +187,8 @@ eu:
     eu/shop_public/orders:
       group: eu_shop
       after: [eu/lakehouse_shop_public/orders_raw_cdc]
-      checks: [audit_passes!, changes_count, file_health, in_step, input_is_sound, key_fits_load, keys_unique!, row_count!,
-        snapshot_lineage!, values_known]
+      checks: [audit_passes!, changes_count, equals_source, file_health, in_step, input_is_sound, key_fits_load,
+        keys_unique!, row_count!, snapshot_lineage!, values_known]
   jobs:
     eu_lakehouse_approve: []
     eu_lakehouse_audit: []
