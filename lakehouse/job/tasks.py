@@ -22,7 +22,7 @@ from lakehouse.operations.operation import Done, Operation, checks_after
 from lakehouse.operations.privacy import erase, targets
 from lakehouse.operations.verification import Verification
 from lakehouse.pipeline import scope, sync
-from lakehouse.pipeline.results import TableResult, added_up
+from lakehouse.pipeline.results import TableResult, together
 from lakehouse.replicate.apply.merge import merge
 from lakehouse.sources.lookup import Sources
 from lakehouse.upkeep import routine
@@ -192,7 +192,7 @@ class Verify(msgspec.Struct, tag=True):
         if found.wrong and self.apply:
             found.repair()
             yield self._notes(found.verdicts)
-            results = list({one.name: one for one in (*results, *added_up(results, found.results))}.values())
+            results = together(results, found.results)
         yield from results
         found.fail_checks()
         unsynced = {table.name for table in tables if not table.database.url} - {one.name for one in results}

@@ -19,7 +19,7 @@ from lakehouse.iceberg.spark import failures
 from lakehouse.model import PROOF, Batches, Progress, Reason
 from lakehouse.operations import live
 from lakehouse.pipeline import sync
-from lakehouse.pipeline.results import TableResult, added_up
+from lakehouse.pipeline.results import TableResult, together
 from lakehouse.replicate import logs
 from lakehouse.replicate.checks import advisories, verify
 from lakehouse.replicate.state import table_progress
@@ -139,7 +139,7 @@ class Proofs:
 
     def _sync(self, sources: Sources, tables: Sequence[Table]) -> dict[str, TableResult]:
         results = sync.sync(sources, [table.name for table in tables])
-        self.results = list({one.name: one for one in (*self.results, *added_up(self.results, results))}.values())
+        self.results = together(self.results, results)
         return {result.name: result for result in results}
 
 

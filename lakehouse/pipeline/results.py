@@ -105,6 +105,11 @@ def added_up(earlier: Sequence[TableResult], later: Sequence[TableResult]) -> li
     return list(later)
 
 
+def together(earlier: Sequence[TableResult], later: Sequence[TableResult]) -> list[TableResult]:
+    """Return the later results `added_up`, with those of the earlier that have no later one."""
+    return list({result.name: result for result in (*earlier, *added_up(earlier, later))}.values())
+
+
 def exit_status(results: Sequence[TableResult]) -> int:
     """Return the exit status of a command or a job that came to these results."""
     if not all(result.succeeded for result in results):
