@@ -21,7 +21,7 @@ ANYWHERE = {
         "ALTER TABLE @ RENAME TO @_old; ALTER TABLE @_next RENAME TO @; ALTER TABLE @_old RENAME TO @_next",
     ),
     "django": (PLAIN, f"{ADDED} NOT NULL DEFAULT 7; ALTER TABLE @ ALTER w DROP DEFAULT"),
-    # Both columns are decimals, since after a restart Debezium reads old changes with the type that the name has now.
+    # Both columns are decimals, since with an int for `w` Debezium can stop at an old value of `v`.
     "replaced": (
         PLAIN,
         "ALTER TABLE @ ADD w decimal(8,3); UPDATE @ SET w = 2 * id; "

@@ -97,8 +97,9 @@ def kafka_records(chance):
             return False
         expected = [number for number, value in enumerate(values, 1) if not _has_no_change(value)]
         found = [row for batch in batches for row in batch.select(["_cdc_line", "_cdc_op"]).to_pylist()]
-        deletes = [row["_cdc_line"] for row in found if row["_cdc_op"] in ("D", None)]  # a tombstone may be one
-        assert [row["_cdc_line"] for row in found] == sorted({*expected, *deletes})
+        deletes = {row["_cdc_line"] for row in found if row["_cdc_op"] in ("D", None)}
+        tombstones = {number for number, value in enumerate(values, 1) if value.strip() == b"null"}
+        assert [row["_cdc_line"] for row in found] == sorted({*expected, *(deletes & tombstones)})
     return any(batch["_cdc_fault"].null_count for batch in batches)
 
 
